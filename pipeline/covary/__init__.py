@@ -1,0 +1,1 @@
+"""Online learning for URL and page feeds whose labels arrive late."""

@@ -1,0 +1,79 @@
+"""The Arrow layouts in which examples, labels, predictions and rejects move."""
+
+import pyarrow as pa
+
+TIME = pa.timestamp("ms", tz="UTC")
+
+EXAMPLES = pa.schema(
+    [
+        ("id", pa.string()),
+        ("time", TIME),
+        ("source", pa.string()),
+        ("url", pa.string()),
+        ("html", pa.string()),
+        ("text", pa.string()),
+        ("features", pa.map_(pa.string(), pa.float64())),
+        ("indices", pa.list_(pa.uint64())),
+        ("values", pa.list_(pa.float64())),  # as long as `indices`; finite
+        ("label", pa.int8()),  # 1 bad, 0 good, null unlabelled
+        ("weight", pa.float64()),  # of the label; null is 1
+    ]
+)
+
+LABELS = pa.schema(
+    [
+        ("id", pa.string()),
+        ("url", pa.string()),  # names the examples when the join key is a URL or domain
+        ("label", pa.int8()),  # 1 bad, 0 good
+        ("time", TIME),
+        ("source", pa.string()),
+        ("weight", pa.float64()),
+    ]
+)
+
+PLACE = pa.schema([("partition", pa.int32()), ("offset", pa.int64()), ("timestamp", pa.int64())])
+"""The columns that a log adds to what it reads. `timestamp` is the record's, in milliseconds."""
+
+PREDICTIONS = pa.schema(
+    [
+        ("id", pa.string()),
+        ("score", pa.float64()),
+        ("probability", pa.float64()),
+        ("label", pa.int8()),
+        ("threshold", pa.float64()),
+        ("model_version", pa.int64()),
+        ("novelty", pa.float64()),
+        ("variance", pa.float64()),
+        ("coordinates", pa.list_(pa.float64())),
+        ("url", pa.string()),
+        ("source", pa.string()),
+        ("time", TIME),
+        ("partition", pa.int32()),
+        ("offset", pa.int64()),
+    ]
+)
+
+
+def batch_of(schema: pa.Schema, size: int, /, **columns: object) -> pa.RecordBatch:
+    """A batch of `size` rows, in which the columns that are not given are null.
+
+    >>> batch_of(LABELS, 1, id=["a1"], label=[1]).to_pylist()[0]["source"] is None
+    True
+    """
+    arrays = [_column(columns.pop(field.name, None), field.type, size) for field in schema]
+    if columns:
+        raise KeyError(f"no such columns: {', '.join(columns)}")
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _column(values: object, kind: pa.DataType, size: int) -> pa.Array:
+    if values is None:
+        return pa.nulls(size, kind)
+    return values if isinstance(values, pa.Array) else pa.array(values, kind)
+
+
+def placed(batch: pa.RecordBatch, partition: object, offset: object, at: object) -> pa.RecordBatch:
+    """The batch with the columns of `PLACE` added."""
+    place = batch_of(PLACE, len(batch), partition=partition, offset=offset, timestamp=at)
+    schema = pa.schema([*batch.schema, *PLACE])
+    return pa.RecordBatch.from_arrays([*batch.columns, *place.columns], schema=schema)

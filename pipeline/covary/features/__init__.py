@@ -1,0 +1,1 @@
+"""URLs, pages, text and named features to hashed sparse rows."""

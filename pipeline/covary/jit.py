@@ -1,0 +1,60 @@
+"""Compiles kernels with numba, behind a cache that is never stale."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast, overload
+
+import numba
+
+from covary.paths import cache_folder
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_ROOT = Path(__file__).parent.parent
+_IMPORT = re.compile(rb"^from (covary[\w.]*) import", re.MULTILINE)
+
+
+@overload
+def kernel(function: F, /) -> F: ...
+@overload
+def kernel(**options: Any) -> Callable[[F], F]: ...
+def kernel(function: Any = None, /, **options: Any) -> Any:
+    """Compile on first call, releasing the GIL so that Kafka's I/O thread keeps running.
+
+    Import other kernels as `from covary.x.y import name`: that is how their edits are noticed.
+    """
+    if function is None:
+        return functools.partial(kernel, **options)
+    folder = _cache_for(Path(function.__code__.co_filename))
+    config = cast(Any, numba.config)
+    before, config.CACHE_DIR = config.CACHE_DIR, str(folder or "")
+    try:
+        defaults = {"nogil": True, "error_model": "numpy", "cache": folder is not None}
+        return numba.njit(**defaults | options)(function)
+    finally:
+        config.CACHE_DIR = before
+
+
+@functools.cache
+def _cache_for(source: Path) -> Path | None:
+    """A folder named for the source and all it imports; numba itself checks only the one file."""
+    digest = hashlib.sha256(os.environ.get("NUMBA_BOUNDSCHECK", "").encode())
+    queue = [source]
+    for path in queue:
+        if path.is_file():
+            text = path.read_bytes()
+            digest.update(text)
+            for module in _IMPORT.findall(text):
+                imported = _ROOT / f"{module.decode().replace('.', '/')}.py"
+                if imported not in queue:
+                    queue.append(imported)
+    try:
+        folder = cache_folder() / "kernels" / digest.hexdigest()[:16]
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return None
+    return folder if os.access(folder, os.W_OK) else None

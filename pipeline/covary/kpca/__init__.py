@@ -1,0 +1,1 @@
+"""Online PCA and kernel PCA."""

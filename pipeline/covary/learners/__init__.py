@@ -1,0 +1,1 @@
+"""Update rules, covariance forms, compaction and the merge of shards."""

@@ -1,0 +1,55 @@
+"""The verbs that every learner shares."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from covary.rows import Array, Rows
+from covary.state import State
+
+
+class Scores(NamedTuple):
+    """One entry for each row. `probability` is above one half exactly where `score` is positive."""
+
+    score: Array
+    probability: Array
+    parts: Array  # rows × members: what calibration learns from when the label comes
+    variance: Array | None = None  # of the score, from Gaussian learners that were asked for it
+
+
+class Lesson(NamedTuple):
+    """Labelled examples."""
+
+    rows: Rows
+    y: Array  # float64, +1 for the bad class and −1 for the good
+    weight: Array  # float64, finite and not negative
+
+
+class Learner(Protocol):
+    """A model that learns alone (`learn`) or across shards (`propose`, `merge`, `apply`).
+
+    Each verb is a pure function of the state and its arguments, and arguments may be read-only.
+    """
+
+    def score(self, rows: Rows, *, variance: bool = False) -> Scores:
+        """Changes nothing. A row's score does not depend on the rest of its batch."""
+
+    def learn(self, lesson: Lesson) -> Scores:
+        """Score, then learn, one example at a time. Returns the scores given before learning."""
+
+    def propose(self, lesson: Lesson, parts: Array) -> Any:
+        """On a shard: the update that this lesson asks for. Changes nothing.
+
+        `parts` are those of the scores that the examples were given on arrival.
+        """
+
+    def merge(self, updates: Sequence[Any]) -> Any:
+        """On the compaction actor: learn the shards' updates, and return what changed."""
+
+    def apply(self, change: Any) -> None:
+        """On a shard: follow a merge, at a cost in proportion to the change."""
+
+    def state(self) -> State:
+        """All that `load` needs in order to go on with the same bits."""
+
+    def load(self, state: State) -> None:
+        """Take up a stored state. The learner is new, and has the settings of the stored one."""

@@ -1,0 +1,77 @@
+"""The JSON messages on the topics: one object per Kafka record, or per line of a file."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+MAX_QUOTE = 4096
+"""The most bytes of a record that a reject quotes."""
+
+Id = Annotated[str, Meta(min_length=1, max_length=4096)] | int
+Time = Annotated[str | float, Meta(description="ISO 8601, or epoch seconds or milliseconds")]
+Class = Annotated[Literal[1, 0, -1], Meta(description="1 is the bad class; 0 and -1 the good one")]
+Weight = Annotated[float, Meta(ge=0)]
+
+
+class Example(Struct, omit_defaults=True, gc=False):
+    """Something to score. It needs one or more of url, html, text, features and indices."""
+
+    id: Id
+    time: Time | None = None
+    source: str | None = None
+    url: str | None = None
+    html: str | None = None
+    text: str | None = None
+    features: dict[str, float] | None = None
+    indices: list[Annotated[int, Meta(ge=0)]] | None = None
+    values: list[float] | None = None
+    label: Class | None = None
+    weight: Weight | None = None
+
+
+class Label(Struct, omit_defaults=True, gc=False):
+    """The class of the example with this id, or of those with this URL or its domain."""
+
+    label: Class
+    id: Id | None = None
+    url: str | None = None
+    time: Time | None = None
+    source: str | None = None
+    weight: Weight | None = None
+
+
+class Prediction(Struct, omit_defaults=True, gc=False):
+    """The score that an example was given on arrival. A repeat has the same partition and offset."""
+
+    id: str
+    score: float
+    probability: float
+    label: Literal[1, 0]
+    threshold: float
+    model_version: int
+    novelty: float | None = None
+    variance: float | None = None
+    coordinates: list[float] | None = None
+    url: str | None = None
+    source: str | None = None
+    time: str | None = None
+    partition: int | None = None
+    offset: int | None = None
+
+
+class Reject(Struct, frozen=True, gc=False):
+    """A record that could not be used. For a file, `topic` is its name and `offset` the line."""
+
+    topic: str
+    partition: int
+    offset: int
+    reason: str  # "kind: detail", where kind is one of a few fixed words that metrics count by
+    record: str
+
+
+def quote(record: bytes | str | None) -> str:
+    """The start of a record, as text that any JSON encoder accepts."""
+    if isinstance(record, str):
+        record = record[:MAX_QUOTE].encode(errors="backslashreplace")
+    text = (record or b"")[:MAX_QUOTE].decode(errors="backslashreplace")
+    return text.encode()[:MAX_QUOTE].decode(errors="ignore")

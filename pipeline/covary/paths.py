@@ -1,0 +1,8 @@
+"""Where Covary keeps what it can make or fetch again."""
+
+import os
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "covary"

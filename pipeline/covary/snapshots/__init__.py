@@ -1,0 +1,1 @@
+"""Stored state: Parquet snapshots, their manifests and the plan log."""

@@ -1,0 +1,1 @@
+"""Rounds: the plan, the label join, one shard's work and one merge."""

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+    os.environ[name] = "1"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data, which is not part of the project."""
+    if not os.environ.get("COVARY_DATA"):
+        pytest.skip("COVARY_DATA does not name a folder of real data")
+    return Path(os.environ["COVARY_DATA"])

@@ -1,0 +1,55 @@
+"""What commands write to a terminal: log lines and progress, both on standard error."""
+
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+
+
+def inert(text: str) -> str:
+    """The text with control characters spelled out, so that a feed cannot drive the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+class _Lines(logging.Handler):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self.as_json = as_json
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = record.levelname.lower()
+        if self.as_json:
+            line = json.dumps({"time": record.created, "level": level, "text": self.format(record)})
+        else:
+            line = inert(record.getMessage())
+            line = f"{level}: {line}" if record.levelno > logging.INFO else line
+            if record.exc_info:
+                line += "\n" + logging.Formatter().formatException(record.exc_info)
+        print(line, file=sys.stderr)  # looked up now, since a progress bar swaps it
+
+
+def start_logging() -> None:
+    """Send the `covary` logger to standard error, as COVARY_LOG asks: `debug`, `json` or both."""
+    wishes = os.environ.get("COVARY_LOG", "").lower()
+    logger = logging.getLogger("covary")
+    logger.handlers = [_Lines(as_json="json" in wishes)]
+    logger.setLevel(logging.DEBUG if "debug" in wishes else logging.INFO)
+    logger.propagate = False
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A function that rewrites one line of progress. It does nothing off a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda text: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("starting")
+        yield lambda text: bar.update(task, description=inert(text))

@@ -1,0 +1,1 @@
+"""Apache Kafka: the log, the outlet, the publisher and a local broker."""
