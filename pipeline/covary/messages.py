@@ -41,7 +41,7 @@ class Label(Struct, omit_defaults=True, gc=False):
 
 
 class Prediction(Struct, omit_defaults=True, gc=False):
-    """The score that an example was given on arrival. A repeat has the same partition and offset."""
+    """The score that an example was given on arrival. A repeat has the same place."""
 
     id: str
     score: float

@@ -14,7 +14,7 @@ Duration = Annotated[str, Meta(pattern=_DURATION, examples=["250ms", "30s", "5m"
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """One table of the config. Each field has a default, and a `Meta` with range and description."""
+    """One table of the config. Each field has a default, and a `Meta` that describes it."""
 
 
 def seconds(duration: str) -> float:
