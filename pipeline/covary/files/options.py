@@ -1,0 +1,29 @@
+"""How to read files, where their content does not settle it."""
+
+from typing import Literal, get_args
+
+from covary.settings import Settings
+
+Format = Literal["csv", "jsonl", "json", "parquet", "svmlight", "vw", "urls", "warc", "html"]
+FORMATS: tuple[Format, ...] = get_args(Format)
+
+ROLES = ("url", "html", "text", "label", "id", "time", "source", "weight")
+"""What a column can be, other than a feature."""
+
+
+class ReadOptions(Settings, frozen=True):
+    """Each field is the flag of the same name. What is left as None is found from the file."""
+
+    format: Format | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    header: bool | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    columns: dict[str, str] = {}  # noqa: RUF012  role to a name, a number from 1, or "none"
+    ignore_columns: tuple[str, ...] = ()
+    bad_labels: tuple[str, ...] = ()
+    good_labels: tuple[str, ...] = ()
+    strict: bool = False
+    shuffle: int | None = None
+    interleave: bool = False

@@ -1,0 +1,76 @@
+"""The arguments that every command which reads files shares."""
+
+import argparse
+import logging
+from collections.abc import Sequence
+
+from covary.files.options import FORMATS, ROLES, ReadOptions
+from covary.messages import Reject
+
+SHOWN_REJECTS = 5
+
+
+def add_input_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
+    parser.add_argument(
+        "files",
+        nargs="+" if required else "*",
+        metavar="FILE",
+        help="a file, folder or archive, or - for standard input; "
+        "FILE=1 (bad) or FILE=0 (good) labels a file that has no labels",
+    )
+    group = parser.add_argument_group(
+        "reading files", "Format, columns and labels are found from the content; these overrule it."
+    )
+    add = group.add_argument
+    order = group.add_mutually_exclusive_group().add_argument
+    order("--shuffle", type=_seed, metavar="SEED", help="read the rows in a random order")
+    order("--interleave", action="store_true", help="merge the files in order of time")
+    add("--strict", action="store_true", help="stop at the first bad row")
+    add("--format", choices=FORMATS, metavar="NAME", help=", ".join(FORMATS))
+    add("--encoding", metavar="NAME", help="such as shift_jis")
+    add("--separator", type=_separator, metavar="CHAR", help="between cells; 'tab' is a tab")
+    add("--decimal", choices=("point", "comma"), help="the decimal mark")
+    add("--date-order", choices=("dmy", "mdy"), help="whether 01/02/2025 has day or month first")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a table names its columns")
+    for role in ROLES:
+        add(f"--{role}-column", metavar="NAME", help="a name, a number from 1, or 'none'")
+    for flag, meaning in [
+        ("--ignore-columns", "columns that are not features"),
+        ("--bad-labels", "labels of the bad class; '*' is all that are not good"),
+        ("--good-labels", "labels of the good class; '*' is all that are not bad"),
+    ]:
+        add(flag, type=_words, action="extend", default=[], metavar="A,B", help=meaning)
+
+
+def read_options(arguments: argparse.Namespace) -> ReadOptions:
+    given = vars(arguments)
+    columns = {role: name for role in ROLES if (name := given[f"{role}_column"])}
+    fields = {name: given[name] for name in ReadOptions.__struct_fields__ if name != "columns"}
+    fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+    return ReadOptions(columns=columns, **fields)
+
+
+def note_rejects(rejects: Sequence[Reject], seen_before: int) -> None:
+    """Log the first few rejects of a run, given how many came before these."""
+    log = logging.getLogger("covary")
+    for reject in rejects[: max(0, SHOWN_REJECTS - seen_before)]:
+        log.warning("%s:%d: rejected, %s", reject.topic, reject.offset, reject.reason)
+    if seen_before <= SHOWN_REJECTS < seen_before + len(rejects):
+        log.warning("further rejected rows are counted but not shown")
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a seed such as 1")
+    return int(text)
+
+
+def _separator(text: str) -> str:
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(text) != 1 or not text.isascii() or text in '"\r\n\0':
+        raise argparse.ArgumentTypeError(f"{text!r} is not one character such as ; or 'tab'")
+    return text
