@@ -31,8 +31,15 @@ LABELS = pa.schema(
     ]
 )
 
-PLACE = pa.schema([("partition", pa.int32()), ("offset", pa.int64()), ("timestamp", pa.int64())])
-"""The columns that a log adds to what it reads. `timestamp` is the record's, in milliseconds."""
+PLACE = pa.schema(
+    [
+        ("partition", pa.int32()),
+        ("offset", pa.int64()),
+        ("row", pa.int32()),  # within a record that holds a batch; otherwise null
+        ("timestamp", pa.int64()),  # the record's, in milliseconds
+    ]
+)
+"""The columns that a log adds to what it reads."""
 
 PREDICTIONS = pa.schema(
     [
@@ -45,11 +52,14 @@ PREDICTIONS = pa.schema(
         ("novelty", pa.float64()),
         ("variance", pa.float64()),
         ("coordinates", pa.list_(pa.float64())),
+        ("override", pa.string()),
+        ("tokens", pa.map_(pa.string(), pa.float64())),
         ("url", pa.string()),
         ("source", pa.string()),
         ("time", TIME),
         ("partition", pa.int32()),
         ("offset", pa.int64()),
+        ("row", pa.int32()),
     ]
 )
 
@@ -72,8 +82,10 @@ def _column(values: object, kind: pa.DataType, size: int) -> pa.Array:
     return values if isinstance(values, pa.Array) else pa.array(values, kind)
 
 
-def placed(batch: pa.RecordBatch, partition: object, offset: object, at: object) -> pa.RecordBatch:
+def placed(
+    batch: pa.RecordBatch, partition: object, offset: object, at: object, row: object = None
+) -> pa.RecordBatch:
     """The batch with the columns of `PLACE` added."""
-    place = batch_of(PLACE, len(batch), partition=partition, offset=offset, timestamp=at)
+    place = batch_of(PLACE, len(batch), partition=partition, offset=offset, row=row, timestamp=at)
     schema = pa.schema([*batch.schema, *PLACE])
     return pa.RecordBatch.from_arrays([*batch.columns, *place.columns], schema=schema)

@@ -14,7 +14,15 @@ class InputError(CovaryError, ValueError):
 
 
 class StateError(CovaryError):
-    """Stored state is missing, damaged, in use or cannot be written."""
+    """Stored state is missing, in use or cannot be understood."""
+
+
+class DamageError(StateError):
+    """A stored file is missing, or is not as it was written."""
+
+
+class StoreError(StateError):
+    """The disk or bucket refused a read or a write. Waiting may mend it."""
 
 
 class GapError(CovaryError):

@@ -52,11 +52,14 @@ class Prediction(Struct, omit_defaults=True, gc=False):
     novelty: float | None = None
     variance: float | None = None
     coordinates: list[float] | None = None
+    override: str | None = None  # the operator's rule that decided `label`
+    tokens: dict[str, float] | None = None  # those that add most to a flagged example's score
     url: str | None = None
     source: str | None = None
     time: str | None = None
     partition: int | None = None
     offset: int | None = None
+    row: int | None = None
 
 
 class Reject(Struct, frozen=True, gc=False):

@@ -33,7 +33,9 @@ class Offer(NamedTuple):
     offsets: Array  # int64, rising
     timestamps: Array  # int64 milliseconds
     behind: bool  # the partition is known to hold more than these
-    labels: bool  # the partition carries labels alone
+    labels: bool  # the partition carries no examples
+    counts: Array | None = None  # of the rows in each record, if any record is a batch
+    order: Array | None = None  # across partitions, if the log knows better than the timestamps
 
 
 class Records(NamedTuple):

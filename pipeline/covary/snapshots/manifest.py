@@ -1,0 +1,90 @@
+"""A snapshot's manifest. It is written last, so a snapshot exists exactly when it does."""
+
+import logging
+import secrets
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from covary.errors import DamageError, StateError
+from covary.snapshots.parquet import File
+from covary.snapshots.sealed import read_sealed, write_sealed
+from covary.snapshots.store import Store
+
+T = TypeVar("T")
+log = logging.getLogger("covary")
+
+
+class Segment(Struct, frozen=True):
+    """An immutable run of one shard's examples, labels or joins."""
+
+    file: File
+    kind: str
+    first_group: int
+    last_group: int
+    last_round: int
+    group_rows: int  # in each Parquet row group
+
+
+class Manifest(Struct, frozen=True):
+    """Everything at one round's end."""
+
+    folder: str
+    round: int
+    time: float  # when it was taken, in epoch seconds
+    model_version: int
+    model_hash: str
+    settings: dict[str, Any]
+    progress: dict[str, Any]  # offsets, clock, ledger and the operator's controls
+    tables: dict[str, File]
+    segments: list[Segment]
+
+
+def new_folder(round: int) -> str:
+    """Unique, since S3 cannot rename, and an abandoned attempt may still be writing."""
+    return f"snapshots/{round:012d}-{secrets.token_hex(4)}"
+
+
+def write_manifest(store: Store, manifest: Manifest) -> None:
+    write_sealed(store, f"{manifest.folder}/manifest.json", manifest)
+
+
+def read_manifest(store: Store, folder: str) -> Manifest:
+    return read_sealed(store, f"{folder}/manifest.json", Manifest)
+
+
+def round_of(folder: str) -> int:
+    return int(folder.removeprefix("snapshots/").partition("-")[0])
+
+
+def folders(store: Store) -> list[str]:
+    """Those of the committed snapshots, newest first."""
+    names = (name.rpartition("/") for name in reversed(store.names("snapshots")))
+    return [folder for folder, _, file in names if file == "manifest.json"]
+
+
+def manifests(store: Store) -> Iterator[Manifest]:
+    """Those that can be read, newest first."""
+    for folder in folders(store):
+        try:
+            yield read_manifest(store, folder)
+        except DamageError as error:
+            log.warning("%s", error)
+
+
+def open_snapshot(store: Store, load: Callable[[Manifest], T], round: int | None = None) -> T:
+    """Load the snapshot of a round, or else the newest that is not damaged."""
+    kept = folders(store)
+    if not kept:
+        raise StateError(f"{store} holds no snapshot; `covary replay --state` makes one")
+    wanted = [folder for folder in kept if round in (None, round_of(folder))]
+    if not wanted:
+        rounds = ", ".join(str(round_of(folder)) for folder in kept)
+        raise StateError(f"{store} has no snapshot {round}; it has {rounds}")
+    for folder in wanted[:-1]:
+        try:
+            return load(read_manifest(store, folder))
+        except DamageError as error:
+            log.warning("%s; trying the snapshot before %d", error, round_of(folder))
+    return load(read_manifest(store, wanted[-1]))

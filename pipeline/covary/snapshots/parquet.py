@@ -1,0 +1,70 @@
+"""Parquet files that are checked when they are read."""
+
+import hashlib
+from collections.abc import Mapping
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec import Struct
+
+from covary.errors import DamageError, StoreError
+from covary.snapshots.store import Store
+from covary.state import State
+
+
+class File(Struct, frozen=True):
+    name: str
+    sha256: str  # page checksums do not cover the footer
+    size: int
+    rows: int
+
+
+def write_table(store: Store, name: str, table: pa.Table, group_rows: int | None = None) -> File:
+    sink = pa.BufferOutputStream()
+    text = [field.name for field in table.schema if not pa.types.is_primitive(field.type)]
+    pq.write_table(
+        table,
+        sink,
+        row_group_size=group_rows,
+        # Hashes and weights do not compress, so numbers get the quickest codec.
+        compression={
+            column: "zstd" if column in text else "snappy" for column in table.schema.names
+        },
+        use_dictionary=False,
+        write_statistics=False,
+        write_page_checksum=True,
+    )
+    content = sink.getvalue()
+    store.write(name, content)
+    return File(name, hashlib.sha256(content).hexdigest(), content.size, len(table))
+
+
+def read_table(store: Store, file: File, columns: list[str] | None = None) -> pa.Table:
+    content = store.read(file.name)
+    if hashlib.sha256(content).hexdigest() != file.sha256:
+        raise DamageError(f"{store}/{file.name} is damaged: its hash is not the manifest's")
+    return pq.ParquetFile(pa.BufferReader(content)).read(columns, use_threads=False)
+
+
+def read_group(store: Store, file: File, group: int) -> pa.Table:
+    """One row group, checked by its pages' checksums."""
+    try:
+        with store.open(file.name) as source:
+            reader = pq.ParquetFile(source, page_checksum_verification=True)
+            return reader.read_row_group(group, use_threads=False)
+    except pa.ArrowInvalid as error:
+        raise DamageError(f"{store}/{file.name} is damaged: {error}") from error
+    except StoreError:
+        read_table(store, file, [])  # Arrow reports a bad checksum as it does a failing disk
+        raise
+
+
+def write_state(store: Store, folder: str, state: State) -> dict[str, File]:
+    return {n: write_table(store, f"{folder}/{n}.parquet", table) for n, table in state.items()}
+
+
+def read_state(store: Store, files: Mapping[str, File], prefix: str) -> State:
+    """The tables that were nested under a prefix."""
+    head = f"{prefix}."
+    chosen = {name: file for name, file in files.items() if name.startswith(head)}
+    return {name.removeprefix(head): read_table(store, file) for name, file in chosen.items()}

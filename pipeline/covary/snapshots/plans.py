@@ -1,0 +1,47 @@
+"""The plan log: one small file for each round that recovery may have to run again."""
+
+import logging
+from collections.abc import Iterator
+from typing import TypeVar
+
+from covary.errors import DamageError
+from covary.snapshots.sealed import read_sealed, write_sealed
+from covary.snapshots.store import Store
+
+T = TypeVar("T")
+
+
+def _name(round: int) -> str:
+    return f"plans/{round:012d}.json"
+
+
+def log_plan(store: Store, round: int, plan: object) -> None:
+    write_sealed(store, _name(round), plan)
+
+
+def logged_plans(store: Store, first: int, kind: type[T]) -> Iterator[T]:
+    """The unbroken run of plans from round `first`. Any beyond a break are dropped."""
+    for round, name in enumerate((n for n in _names(store) if n >= _name(first)), first):
+        try:
+            plan = read_sealed(store, _name(round), kind)
+        except DamageError as error:
+            logging.getLogger("covary").warning(
+                "%s. Rounds from there to %s are planned afresh: each label is still learned once, "
+                "but a repeated prediction may differ from the first",
+                error,
+                name,
+            )
+            drop_plans(store, first=round)
+            return
+        yield plan
+
+
+def drop_plans(store: Store, *, first: int = 0, last: int = 10**12 - 1) -> None:
+    # Newest first, so that a crash here leaves no later plan to follow a fresh one.
+    for name in reversed(_names(store)):
+        if _name(first) <= name <= _name(last):
+            store.delete(name)
+
+
+def _names(store: Store) -> list[str]:
+    return [name for name in store.names("plans") if name.endswith(".json")]

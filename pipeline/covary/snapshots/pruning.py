@@ -1,0 +1,54 @@
+"""Which snapshots stay, and the removal of every file that none of them needs."""
+
+from collections.abc import Collection, Sequence
+
+from covary.errors import DamageError
+from covary.settings import seconds
+from covary.snapshots.manifest import Manifest, folders, read_manifest
+from covary.snapshots.plans import drop_plans
+from covary.snapshots.settings import SnapshotSettings
+from covary.snapshots.store import Store
+
+
+def worth_keeping(times: Sequence[float], settings: SnapshotSettings) -> set[int]:
+    """Positions in `times`, which is newest first: the newest few, then ever sparser ones."""
+    history = seconds(settings.history)
+    kept = set(range(min(settings.keep, len(times))))
+    for period, reach in (300, min(3600, history)), (3600, history):
+        # The oldest of a period is the one that stays so as newer ones come.
+        oldest = {time // period: i for i, time in enumerate(times) if times[0] - time < reach}
+        kept.update(oldest.values())
+    return kept
+
+
+class Pruner:
+    def __init__(self, store: Store, settings: SnapshotSettings) -> None:
+        self._store = store
+        self._settings = settings
+        self._known: dict[str, Manifest] = {}  # they never change, so each is read once
+
+    def prune(self, newest: Manifest, protected: Collection[int] = ()) -> None:
+        """Call between rounds, when `newest` names every segment that a shard holds."""
+        kept = self._choose(newest, protected)
+        self._known = {manifest.folder: manifest for manifest in kept}
+        store = self._store
+        for folder in {name.rpartition("/")[0] for name in store.names("snapshots")}:
+            if folder not in self._known and folder != "snapshots":
+                store.delete(f"{folder}/manifest.json")
+                store.delete_folder(folder)
+        needed = {segment.file.name for manifest in kept for segment in manifest.segments}
+        for name in set(store.names("segments")) - needed:
+            store.delete(name)
+        drop_plans(store, last=kept[: self._settings.keep][-1].round)
+
+    def _choose(self, newest: Manifest, protected: Collection[int]) -> list[Manifest]:
+        readable = [newest]
+        for folder in folders(self._store):
+            try:
+                manifest = self._known.get(folder) or read_manifest(self._store, folder)
+            except DamageError:
+                continue
+            if manifest.round < readable[-1].round:  # a later one was passed over as damaged
+                readable.append(manifest)
+        chosen = worth_keeping([manifest.time for manifest in readable], self._settings)
+        return [m for i, m in enumerate(readable) if i in chosen or m.round in protected]

@@ -1,0 +1,45 @@
+"""Small JSON files that carry their own checksum and the format version."""
+
+import hashlib
+from typing import TypeVar
+
+import msgspec
+
+from covary.errors import DamageError, StateError
+from covary.snapshots.store import Store
+
+FORMAT = 1
+"""The version of everything stored: manifests, plans, tables, and how features are hashed."""
+
+T = TypeVar("T")
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+class _Envelope(_Version):
+    sha256: str
+    content: msgspec.Raw
+
+
+def write_sealed(store: Store, name: str, value: object) -> None:
+    content = msgspec.json.encode(value)
+    envelope = _Envelope(FORMAT, hashlib.sha256(content).hexdigest(), msgspec.Raw(content))
+    store.write(name, msgspec.json.encode(envelope) + b"\n")
+
+
+def read_sealed(store: Store, name: str, kind: type[T]) -> T:
+    text = store.read(name).to_pybytes()
+    try:
+        if (version := msgspec.json.decode(text, type=_Version).format) > FORMAT:
+            raise StateError(
+                f"{store}/{name} is in format {version}, and this Covary reads up to format "
+                f"{FORMAT}: upgrade Covary"
+            )
+        envelope = msgspec.json.decode(text, type=_Envelope)
+        if hashlib.sha256(envelope.content).hexdigest() != envelope.sha256:
+            raise DamageError(f"{store}/{name} is damaged: its checksum is wrong")
+        return msgspec.json.decode(envelope.content, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise DamageError(f"{store}/{name} is damaged: {error}") from error

@@ -1,0 +1,134 @@
+"""A folder or an S3 prefix, in which a file appears whole or not at all."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.fs
+
+from covary.errors import ConfigError, DamageError, StateError, StoreError
+
+
+class Store:
+    """Files by name under one root. Without `durable`, writes are not forced to the disk."""
+
+    def __init__(self, location: str, *, durable: bool = True) -> None:
+        self.local = "://" not in location
+        self.durable = durable
+        if self.local:
+            self.root = self.location = os.path.abspath(os.path.expanduser(location))
+            self._files = pyarrow.fs.LocalFileSystem()
+            self._shown = self.root
+        else:
+            self.location = location
+            self._files, self.root = _bucket(location)
+            self._shown = f"s3://{self.root}"
+
+    def __str__(self) -> str:
+        return self._shown
+
+    def write(self, name: str, content: bytes | pa.Buffer) -> None:
+        with self._blaming("write", name):
+            if self.local:
+                self._replace(Path(self.root, name), content)
+            else:  # an object is visible only once its upload is complete
+                with self._files.open_output_stream(f"{self.root}/{name}", None) as stream:
+                    stream.write(content)
+
+    def _replace(self, path: Path, content: bytes | pa.Buffer) -> None:
+        changed = [path.parent]
+        while not changed[-1].exists():
+            changed.append(changed[-1].parent)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f"{path.name}.draft")
+        try:
+            with open(draft, "wb") as file:
+                file.write(content)
+                file.flush()
+                if self.durable:
+                    os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        for folder in changed if self.durable else ():
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def read(self, name: str) -> pa.Buffer:
+        with self.open(name) as file:
+            return file.read_buffer()
+
+    @contextlib.contextmanager
+    def open(self, name: str) -> Iterator[pa.NativeFile]:
+        with self._blaming("read", name):
+            try:
+                file = self._files.open_input_file(f"{self.root}/{name}")
+            except FileNotFoundError:
+                raise DamageError(f"{self}/{name} is missing") from None
+            with file:
+                yield file
+
+    def names(self, folder: str) -> list[str]:
+        """Every file below a folder, sorted."""
+        below = pyarrow.fs.FileSelector(f"{self.root}/{folder}", True, recursive=True)
+        with self._blaming("list", folder):
+            found = self._files.get_file_info(below)
+        return sorted(info.path[len(self.root) + 1 :] for info in found if info.is_file)
+
+    def delete(self, name: str) -> None:
+        with self._blaming("delete", name), contextlib.suppress(FileNotFoundError):
+            self._files.delete_file(f"{self.root}/{name}")
+
+    def delete_folder(self, name: str) -> None:
+        with self._blaming("delete", name), contextlib.suppress(FileNotFoundError):
+            self._files.delete_dir(f"{self.root}/{name}")
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """Refuse a second writer. The lock goes with its process; S3 has none."""
+        if not self.local:
+            yield
+            return
+        with contextlib.ExitStack() as stack:
+            with self._blaming("write", "lock"):
+                os.makedirs(self.root, exist_ok=True)
+                file = stack.enter_context(open(Path(self.root, "lock"), "a+"))
+            try:
+                fcntl.lockf(
+                    file, fcntl.LOCK_EX | fcntl.LOCK_NB
+                )  # children do not inherit this kind
+            except OSError:
+                file.seek(0)
+                owner = file.read().strip() or "unknown"
+                raise StateError(f"{self} is in use by another Covary (process {owner})") from None
+            with contextlib.suppress(OSError):  # a full disk is reported by what needs room
+                file.truncate(0)
+                os.write(file.fileno(), str(os.getpid()).encode())
+            yield
+
+    @contextlib.contextmanager
+    def _blaming(self, verb: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else error
+            raise StoreError(f"cannot {verb} {self}/{name}: {cause}") from error
+
+
+def _bucket(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
+    scheme, _, rest = location.partition("://")
+    if scheme != "s3":
+        raise ConfigError(f"state: {scheme}:// is not supported; give a folder or s3://BUCKET/PATH")
+    if "@" in rest.partition("?")[0]:
+        raise ConfigError("state: give S3 credentials in the AWS_ variables, not in the address")
+    try:
+        files, root = pyarrow.fs.FileSystem.from_uri(location)
+    except (OSError, ValueError) as error:
+        raise StoreError(f"cannot open {location}: {error}") from error
+    return files, root.rstrip("/")
