@@ -1,0 +1,58 @@
+"""The hash behind every feature index. Stored models depend on it, so it never changes."""
+
+import numpy as np
+import pyarrow as pa
+
+from covary.features.buffers import string_buffers
+from covary.jit import kernel
+from covary.rows import Array
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def hash_strings(strings: pa.StringArray, seed: int = 0) -> Array:
+    """A 64-bit hash of each string's UTF-8, not a cryptographic one. Null hashes as "" does."""
+    text, starts, ends = string_buffers(strings)
+    return hash_spans(text, starts, ends, np.uint64(seed % 2**64))
+
+
+@kernel
+def mix(h: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser: a bijection in which every bit depends on every other."""
+    h = (h ^ (h >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    h = (h ^ (h >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return h ^ (h >> np.uint64(31))
+
+
+@kernel
+def hash_number(number: np.uint64 | int, seed: np.uint64) -> np.uint64:
+    return mix(mix(seed + _GOLDEN) ^ np.uint64(number))
+
+
+@kernel
+def hash_bytes(text: Array, start: int, end: int, seed: np.uint64) -> np.uint64:
+    """Mix in the length, then each little-endian word of eight bytes, padded with zeros."""
+    h = hash_number(end - start, seed)
+    while start < end:
+        word = np.uint64(0)
+        for i in range(min(8, end - start)):
+            word |= np.uint64(text[np.uint64(start + i)]) << np.uint64(8 * i)
+        h = mix(h ^ word)
+        start += 8
+    return h
+
+
+@kernel
+def hash_spans(text: Array, starts: Array, ends: Array, seed: np.uint64) -> Array:
+    hashes = np.empty(len(starts), np.uint64)
+    for i in range(len(starts)):
+        hashes[i] = hash_bytes(text, starts[i], ends[i], seed)
+    return hashes
+
+
+@kernel
+def hash_numbers(numbers: Array, seed: np.uint64) -> Array:
+    hashes = np.empty(len(numbers), np.uint64)
+    for i in range(len(numbers)):
+        hashes[i] = hash_number(numbers[i], seed)
+    return hashes

@@ -1,0 +1,31 @@
+"""The rare spellings of a host, which are left to Python: Unicode names and IPv6 addresses."""
+
+import contextlib
+import ipaddress
+import re
+from urllib.parse import quote, unquote
+
+from covary.features.unicode import fold_name
+
+_LONGEST_NAME = 253
+_IPV6 = re.compile(r"\[[0-9a-f:.]+\]")
+
+
+def respell(host: str) -> str:
+    """The plain spelling of a percent-escaped host, or the host itself if it has none.
+
+    >>> respell("b%C3%9Ccher.example"), respell("[0:0::1]")
+    ('xn--bcher-kva.example', '[::1]')
+    """
+    with contextlib.suppress(ValueError):
+        if _IPV6.fullmatch(host):
+            address = ipaddress.IPv6Address(host[1:-1])
+            return str(address.ipv4_mapped or f"[{address.compressed}]")
+        name = fold_name(unquote(host, errors="strict"), _LONGEST_NAME)
+        # A name may fold to a delimiter, such as a full-width slash, which must not become one.
+        return quote(".".join(map(_punycode, name.split("."))), safe="")
+    return host
+
+
+def _punycode(label: str) -> str:
+    return label if label.isascii() else "xn--" + label.encode("punycode").decode()

@@ -1,0 +1,20 @@
+"""The features of plain text in any script: its words, and pairs of neighbouring words."""
+
+import pyarrow as pa
+
+from covary.features.documents import document_spans
+from covary.features.tokens import PAIRS, WORDS, Field, Spans
+from covary.features.unicode import fold_words
+
+LONGEST_TEXT = 1 << 17
+
+FIELDS = (Field("text.word", WORDS), Field("text.pair", PAIRS))
+
+
+def text_spans(texts: pa.StringArray) -> Spans:
+    return document_spans(texts, LONGEST_TEXT, _split)
+
+
+def _split(text: bytes) -> tuple[bytes, bytes]:
+    folded = fold_words(text.decode(errors="ignore"))
+    return folded, folded

@@ -1,0 +1,337 @@
+"""The compiled URL parser. It splits any bytes as a browser would, and spells each part one way.
+
+The result is ASCII, laid out as `scheme://host:port/path?query#fragment@user` with absent parts
+left out, so that all before the fragment is the normalised URL.
+"""
+
+import string
+
+import numpy as np
+
+from covary.features.buffers import byte_table
+from covary.jit import kernel
+from covary.rows import Array
+
+# The columns of a URL's marks: where each part starts, with its leading delimiter.
+SCHEME, HOST, PORT, PATH, QUERY, FRAGMENT, USER, END = range(8)
+# What a host is. A RARE one has a spelling that `hosts.respell` may be able to simplify.
+NAME, ADDRESS, RARE = range(3)
+
+_SPACE, _DOT, _COLON, _SLASH, _BACKSLASH, _QUESTION, _HASH, _AT, _PERCENT = b" .:/\\?#@%"
+_OPEN, _CLOSE, _ZERO, _X = b"[]0x"
+
+
+def _bytes(text: bytes) -> Array:
+    return np.frombuffer(text, np.uint8)
+
+
+def _choices(*words: bytes) -> Array:
+    return _bytes(b"".join(word + b" " for word in words))
+
+
+LOWER = _bytes(bytes(range(256)).lower())
+DIGIT_VALUE = np.array([int(chr(c), 16) if chr(c) in string.hexdigits else 99 for c in range(256)])
+_HEX = _bytes(b"0123456789ABCDEF")
+_LETTER = byte_table(string.ascii_letters.encode())
+_IN_SCHEME = byte_table((string.ascii_letters + string.digits + "+-").encode())
+_IGNORED = byte_table(b"\t\n\r")
+_BRACKET = byte_table(b"[({")
+_SLASHES = byte_table(b"/\\")
+_ENDS_AUTHORITY = byte_table(b"/\\?#")
+
+# How each part spells a byte: as itself, escaped, or as it came because the two differ in meaning.
+_PLAIN, _ESCAPED, _AS_GIVEN = range(3)
+
+
+def _spelling(escaped: bytes, as_given: bytes) -> Array:
+    table = np.full(256, _ESCAPED, np.uint8)
+    table[33:127] = _PLAIN
+    table[list(b"%#" + escaped)] = _ESCAPED
+    table[list(as_given)] = _AS_GIVEN
+    return table
+
+
+_HOST_SPELLING = _spelling(b"/\\?@", b":[]")
+_PATH_SPELLING = _spelling(b"/\\?", b";")
+_QUERY_SPELLING = _spelling(b"", b"&=+;")
+
+_DEFANGED_DOT = _choices(b"[.]", b"(.)", b"{.}", b"[dot]", b"(dot)", b"{dot}")
+_SCHEME_END = _choices(b":", b"[:]", b"[://]")
+_WEB = _choices(b"https", b"http", b"hxxps", b"hxxp")
+_FTP = _choices(b"ftp", b"fxp")
+_FTP_PREFIX = _bytes(b"ftp://")
+_GROWTH = 16  # the most that a URL gains beyond its escapes: "0" becomes "0.0.0.0", and so on
+
+
+@kernel
+def parse_urls(source: Array, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
+    """The respelt text of all the URLs, and each one's marks and kind of host."""
+    longest = total = 0
+    for i in range(len(starts)):
+        longest = max(longest, ends[i] - starts[i])
+        total += ends[i] - starts[i]
+    scratch = np.empty(longest, np.uint8)
+    out = np.empty(3 * total + _GROWTH * len(starts), np.uint8)
+    marks = np.empty((len(starts), END + 1), np.int64)
+    kinds = np.empty(len(starts), np.uint8)
+    at = np.int64(0)
+    for i in range(len(starts)):
+        size = _clean(source, starts[i], ends[i], scratch)
+        kinds[i] = _parse(scratch[:size], out, at, marks[i])
+        at = marks[i, END]
+    return out[:at], marks, kinds
+
+
+@kernel
+def _clean(source: Array, start: int, end: int, url: Array) -> int:
+    """Copy to `url` without what browsers ignore, and with defanged dots restored."""
+    while start < end and source[start] <= _SPACE:
+        start += 1
+    while start < end and source[end - 1] <= _SPACE:
+        end -= 1
+    size = 0
+    while start < end:
+        byte = source[start]
+        defanged = _match(source, start, end, _DEFANGED_DOT) if _BRACKET[byte] else 0
+        if not _IGNORED[byte]:
+            url[size] = _DOT if defanged else byte
+            size += 1
+        start += max(defanged, 1)
+    return size
+
+
+@kernel
+def _parse(url: Array, out: Array, at: int, marks: Array) -> int:
+    marks[SCHEME] = at
+    authority, at, has_host, default_port = _scheme(url, out, at)
+
+    host = path = authority
+    while has_host and path < len(url) and not _ENDS_AUTHORITY[url[path]]:
+        if url[path] == _AT:
+            host = path + 1
+        path += 1
+    port = host
+    if host < path and url[host] == _OPEN:
+        port = _find(url, host, path, _CLOSE)
+    port = _find(url, port, path, _COLON)
+    fragment = _find(url, path, len(url), _HASH)
+    query = _find(url, path, fragment, _QUESTION)
+
+    marks[HOST] = at
+    at, kind = _host(url, host, port, out, at)
+    marks[PORT] = at
+    at = _port(url, port, path, default_port, out, at)
+    marks[PATH] = at
+    if has_host:
+        at = _path(url, path, query, out, at)
+    else:
+        at = _respell(url, path, query, _QUERY_SPELLING, out, at)
+    marks[QUERY] = at
+    at = _optional(_QUESTION, url, query + 1, fragment, out, at)
+    marks[FRAGMENT] = at
+    at = _optional(_HASH, url, fragment + 1, len(url), out, at)
+    marks[USER] = at
+    marks[END] = _optional(_AT, url, authority, host - 1, out, at)
+    return kind
+
+
+@kernel(inline="always")
+def _scheme(url: Array, out: Array, at: int) -> tuple[int, int, bool, int]:
+    """Write a scheme other than http(s).
+
+    Returns where reading and writing go on, whether a host follows, and the default port.
+    """
+    size, name = len(url), 0
+    while name < size and _IN_SCHEME[url[name]]:
+        name += 1
+    rest = name + _match(url, name, size, _SCHEME_END)
+    if rest == name or not _LETTER[url[0]]:
+        return _skip_slashes(url, 0), at, True, 80
+    if _match(url, 0, name, _WEB) == name:
+        return _skip_slashes(url, rest), at, True, 80
+    if _match(url, 0, name, _FTP) == name:
+        for i in range(len(_FTP_PREFIX)):
+            out[at + i] = _FTP_PREFIX[i]
+        return _skip_slashes(url, rest), at + len(_FTP_PREFIX), True, 21
+
+    digits = rest
+    while digits < size and DIGIT_VALUE[url[digits]] < 10:
+        digits += 1
+    if digits > rest and (digits == size or _ENDS_AUTHORITY[url[digits]]):
+        return 0, at, True, 80  # localhost:8080
+    for i in range(name):
+        out[at + i] = LOWER[url[i]]
+    at += name
+    out[at] = _COLON
+    if url[rest - 2] != _SLASH:  # "[://]" has brought its own slashes
+        if rest + 2 > size or url[rest] != _SLASH or url[rest + 1] != _SLASH:
+            return rest, at + 1, False, -1
+        rest += 2
+    out[at + 1] = out[at + 2] = _SLASH
+    return rest, at + 3, True, -1
+
+
+@kernel(inline="always")
+def _host(url: Array, start: int, end: int, out: Array, first: int) -> tuple[int, int]:
+    at = _respell(url, start, end, _HOST_SPELLING, out, first)
+    while at > first and out[at - 1] == _DOT:
+        at -= 1
+    kind, i = NAME, first
+    while i < at:
+        if out[i] == _PERCENT or out[i] == _OPEN:
+            kind = RARE
+        out[i] = LOWER[out[i]]
+        i += 3 if out[i] == _PERCENT else 1
+    address = _ipv4(out, first, at)
+    if address < 0:
+        return at, kind
+    at = first
+    for shift in range(24, -1, -8):
+        at = _decimal((address >> shift) & 255, out, at)
+        out[at] = _DOT
+        at += 1
+    return at - 1, ADDRESS
+
+
+@kernel(inline="always")
+def _ipv4(text: Array, start: int, end: int) -> int:
+    """The address that up to four decimal, octal or hexadecimal numbers spell, or -1."""
+    address = 0
+    for part in range(4):
+        stop = _find(text, start, end, _DOT)
+        if start == stop:
+            break
+        base = 10
+        if text[start] == _ZERO:
+            base = 16 if start + 1 < stop and text[start + 1] == _X else 8
+        number = _number(text, start + 2 * (base == 16), stop, base)
+        room = 32 - 8 * part  # the last number fills all the bytes that are left
+        if number < 0 or number >> (room if stop == end else 8):
+            break
+        if stop == end:
+            return address | number
+        address |= number << (room - 8)
+        start = stop + 1
+    return -1
+
+
+@kernel(inline="always")
+def _port(url: Array, colon: int, end: int, default: int, out: Array, at: int) -> int:
+    if colon + 1 >= end:
+        return at
+    number = _number(url, colon + 1, end, 10)
+    if number >= 0 and (number == default or (default == 80 and number == 443)):
+        return at
+    out[at] = _COLON
+    if number < 0:
+        return _respell(url, colon + 1, end, _HOST_SPELLING, out, at + 1)
+    return _decimal(number, out, at + 1)
+
+
+@kernel(inline="always")
+def _path(url: Array, start: int, end: int, out: Array, first: int) -> int:
+    """Write the path with "." and ".." resolved. The root is written as nothing."""
+    at = first
+    while start < end:
+        stop = start + 1
+        while stop < end and not _SLASHES[url[stop]]:
+            stop += 1
+        segment = at
+        out[at] = _SLASH
+        at = _respell(url, start + 1, stop, _PATH_SPELLING, out, at + 1)
+        length = at - segment - 1
+        if 1 <= length <= 2 and out[segment + 1] == _DOT and out[at - 1] == _DOT:
+            at = segment
+            while length == 2 and at > first:
+                at -= 1
+                if out[at] == _SLASH:
+                    break
+            if stop == end:
+                at += 1  # keep the slash that is there
+        start = stop
+    return first if at == first + 1 else at
+
+
+@kernel
+def _optional(delimiter: int, url: Array, start: int, end: int, out: Array, at: int) -> int:
+    if start >= end:
+        return at
+    out[at] = delimiter
+    return _respell(url, start, end, _QUERY_SPELLING, out, at + 1)
+
+
+@kernel
+def _respell(url: Array, start: int, end: int, spelling: Array, out: Array, at: int) -> int:
+    while start < end:
+        byte, width = unescape(url, start, end)
+        start += width
+        if spelling[byte] == _PLAIN or (spelling[byte] == _AS_GIVEN and width == 1):
+            out[at] = byte
+            at += 1
+        else:
+            out[at] = _PERCENT
+            out[at + 1] = _HEX[byte >> 4]
+            out[at + 2] = _HEX[byte & 15]
+            at += 3
+    return at
+
+
+@kernel
+def unescape(text: Array, start: int, end: int) -> tuple[int, int]:
+    """The byte that is spelt at `start`, and the length of its spelling."""
+    if text[start] == _PERCENT and start + 2 < end:
+        high, low = DIGIT_VALUE[text[start + 1]], DIGIT_VALUE[text[start + 2]]
+        if high < 16 and low < 16:
+            return 16 * high + low, 3
+    return int(np.int64(text[start])), 1
+
+
+@kernel
+def _match(text: Array, start: int, end: int, choices: Array) -> int:
+    """The length of the first of `choices` that stands at `start`, in either case, or 0."""
+    length, agrees = 0, True
+    for i in range(len(choices)):
+        if choices[i] != _SPACE:
+            agrees = agrees and start + length < end and LOWER[text[start + length]] == choices[i]
+            length += 1
+        elif agrees:
+            return length
+        else:
+            length, agrees = 0, True
+    return 0
+
+
+@kernel
+def _find(text: Array, start: int, end: int, byte: int) -> int:
+    while start < end and text[start] != byte:
+        start += 1
+    return start
+
+
+@kernel
+def _skip_slashes(url: Array, start: int) -> int:
+    while start < len(url) and _SLASHES[url[start]]:
+        start += 1
+    return start
+
+
+@kernel
+def _number(text: Array, start: int, end: int, base: int) -> int:
+    """The value of the digits, or -1 if they are not digits or pass 32 bits."""
+    number = 0
+    for i in range(start, end):
+        number = number * base + DIGIT_VALUE[text[i]]
+        if DIGIT_VALUE[text[i]] >= base or number >> 32:
+            return -1
+    return number
+
+
+@kernel
+def _decimal(number: int, out: Array, at: int) -> int:
+    power = 1
+    while power * 10 <= number:
+        power *= 10
+    while power:
+        out[at] = _ZERO + number // power % 10
+        at, power = at + 1, power // 10
+    return at

@@ -1,0 +1,92 @@
+"""One spelling for each URL, and its registered domain. No string is refused."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from covary.features.buffers import frozen, is_present, string_buffers, strings_at
+from covary.features.hosts import respell
+from covary.features.suffixes import find_domain, suffix_table
+from covary.features.url_parser import (
+    ADDRESS,
+    END,
+    FRAGMENT,
+    HOST,
+    NAME,
+    PORT,
+    RARE,
+    SCHEME,
+    USER,
+    parse_urls,
+)
+from covary.jit import kernel
+from covary.rows import Array
+
+
+class Parsed(NamedTuple):
+    """URLs as `url_parser` lays them out."""
+
+    text: Array
+    marks: Array
+    kinds: Array
+
+
+def normalise(urls: pa.StringArray) -> pa.StringArray:
+    """The key under which spellings of one URL agree. Nulls stay null.
+
+    >>> normalise(pa.array(["hxxps://me@EVIL[.]example:443/a/../%62#top"])).to_pylist()
+    ['evil.example/b']
+    """
+    text, marks, _ = parse(*string_buffers(urls))
+    return strings_at(text, marks[:, SCHEME], marks[:, FRAGMENT], is_present(urls))
+
+
+def registered_domains(urls: pa.StringArray) -> pa.StringArray:
+    """The registered domain of each URL or bare host. Nulls stay null.
+
+    An address or a public suffix stands for itself, and so does a URL that has no host.
+
+    >>> registered_domains(pa.array(["https://a.b.example.co.uk/x", "0x7f.1"])).to_pylist()
+    ['example.co.uk', '127.0.0.1']
+    """
+    text, marks, kinds = parse(*string_buffers(urls))
+    starts, ends = _domain_spans(suffix_table(), text, marks, kinds)
+    return strings_at(text, starts, ends, is_present(urls))
+
+
+def parse(source: Array, starts: Array, ends: Array) -> Parsed:
+    """Parse every URL in compiled code, then those with a rare host again, respelt."""
+    text, marks, kinds = parse_urls(source, starts, ends)
+    rare = np.flatnonzero(kinds == RARE)
+    if len(rare):
+        respelt = pa.array([_with_plain_host(text, marks[i]) for i in rare], pa.string())
+        more_text, more_marks, more_kinds = parse_urls(*string_buffers(respelt))
+        bracketed = np.append(more_text, 0)[more_marks[:, HOST]] == ord("[")
+        marks[rare] = more_marks + len(text)
+        kinds[rare] = np.where(more_kinds == RARE, np.where(bracketed, ADDRESS, NAME), more_kinds)
+        text = np.concatenate([text, more_text])
+    return Parsed(frozen(text), marks, kinds)
+
+
+def _with_plain_host(text: Array, marks: Array) -> str:
+    def part(first: int, last: int) -> str:
+        return text[marks[first] : marks[last]].tobytes().decode()
+
+    user = part(USER, END)[1:]
+    for delimiter in "/\\?":
+        user = user.replace(delimiter, f"%{ord(delimiter):X}")
+    return f"{part(SCHEME, HOST) or '//'}{user}@{respell(part(HOST, PORT))}{part(PORT, USER)}"
+
+
+@kernel
+def _domain_spans(table: Array, text: Array, marks: Array, kinds: Array) -> tuple[Array, Array]:
+    starts, ends = np.empty(len(marks), np.int64), np.empty(len(marks), np.int64)
+    for i in range(len(marks)):
+        start, end = marks[i, HOST], marks[i, PORT]
+        if start == end:
+            start, end = marks[i, SCHEME], marks[i, FRAGMENT]
+        elif kinds[i] == NAME:
+            start, _ = find_domain(table, text, start, end)
+        starts[i], ends[i] = start, end
+    return starts, ends
