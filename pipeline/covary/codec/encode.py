@@ -1,0 +1,101 @@
+"""Batches to JSON records, one for each row. Null fields are left out."""
+
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.messages import Example, Label, Prediction, Reject, quote
+
+MAX_ECHO = 16_384
+"""The most characters of a URL or source, and the most coordinates, that a prediction repeats."""
+_MAX_REASON = 1024
+
+_encode = msgspec.json.Encoder().encode
+
+
+def encode_examples(batch: pa.RecordBatch) -> list[bytes]:
+    return _records(Example, batch)
+
+
+def encode_labels(batch: pa.RecordBatch) -> list[bytes]:
+    """
+    >>> encode_labels(pa.record_batch({"id": ["a1"], "label": [1]}))
+    [b'{"label":1,"id":"a1"}']
+    """
+    return _records(Label, batch)
+
+
+def encode_predictions(batch: pa.RecordBatch) -> list[bytes]:
+    """Each fits in a Kafka record: one that could not be delivered would stop the stream."""
+    return _records(Prediction, deliverable(batch))
+
+
+def encode_rejects(rejects: Sequence[Reject]) -> list[bytes]:
+    """Each fits in a Kafka record, whatever its reason quotes."""
+    return [
+        _encode(
+            Reject(
+                quote(r.topic),
+                r.partition,
+                r.offset,
+                quote(r.reason)[:_MAX_REASON],
+                quote(r.record),
+            )
+        )
+        for r in rejects
+    ]
+
+
+def deliverable(predictions: pa.RecordBatch) -> pa.RecordBatch:
+    """The predictions, with long fields cut short and nulls for numbers that are not finite."""
+    columns = [
+        column if column.null_count == len(column) else _deliverable(name, column)
+        for name, column in zip(predictions.schema.names, predictions.columns, strict=True)
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=predictions.schema)
+
+
+def _deliverable(name: str, column: pa.Array) -> pa.Array:
+    if name in ("url", "source") and pc.max(pc.binary_length(column)).as_py() > MAX_ECHO:
+        return pc.utf8_slice_codeunits(column, 0, MAX_ECHO)
+    if name in ("novelty", "variance"):
+        return pc.if_else(pc.is_finite(column), column, None)
+    if name == "coordinates":
+        if pc.max(column.value_lengths()).as_py() > MAX_ECHO:
+            column = pc.list_slice(column, 0, MAX_ECHO)
+        broken = pc.list_parent_indices(column).filter(pc.invert(pc.is_finite(column.flatten())))
+        if len(broken):
+            return pc.if_else(pc.is_in(pa.arange(0, len(column)), broken), None, column)
+    return column
+
+
+def _records(message: type[msgspec.Struct], batch: pa.RecordBatch) -> list[bytes]:
+    given = dict(zip(batch.schema.names, batch.columns, strict=True))
+    fields = [_values(given.get(name), len(batch)) for name in message.__struct_fields__]
+    return list(map(_encode, map(message, *fields)))
+
+
+def _values(column: pa.Array | None, size: int) -> Iterable[Any]:
+    if column is None or column.null_count == size:
+        return repeat(None, size)
+    if pa.types.is_timestamp(column.type):
+        text = column.cast(pa.timestamp("ms")).cast(pa.string())  # 2024-01-01 00:00:00.000
+        column = pc.binary_replace_slice(pc.binary_replace_slice(text, 10, 11, "T"), 23, 23, "Z")
+    elif pa.types.is_map(column.type):
+        return map(_summed, column.to_pylist())
+    return column.to_pylist()
+
+
+def _summed(pairs: list[tuple[str, float]] | None) -> dict[str, float] | None:
+    if pairs is None:
+        return None
+    features = dict(pairs)
+    if len(features) < len(pairs):  # a repeated name counts each time, which JSON cannot say
+        features = dict.fromkeys(features, 0.0)
+        for name, value in pairs:
+            features[name] += value
+    return features

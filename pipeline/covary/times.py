@@ -1,0 +1,42 @@
+"""Event times, as milliseconds since 1970 in UTC."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+LATEST = 7_258_118_400_000
+"""The start of the year 2200. A time from then on, or before 1970, is a mistake."""
+MILLISECONDS_FROM = 1e11
+"""A smaller number counts seconds: as milliseconds it would be a day before March 1973."""
+OUT_OF_RANGE = "not between the years 1970 and 2200"
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_NUMBER = re.compile(r"(?![0-9]{8}$)[0-9]+(\.[0-9]*)?")  # eight digits are a date
+
+
+def parse_time(time: str | float) -> int:
+    """Read ISO 8601, or epoch seconds or milliseconds. A time with no zone is in UTC.
+
+    >>> parse_time("2024-01-01T01:00:00+01:00"), parse_time(1704067200), parse_time(1704067200000)
+    (1704067200000, 1704067200000, 1704067200000)
+    """
+    found = _from_text(time.strip()) if isinstance(time, str) else _from_number(time)
+    if not 0 <= found < LATEST:
+        raise ValueError(OUT_OF_RANGE)
+    return int(found)
+
+
+def _from_number(number: float) -> float:
+    if not 0 <= number < LATEST:
+        return number
+    return round(number * 1000 if number < MILLISECONDS_FROM else number)
+
+
+def _from_text(text: str) -> float:
+    if _NUMBER.fullmatch(text):
+        return _from_number(float(text))
+    try:
+        moment = datetime.fromisoformat(text.upper().removesuffix("UTC").rstrip())
+    except ValueError:
+        raise ValueError(f"{text!r:.60} is not ISO 8601, epoch seconds or milliseconds") from None
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MILLISECOND
