@@ -1,0 +1,98 @@
+"""A published basis: all that a shard needs to give a row its novelty and coordinates."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from covary.jit import kernel
+from covary.kpca.base import Observation
+from covary.kpca.index import Index
+from covary.kpca.inputs import read_only, squared_lengths
+from covary.kpca.kernels import Kernel
+from covary.rows import Array, Rows
+
+_BLOCK = 128  # rows whose kernel values stay in the cache together
+_ROUNDING = 1e-9  # a loss below this share of k(x, x) is none
+
+
+class Landmarks(Index):
+    """The M points whose images span the basis."""
+
+    def __init__(self, centres: Rows, kernel: Kernel) -> None:
+        super().__init__(centres)
+        self.kernel = kernel
+
+    def similarities(self, rows: Rows) -> Array:
+        """k_M(x) for each row."""
+        return self.kernel.between(self.dots(rows), squared_lengths(rows), self.squares)
+
+
+class Directions(NamedTuple):
+    """Principal directions uᵢ about the mean m, each a combination of the landmarks' images."""
+
+    weights: Array  # landmarks × (1 + directions): k_M(x) to m·φ(x), then to each uᵢ·φ(x)
+    offsets: Array  # the same map, applied to m
+    kept: Array  # pᵢ, the chance that the projection keeps direction i
+    rotation: Array  # from the leading directions to the aligned coordinates
+
+    @property
+    def axes(self) -> Array:
+        """landmarks × coordinates: each coordinate's direction."""
+        return self.weights[:, 1 : 1 + len(self.rotation)] @ self.rotation
+
+
+def observe(landmarks: Landmarks, directions: Directions, rows: Rows) -> Observation:
+    """Novelty is the expected loss, ‖φ(x) − m‖² − Σ pᵢzᵢ², where zᵢ = uᵢ·(φ(x) − m)."""
+    weights, offsets, kept, rotation = map(read_only, directions)
+    novelty = np.empty(rows.size)
+    coordinates = np.zeros((rows.size, rotation.shape[1]))
+    for start in range(0, rows.size, _BLOCK):
+        span = slice(start, start + _BLOCK)
+        block = rows._replace(indptr=rows.indptr[start : start + _BLOCK + 1])
+        squares = squared_lengths(block)
+        similarities = landmarks.kernel.between(landmarks.dots(block), squares, landmarks.squares)
+        own = landmarks.kernel.diagonal(squares)
+        projected = _product(similarities, weights)
+        _lose(projected, own, offsets, kept, rotation, novelty[span], coordinates[span])
+    return Observation(novelty, coordinates)
+
+
+@kernel(fastmath={"contract"})
+def _product(left: Array, right: Array) -> Array:
+    """left @ right. BLAS would round a row differently in batches of different sizes."""
+    product = np.zeros((len(left), right.shape[1]))
+    whole = len(right) - len(right) % 4
+    for first in range(0, len(left), 16):
+        rows = range(first, min(first + 16, len(left)))
+        for i in range(0, whole, 4):
+            for row in rows:
+                a, b, c, d = left[row, i], left[row, i + 1], left[row, i + 2], left[row, i + 3]
+                for j in range(right.shape[1]):
+                    total = product[row, j] + a * right[i, j] + b * right[i + 1, j]
+                    product[row, j] = total + c * right[i + 2, j] + d * right[i + 3, j]
+        for i in range(whole, len(right)):
+            for row in rows:
+                for j in range(right.shape[1]):
+                    product[row, j] += left[row, i] * right[i, j]
+    return product
+
+
+@kernel
+def _lose(
+    projected: Array,
+    own: Array,
+    offsets: Array,
+    kept: Array,
+    rotation: Array,
+    novelty: Array,
+    coordinates: Array,
+) -> None:
+    for row in range(len(own)):
+        loss = own[row] - 2 * projected[row, 0] + offsets[0]
+        for i in range(len(kept)):
+            z = projected[row, i + 1] - offsets[i + 1]
+            loss -= kept[i] * z * z
+            if i < len(rotation):
+                for j in range(rotation.shape[1]):
+                    coordinates[row, j] += z * rotation[i, j]
+        novelty[row] = loss if loss > _ROUNDING * own[row] else 0.0

@@ -1,0 +1,61 @@
+"""From a covariance to the directions that are published, kept aligned with the last ones."""
+
+import math
+
+import numpy as np
+
+from covary.kpca.basis import Directions
+from covary.kpca.capping import inclusion, tuned_rate
+from covary.kpca.moments import Moments
+from covary.kpca.settings import NoveltySettings
+from covary.rows import Array
+
+_NEGLIGIBLE = 1e-12  # of the mean k(x, x)
+_MAP = 2  # the coordinates that are drawn as a map
+
+
+def principal_directions(
+    moments: Moments, whitener: Array, axes: Array | None, settings: NoveltySettings
+) -> Directions:
+    """`axes` are the last basis's coordinate axes, in the orthonormal basis of this one."""
+    values, vectors = np.linalg.eigh(moments.covariance)
+    k, mean = settings.rank, moments.first
+    # Directions past 2k are seldom kept, and each costs every example M multiplications.
+    count = min((values > _NEGLIGIBLE * moments.own).sum(), max(2 * k, settings.coordinates))
+    values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
+
+    # The rate is that of the regret bound, for examples scaled to a mean squared length of 1.
+    variance = max(moments.own - mean @ mean, values.sum(), 1e-100)
+    loss = moments.weight * (1 - values[:k].sum() / variance)
+    eta = settings.eta or tuned_rate(loss, k, math.inf) / variance
+    kept, _ = inclusion(moments.weight * values, eta, k, math.inf)
+
+    leading = min(count, settings.coordinates)
+    count = max(leading, np.count_nonzero(kept))
+    if axes is None:
+        rotation = np.eye(leading, settings.coordinates)
+    else:
+        rotation = align(vectors[:, :leading].T @ axes, values[:leading])
+    columns = np.column_stack([mean, vectors[:, :count]])
+    return Directions(whitener @ columns, mean @ columns, kept[:count], rotation)
+
+
+def align(overlap: Array, values: Array) -> Array:
+    """The rotation of new directions that is nearest to the old axes, given their dot products.
+
+    The first two axes also take two steps of subspace iteration. They thus stay the leading ones,
+    yet do not jump when the second and third eigenvalues change places.
+    """
+    if len(values) <= _MAP:
+        return np.pad(_orthonormal(overlap[:, :_MAP]), ((0, 0), (0, overlap.shape[1] - _MAP)))
+    # The nudge frees an axis that is orthogonal to all the leading directions.
+    start = overlap[:, :_MAP] + 1e-3 * np.eye(len(values), _MAP)
+    frame = np.linalg.svd((values[:, None] / values[0]) ** 2 * start)[0]
+    parts = (frame[:, :_MAP], overlap[:, :_MAP]), (frame[:, _MAP:], overlap[:, _MAP:])
+    return np.hstack([span @ _orthonormal(span.T @ old) for span, old in parts])
+
+
+def _orthonormal(matrix: Array) -> Array:
+    """The nearest matrix whose rows, or columns if they are fewer, are orthonormal."""
+    left, _, right = np.linalg.svd(matrix, full_matrices=False)
+    return left @ right

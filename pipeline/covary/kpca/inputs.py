@@ -1,0 +1,97 @@
+"""Makes any row safe and cheap for the stage, and draws the stage's random numbers."""
+
+import numpy as np
+
+from covary.jit import kernel
+from covary.rows import Array, Rows
+
+LARGEST = 1e12
+"""Raw values are clipped to this, so that no kernel overflows."""
+
+
+def uniform(keys: Array, salt: int) -> Array:
+    """A number in (0, 1) for each key, drawn afresh for each salt (SplitMix64's finaliser)."""
+    mixed = keys.astype(np.uint64) + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return ((mixed >> np.uint64(12)) + 0.5) / 2**52
+
+
+def read_only(array: Array) -> Array:
+    """A view that cannot be written, so that a kernel is compiled once for both kinds of array."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def prepare(rows: Rows, cells: int, unit: bool) -> Rows:
+    """Rows of at most `cells` cells, scaled to unit length or else clipped.
+
+    A long row keeps a sample that favours large values, and the same columns in every row, so
+    similar rows stay similar.
+    """
+    rows = strongest(rows, cells, sampled=True)
+    if unit:
+        values = _unit(read_only(rows.indptr), read_only(rows.values))
+    else:
+        values = rows.values.clip(-LARGEST, LARGEST)
+    return Rows(rows.indptr, rows.indices, values)
+
+
+def strongest(rows: Rows, cells: int, *, sampled: bool = False) -> Rows:
+    """Each row's largest `cells` cells, or a priority sample of that many."""
+    lengths = rows.indptr[1:] - rows.indptr[:-1]
+    long = np.flatnonzero(lengths > cells)
+    if not len(long):
+        return rows
+    keep = np.ones(len(rows.values), bool)
+    for row in long:
+        span = slice(rows.indptr[row], rows.indptr[row + 1])
+        priority = np.abs(rows.values[span])
+        if sampled:
+            priority = priority * 2.0**-60 / uniform(rows.indices[span], 0)
+        keep[span][np.argpartition(priority, -cells)[:-cells]] = False
+    indptr = np.concatenate([[0], np.minimum(lengths, cells).cumsum()])
+    return Rows(indptr, rows.indices[keep], rows.values[keep])
+
+
+def squared_lengths(rows: Rows) -> Array:
+    return _squares(read_only(rows.indptr), read_only(rows.values))
+
+
+@kernel
+def _squares(indptr: Array, values: Array) -> Array:
+    squares = np.empty(len(indptr) - 1)
+    for row in range(len(squares)):
+        total = 0.0
+        for value in values[indptr[row] : indptr[row + 1]]:
+            total += value * value
+        squares[row] = total
+    return squares
+
+
+@kernel
+def _unit(indptr: Array, values: Array) -> Array:
+    scaled = np.empty(len(values))
+    for row in range(len(indptr) - 1):
+        source, target = values[indptr[row] : indptr[row + 1]], scaled[indptr[row] :]
+        factor = 1 / length(source)
+        for cell in range(len(source)):
+            target[cell] = source[cell] * factor
+    return scaled
+
+
+@kernel
+def length(values: Array) -> float:
+    """‖values‖ with no overflow on the way, held between 1e-300 and 1e308."""
+    total = 0.0
+    for value in values:
+        total += value * value
+    if 1e-200 < total < 1e200:
+        return np.sqrt(total)
+    shrink = 1e-200 if total > 1 else 1e200
+    total = 0.0
+    for value in values:
+        total += (value * shrink) ** 2
+    return min(max(np.sqrt(total) / shrink, 1e-300), 1e308)

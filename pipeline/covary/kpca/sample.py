@@ -1,0 +1,28 @@
+"""The rows from which the next basis is made."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from covary.rows import Array, Rows
+
+
+class Sample(NamedTuple):
+    """Prepared rows, and their share of the covariance as its factor.
+
+    With K = `similarities` the share is KᵀK, so joining samples sums their covariances, and four
+    rows cost four vectors rather than an M×M matrix.
+    """
+
+    rows: Rows
+    draws: Array  # a uniform random number for each row
+    similarities: Array  # rows × landmarks: k_M(x)
+
+    @staticmethod
+    def join(parts: Sequence["Sample"], size: int) -> "Sample":
+        """The `size` rows with the lowest draws, in that order, however they were divided."""
+        draws = np.concatenate([part.draws for part in parts])
+        order = np.argsort(draws, kind="stable")[:size]
+        rows = Rows.concat([part.rows for part in parts]).take(order)
+        return Sample(rows, draws[order], np.concatenate([p.similarities for p in parts])[order])

@@ -1,0 +1,110 @@
+"""An alarm for a change in the feed, from novelty alone."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from covary.kpca.settings import NoveltySettings
+from covary.kpca.tables import from_table, to_table
+from covary.rows import Array
+from covary.state import State
+
+Describe = Callable[[int], dict[str, str | None]]
+
+_REFERENCE = 4  # windows before the latest, against which it is tested
+_TESTS = 8  # in each window
+_EVENTS = 100
+_EVIDENCE = 10
+_LONGEST_TEXT = 2048
+# A rise in novelty counts only if it is more than a new basis can cause.
+_RELATIVE_SLACK, _SLACK = 1.01, 0.002
+
+
+class ShiftAlarm:
+    """A one-sided Kolmogorov–Smirnov test of the latest novelties against those before.
+
+    `statistic` is the largest rise in the share of examples above any level, from the median up.
+    A better basis lowers novelty, so only a rise counts. The alarm is raised when `statistic`
+    passes `limit`, and cleared below half of it. Tests fall at fixed counts, whatever the rounds.
+    """
+
+    def __init__(self, settings: NoveltySettings) -> None:
+        self._window = settings.alarm_window
+        self._surprise = -math.log(settings.alarm_significance)
+        self.firing = False
+        self.statistic = 0.0
+        self.limit = self._limit(self._window)
+        self.events: list[int] = []  # the example counts at which it was last raised
+        self._seen = 0
+        self._history = np.empty(0)  # the latest novelties, oldest first
+        self._candidates: list[dict[str, Any]] = []  # the most novel of this window, and the last
+
+    @property
+    def evidence(self) -> list[dict[str, Any]]:
+        """The most novel recent examples, most novel first: `id`, `url`, `novelty`, `example`."""
+        return self._candidates[:_EVIDENCE]
+
+    def add(self, novelty: Array, describe: Describe) -> None:
+        """Take the next novelties, NaN where there is none. `describe` names one by position."""
+        self._collect(novelty, describe)
+        stride = self._window // _TESTS
+        start = 0
+        while start < len(novelty):
+            part = novelty[start : start + stride - self._seen % stride]
+            history = np.concatenate([self._history, part[np.isfinite(part)]])
+            self._history = history[-(1 + _REFERENCE) * self._window :]
+            start += len(part)
+            self._seen += len(part)
+            if self._seen % stride == 0 and len(history) >= 2 * self._window:
+                self._test()
+
+    def state(self) -> State:
+        fields = {name: getattr(self, name) for name in ("firing", "statistic", "limit")}
+        fields["events"] = np.array(self.events, np.int64)
+        fields["candidates"] = msgspec.json.encode(self._candidates).decode()
+        return {"alarm": to_table(fields | {"seen": self._seen, "history": self._history})}
+
+    def load(self, state: State) -> None:
+        stored = from_table(state["alarm"])
+        self.firing, self.statistic = stored["firing"], stored["statistic"]
+        self.limit, self.events = stored["limit"], stored["events"].tolist()
+        self._seen, self._history = stored["seen"], stored["history"]
+        self._candidates = msgspec.json.decode(stored["candidates"])
+
+    def _test(self) -> None:
+        latest = np.sort(self._history[-self._window :])
+        before = np.sort(self._history[: -self._window])
+        upper = latest[np.searchsorted(latest, before[len(before) // 2]) :]
+        above_now = np.arange(len(upper), 0, -1) / len(latest)
+        above_before = 1 - np.searchsorted(before, (upper - _SLACK) / _RELATIVE_SLACK) / len(before)
+        self.statistic = float((above_now - above_before).max(initial=0.0))
+        self.limit = self._limit(len(before))
+        if not self.firing and self.statistic > self.limit:
+            self.events = [*self.events[1 - _EVENTS :], self._seen]
+        self.firing = self.statistic > self.limit / (2 if self.firing else 1)
+
+    def _limit(self, reference: int) -> float:
+        """Smirnov's bound: P(statistic > t) ≈ exp(−2t² mn/(m + n))."""
+        return math.sqrt(self._surprise / 2 * (1 / self._window + 1 / reference))
+
+    def _collect(self, novelty: Array, describe: Describe) -> None:
+        """Keep the most novel examples of the window now filling and of the one before it."""
+        latest = (self._seen + len(novelty) - 1) // self._window
+        kept = []
+        for window in (latest - 1, latest):
+            old = [c for c in self._candidates if (c["example"] - 1) // self._window == window]
+            start, stop = (max(w * self._window - self._seen, 0) for w in (window, window + 1))
+            bar = old[-1]["novelty"] if len(old) == _EVIDENCE else -math.inf
+            better = start + np.flatnonzero(novelty[start:stop] > bar)
+            for at in better[np.argsort(-novelty[better], kind="stable")[:_EVIDENCE]].tolist():
+                names = {key: text and text[:_LONGEST_TEXT] for key, text in describe(at).items()}
+                old.append(names | {"novelty": float(novelty[at]), "example": self._seen + at + 1})
+            kept += sorted(old, key=_most_novel)[:_EVIDENCE]
+        self._candidates = sorted(kept, key=_most_novel)
+
+
+def _most_novel(candidate: dict[str, Any]) -> tuple[float, int]:
+    return -candidate["novelty"], candidate["example"]

@@ -1,0 +1,144 @@
+"""The pipeline's kernel PCA stage: when to sample, when to refresh, and what crosses actors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from covary.errors import ConfigError
+from covary.kpca.base import Observation
+from covary.kpca.basis import Directions, Landmarks, observe
+from covary.kpca.budgeted import Model, learn
+from covary.kpca.inputs import prepare, uniform
+from covary.kpca.kernels import Kernel
+from covary.kpca.sample import Sample
+from covary.kpca.settings import MUST_MATCH, NoveltySettings
+from covary.kpca.tables import from_table, pop_rows, to_table
+from covary.rows import Array, Rows
+from covary.state import State
+
+
+class Share(NamedTuple):
+    """What one shard saw in one round."""
+
+    since: int  # names the basis that it was made with
+    examples: int
+    sample: Sample | None
+
+
+class Change(NamedTuple):
+    since: int
+    centres: Rows
+    kernel: Kernel
+    directions: Directions
+
+
+class NoveltyStage:
+    """A `Stage`. A basis is followed by a stretch that is sampled, a lag, and the next basis.
+
+    Nothing is learned from the lag, so a campaign stays novel long enough to raise the alarm even
+    if it starts just before a refresh.
+    """
+
+    def __init__(self, settings: NoveltySettings, bits: int) -> None:
+        self.settings = settings
+        self._bits = bits
+        self._basis: tuple[Landmarks, Directions] | None = None
+        self._since = 0  # examples seen when the basis was published
+        # The rest is kept up only where shares are merged.
+        self._model: Model | None = None
+        self._sampled = 0  # examples in the sampled stretch so far
+        self._lagged = 0  # and in the lag
+        self._samples: list[Sample] = []
+        self._held = 0  # rows in them
+
+    def observe(self, rows: Rows) -> Observation:
+        return self._observe(self._prepare(rows))
+
+    def propose(self, rows: Rows, keys: Array) -> tuple[Observation, Share]:
+        rows = self._prepare(rows)
+        draws = uniform(keys, self._since)
+        chosen = np.flatnonzero(draws < self.settings.sample / self._stretch)
+        sample = None
+        if len(chosen):
+            some = rows.take(chosen)
+            similar = self._basis[0].similarities(some) if self._basis else np.empty((some.size, 0))
+            sample = Sample(some, draws[chosen], similar)
+        return self._observe(rows), Share(self._since, rows.size, sample)
+
+    def merge(self, shares: Sequence[Share]) -> Change | None:
+        count = sum(share.examples for share in shares)
+        if self._sampled < self._stretch or not self._samples:
+            self._sampled += count
+            self._hold([s.sample for s in shares if s.sample and s.since == self._since])
+        else:
+            self._lagged += count
+        lag = min(self.settings.alarm_window, self._stretch // 4) if self._model else 0
+        if self._sampled < self._stretch or self._lagged < lag or not self._samples:
+            return None
+
+        count = self._sampled + self._lagged
+        sample = Sample.join(self._samples, self.settings.sample)
+        self._model = model = learn(self._model, sample, count, self.settings)
+        self._basis = model.landmarks, model.directions
+        self._since += count
+        self._sampled, self._lagged, self._samples, self._held = 0, 0, [], 0
+        return Change(
+            self._since, model.landmarks.centres, model.landmarks.kernel, model.directions
+        )
+
+    def apply(self, change: Change) -> None:
+        self._basis = Landmarks(change.centres, change.kernel), change.directions
+        self._since = change.since
+
+    def state(self) -> State:
+        clock = {"since": self._since, "sampled": self._sampled, "lagged": self._lagged}
+        state = {"clock": to_table(clock), "settings": to_table(self._fixed)}
+        if self._samples:
+            rows, draws, similarities = Sample.join(self._samples, self.settings.sample)
+            sample = {"draws": draws, "similarities": similarities}
+            state["sample"] = to_table(rows._asdict() | sample)
+        return state | (self._model.state() if self._model else {})
+
+    def load(self, state: State) -> None:
+        for name, stored in from_table(state["settings"]).items():
+            if self._fixed[name] != stored:
+                raise ConfigError(
+                    f"the novelty stage was stored with {name} = {stored!r}, "
+                    f"and cannot go on with {self._fixed[name]!r}"
+                )
+        clock = from_table(state["clock"])
+        self._since, self._sampled, self._lagged = clock["since"], clock["sampled"], clock["lagged"]
+        if "sample" in state:
+            stored = from_table(state["sample"])
+            self._hold([Sample(pop_rows(stored), **stored)])
+        if "landmarks" in state:
+            self._model = Model.load(state)
+            self._basis = self._model.landmarks, self._model.directions
+
+    @property
+    def _fixed(self) -> dict[str, object]:
+        return {name: getattr(self.settings, name) for name in MUST_MATCH} | {"bits": self._bits}
+
+    @property
+    def _stretch(self) -> int:
+        """How many examples are sampled for the next basis: as many again as there have been."""
+        return min(self._since, self.settings.refresh) or self.settings.warm_up
+
+    def _prepare(self, rows: Rows) -> Rows:
+        return prepare(rows, self.settings.cells, self.settings.scale == "unit")
+
+    def _observe(self, rows: Rows) -> Observation:
+        if self._basis:
+            return observe(*self._basis, rows)
+        coordinates = np.zeros((rows.size, self.settings.coordinates))
+        return Observation(np.full(rows.size, np.nan), coordinates)
+
+    def _hold(self, samples: list[Sample]) -> None:
+        # Joining copies, and so lets go of the memory in which the shares arrived.
+        if samples:
+            self._samples.append(Sample.join(samples, self.settings.sample))
+            self._held += self._samples[-1].rows.size
+        if self._held > 2 * self.settings.sample:
+            self._samples = [Sample.join(self._samples, self.settings.sample)]
+            self._held = self.settings.sample
