@@ -160,8 +160,14 @@ def test_a_prediction_leaves_out_what_is_null_or_not_a_number():
     message = json.loads(codec.encode_predictions(batch)[0])
     jsonschema.validate(message, msgspec.json.schema(Prediction))
     assert message == {
-        **{"id": "a", "score": 1.5, "probability": 0.8, "label": 1, "threshold": 0.5},
-        **{"model_version": 3, "variance": 2.0, "time": "2024-01-01T00:00:00.000Z"},
+        "id": "a",
+        "score": 1.5,
+        "probability": 0.8,
+        "label": 1,
+        "threshold": 0.5,
+        "model_version": 3,
+        "variance": 2.0,
+        "time": "2024-01-01T00:00:00.000Z",
     }
 
 
