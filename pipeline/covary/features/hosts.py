@@ -21,6 +21,8 @@ def respell(host: str) -> str:
         if _IPV6.fullmatch(host):
             address = ipaddress.IPv6Address(host[1:-1])
             return str(address.ipv4_mapped or f"[{address.compressed}]")
+        if unquote(host).isascii():
+            return host
         name = fold_name(unquote(host, errors="strict"), _LONGEST_NAME)
         # A name may fold to a delimiter, such as a full-width slash, which must not become one.
         return quote(".".join(map(_punycode, name.split("."))), safe="")

@@ -6,9 +6,9 @@ from covary.features.documents import document_spans
 from covary.features.tokens import PAIRS, WORDS, Field, Spans
 from covary.features.unicode import fold_words
 
-LONGEST_TEXT = 1 << 17
+LONGEST_TEXT = 1 << 17  # bytes
 
-FIELDS = (Field("text.word", WORDS), Field("text.pair", PAIRS))
+FIELDS = (Field("text.word", WORDS, 6.0, root=2), Field("text.pair", PAIRS, 6.0, root=2))
 
 
 def text_spans(texts: pa.StringArray) -> Spans:

@@ -17,7 +17,7 @@ Token = tuple[str, int, float]
 # The ways to cut a span. A positive number n cuts it into every run of n bytes, n at most 8.
 WHOLE, NUMBER, WORDS, PAIRS, LINES = 0, -1, -2, -3, -4
 
-_IN_WORD = byte_table(bytes(c for c in range(256) if c > 127 or chr(c).isalnum()))
+IN_WORD = byte_table(bytes(c for c in range(256) if c > 127 or chr(c).isalnum()))
 _IN_LINE = ~byte_table(b"\n")
 
 
@@ -27,7 +27,7 @@ class Field(NamedTuple):
     name: str
     cut: int
     weight: float = 1.0
-    damping: float = 0.0  # each of a span's n tokens has the value weight / n^damping
+    root: int = 0  # 2 or 4 divides the weight by that root of the span's count of tokens
 
 
 class Spans(NamedTuple):
@@ -43,9 +43,9 @@ class Tokeniser:
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self._fields = fields
-        names, cuts, weights, dampings = zip(*fields, strict=True)
+        names, cuts, weights, roots = zip(*fields, strict=True)
         self._names = pa.array(names, pa.string())
-        self._columns = np.array(cuts), np.array(weights, float), np.array(dampings, float)
+        self._columns = np.array(cuts), np.array(weights, float), np.array(roots)
 
     def cells(self, spans: Spans, bits: int) -> Rows:
         """One cell for each token: those whose indices collide are not yet summed."""
@@ -65,7 +65,7 @@ class Tokeniser:
         token = text[start:end].tobytes().decode(errors="backslashreplace")
         if cut == PAIRS:
             token = " ".join(
-                "".join(c if _IN_WORD[min(ord(c), 255)] else " " for c in token).split()
+                "".join(c if IN_WORD[min(ord(c), 255)] else " " for c in token).split()
             )
         return f"{name}={''.join(c if c.isprintable() else ascii(c)[1:-1] for c in token)}"
 
@@ -78,7 +78,7 @@ def _cut(
     seeds: Array,
     cuts: Array,
     weights: Array,
-    dampings: Array,
+    roots: Array,
     bits: int,
     explain: bool,
 ) -> tuple[Array, Array, Array, Array]:
@@ -118,8 +118,9 @@ def _cut(
                     origins[at, 2] = places[t, 1]
                 at += 1
             value = weights[field]
-            if dampings[field] and at > first:
-                value /= (at - first) ** dampings[field]
+            if roots[field] and at > first:  # unlike a power, a square root is the same everywhere
+                root = np.sqrt(at - first)
+                value /= root if roots[field] == 2 else np.sqrt(root)
             for cell in range(first, at):
                 values[cell] = value
         indptr[row + 1] = at
@@ -147,7 +148,7 @@ def _hash_span(
                 count += 1
         return count
 
-    inside = _IN_LINE if cut == LINES else _IN_WORD
+    inside = _IN_LINE if cut == LINES else IN_WORD
     while start < end:
         stop = start
         while stop < end and inside[text[stop]]:

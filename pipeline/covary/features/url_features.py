@@ -1,18 +1,18 @@
 """The features of a URL: its words, its runs of characters and its shape."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 
 from covary.features.buffers import frozen, string_buffers
 from covary.features.suffixes import find_domain, suffix_table
-from covary.features.tokens import NUMBER, WHOLE, WORDS, Field, Spans
+from covary.features.tokens import IN_WORD, NUMBER, WHOLE, WORDS, Field, Spans
 from covary.features.url_parser import (
-    DIGIT_VALUE,
+    ADDRESS,
     END,
-    FRAGMENT,
     HOST,
     LOWER,
-    NAME,
     PATH,
     PORT,
     QUERY,
@@ -24,18 +24,75 @@ from covary.features.urls import parse
 from covary.jit import kernel
 from covary.rows import Array
 
+LONGEST_HOST = 255  # bytes, counted from the right
+LONGEST_PATH = 2048  # bytes of the normalised path, query, fragment and user together
+
 FIELDS = (
+    Field("url.bias", NUMBER),
+    Field("url.scheme", WHOLE),
+    Field("url.domain", WHOLE, 1.5),
+    Field("url.suffix", WHOLE, 1.5),
+    Field("url.subdomain", WHOLE),
+    Field("url.address", NUMBER, 3.0),
+    Field("url.port", WHOLE),
+    Field("url.port.length", NUMBER, 3.0),
+    Field("url.user.length", NUMBER, 3.0),
     Field("url.host.word", WORDS),
-    Field("url.host.gram", 4),
-    Field("url.path.word", WORDS),
-    Field("url.path.gram", 4),
-    Field("url.domain", WHOLE),
-    Field("url.suffix", WHOLE),
-    Field("url.address", NUMBER),
-    Field("url.port", NUMBER),
+    Field("url.host.gram", 4, 0.7),
+    Field("url.host.shape", WHOLE),
     Field("url.host.length", NUMBER),
+    Field("url.host.dots", NUMBER),
+    Field("url.host.digits", NUMBER),
+    Field("url.path.word", WORDS, 1.5),
+    Field("url.path.gram", 4, 2.0, root=4),
+    Field("url.path.shape", 4, 1.5, root=4),
     Field("url.path.length", NUMBER),
+    Field("url.path.depth", NUMBER),
+    Field("url.path.longest", NUMBER),
+    Field("url.query.length", NUMBER),
+    Field("url.outline", WHOLE, 1.5),
 )
+(
+    _BIAS,
+    _SCHEME,
+    _DOMAIN,
+    _SUFFIX,
+    _SUBDOMAIN,
+    _ADDRESS,
+    _PORT,
+    _PORT_LENGTH,
+    _USER_LENGTH,
+    _HOST_WORD,
+    _HOST_GRAM,
+    _HOST_SHAPE,
+    _HOST_LENGTH,
+    _HOST_DOTS,
+    _HOST_DIGITS,
+    _PATH_WORD,
+    _PATH_GRAM,
+    _PATH_SHAPE,
+    _PATH_LENGTH,
+    _PATH_DEPTH,
+    _PATH_LONGEST,
+    _QUERY_LENGTH,
+    _OUTLINE,
+) = range(len(FIELDS))
+_FIELD_COUNT = len(FIELDS)
+
+_DOT, _SLASH, _OPEN, _STAR, _ZERO, _W, _EDGE = b"./[*0w "
+_MARGIN = 16  # room for a URL's edges and its outline
+
+
+def _classes() -> Array:
+    table = bytes(range(256))
+    for pattern, name in (b"[a-z\x80-\xff]", b"a"), (b"[A-Z]", b"A"), (b"[0-9]", b"0"):
+        table = re.sub(pattern, name, table)
+    return frozen(table)
+
+
+_CLASS = _classes()
+# Counts are rounded down to 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on.
+_ROUNDED = np.array([n >> (s := max(n.bit_length() - 2, 0)) << s for n in range(LONGEST_PATH + 1)])
 
 
 def url_spans(urls: pa.StringArray) -> Spans:
@@ -45,33 +102,145 @@ def url_spans(urls: pa.StringArray) -> Spans:
 
 @kernel
 def _spans(suffixes: Array, text: Array, marks: Array, kinds: Array) -> tuple[Array, Array, Array]:
-    out = np.empty(len(text), np.uint8)
-    table = np.empty((10 * len(marks), 3), np.int64)
+    """Spell each URL's parts and their shapes in a new text, and list the spans to cut from it."""
+    out = np.empty(2 * len(text) + _MARGIN * len(marks), np.uint8)
+    table = np.empty((_FIELD_COUNT * len(marks), 3), np.int64)
     indptr = np.zeros(len(marks) + 1, np.int64)
-    n = 0
+    at = n = np.int64(0)
     for i in range(len(marks)):
         m = marks[i]
         if m[END] > m[SCHEME]:
-            for j in range(m[SCHEME], m[END]):
-                out[j] = LOWER[text[j]]
-            d, s = find_domain(suffixes, text, m[HOST], m[PORT])
-            a, p = np.int64(kinds[i]), np.int64(m[PATH] > m[PORT])
-            hl, pl = (m[PORT] - m[HOST]) // 4, min((m[END] - m[PATH]) // 8, 20)
-            f = 0
-            for x, y in (
-                (m[HOST], m[PORT]),
-                (m[HOST], m[PORT]),
-                (m[PATH], m[END]),
-                (m[PATH], m[END]),
-                (d, m[PORT]),
-                (s, m[PORT]),
-                (a, a),
-                (p, p),
-                (hl, hl),
-                (pl, pl),
-            ):
-                table[n, 0], table[n, 1], table[n, 2] = f, x, y
-                n += 1
-                f += 1
+            at, n = _add_rare_parts(text, m, out, at, table, n)
+            at, n, subdomain = _add_host(suffixes, text, m, kinds[i], out, at, table, n)
+            at, n, depth = _add_path(text, m, out, at, table, n)
+            at, n = _add_outline(text[subdomain[0] : subdomain[1]], depth, out, at, table, n)
+            n = _add(table, n, _BIAS, 1, 1)
         indptr[i + 1] = n
-    return out, indptr, table
+    return out[:at], indptr, table[:n]
+
+
+@kernel
+def _add_rare_parts(
+    text: Array, m: Array, out: Array, at: int, table: Array, n: int
+) -> tuple[int, int]:
+    if m[HOST] > m[SCHEME]:
+        start, at = at, _copy(text, m[SCHEME], m[HOST], out, at)
+        n = _add(table, n, _SCHEME, start, at)
+    if m[PATH] > m[PORT]:
+        start, at = at, _copy(text, m[PORT] + 1, m[PATH], out, at)
+        n = _add(table, n, _PORT, start, at)
+        n = _add_count(table, n, _PORT_LENGTH, at - start)
+    if m[END] > m[USER]:
+        n = _add_count(table, n, _USER_LENGTH, m[END] - m[USER] - 1)
+    return at, n
+
+
+@kernel
+def _add_host(
+    suffixes: Array, text: Array, m: Array, kind: int, out: Array, at: int, table: Array, n: int
+) -> tuple[int, int, tuple[int, int]]:
+    """Also returns the subdomain's span in `text`."""
+    first, last = max(m[HOST], m[PORT] - LONGEST_HOST), m[PORT]
+    start = at + 1
+    end = _copy(text, first, last, out, start)
+    out[start - 1] = out[end] = _EDGE
+    n = _add(table, n, _HOST_WORD, start, end)
+    n = _add(table, n, _HOST_GRAM, start - 1, end + 1)
+
+    domain = first
+    if kind == ADDRESS:
+        version = 6 if text[first] == _OPEN else 4
+        n = _add(table, n, _ADDRESS, version, version)
+    else:
+        domain, suffix = find_domain(suffixes, text, first, last)
+        n = _add(table, n, _SUFFIX, start + suffix - first, end)
+    n = _add(table, n, _DOMAIN, start + domain - first, end)
+    n = _add(table, n, _SUBDOMAIN, start, start + domain - first)
+
+    dots = digits = 0
+    for i in range(first, last):
+        dots += text[i] == _DOT
+        digits += _CLASS[text[i]] == _ZERO
+    n = _add_count(table, n, _HOST_LENGTH, last - first)
+    n = _add_count(table, n, _HOST_DOTS, dots)
+    n = _add_count(table, n, _HOST_DIGITS, digits)
+    at = _shape(out, start, end, end + 1)
+    return at, _add(table, n, _HOST_SHAPE, end + 1, at), (first, domain)
+
+
+@kernel
+def _add_path(
+    text: Array, m: Array, out: Array, start: int, table: Array, n: int
+) -> tuple[int, int, int]:
+    """The path stands for all that follows the port, unescaped. Also returns its depth."""
+    i, last, end = m[PATH], min(m[END], m[PATH] + LONGEST_PATH), start
+    length = depth = word = longest = 0
+    while i < last:
+        byte, width = unescape(text, i, last)
+        out[end] = byte
+        word = (word + 1) * IN_WORD[byte]
+        longest = max(longest, word)
+        length += i < m[QUERY]
+        depth += (i < m[QUERY]) & (byte == _SLASH)
+        i, end = i + width, end + 1
+    out[end] = _EDGE
+    at = _shape(out, start, end + 1, end + 1)
+    for i in range(start, end):
+        out[i] = LOWER[out[i]]
+
+    n = _add(table, n, _PATH_WORD, start, end)
+    n = _add(table, n, _PATH_GRAM, start, end + 1)
+    n = _add(table, n, _PATH_SHAPE, end + 1, at)
+    n = _add_count(table, n, _PATH_LENGTH, length)
+    n = _add_count(table, n, _PATH_DEPTH, depth)
+    n = _add_count(table, n, _PATH_LONGEST, longest)
+    return at, _add_count(table, n, _QUERY_LENGTH, end - start - length), depth
+
+
+@kernel
+def _add_outline(
+    subdomain: Array, depth: int, out: Array, start: int, table: Array, n: int
+) -> tuple[int, int]:
+    """Such as "www.*/*": the kind of subdomain and the depth, which say more together than apart."""
+    at = start
+    if len(subdomain) == 4 and subdomain[0] == subdomain[1] == subdomain[2] == _W:
+        at = _copy(subdomain, 0, 4, out, at)
+    elif len(subdomain):
+        out[at], out[at + 1] = _STAR, _DOT
+        at += 2
+    for _ in range(1 + min(depth, 3)):
+        out[at], out[at + 1] = _STAR, _SLASH
+        at += 2
+    return at, _add(table, n, _OUTLINE, start, at - 1)
+
+
+@kernel
+def _shape(out: Array, start: int, end: int, at: int) -> int:
+    """Write the class of each run of like characters: "/Login22.php" has the shape "/Aa0.a"."""
+    before = -1
+    for i in range(start, end):
+        kind = np.int64(_CLASS[out[i]])
+        out[at] = kind
+        at += kind != before
+        before = int(kind)
+    return at
+
+
+@kernel
+def _copy(text: Array, start: int, end: int, out: Array, at: int) -> int:
+    for i in range(start, end):
+        out[at + i - start] = text[i]
+    return at + end - start
+
+
+@kernel(inline="always")
+def _add(table: Array, n: int, field: int, start: int, end: int) -> int:
+    table[n, 0], table[n, 1], table[n, 2] = field, start, end
+    return n + 1
+
+
+@kernel(inline="always")
+def _add_count(table: Array, n: int, field: int, count: int) -> int:
+    table[n, 0] = field
+    table[n, 1] = table[n, 2] = _ROUNDED[min(count, LONGEST_PATH)]
+    return n + 1
