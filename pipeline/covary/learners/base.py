@@ -12,7 +12,7 @@ class Scores(NamedTuple):
 
     score: Array
     probability: Array
-    parts: Array  # rows × members: what calibration learns from when the label comes
+    parts: Array  # rows × a fixed width: what calibration learns from when the label comes
     variance: Array | None = None  # of the score, from Gaussian learners that were asked for it
 
 
@@ -22,6 +22,14 @@ class Lesson(NamedTuple):
     rows: Rows
     y: Array  # float64, +1 for the bad class and −1 for the good
     weight: Array  # float64, finite and not negative
+
+
+class Update(Protocol):
+    """What a shard sends to the compaction actor."""
+
+    @property
+    def examples(self) -> int:
+        """How many examples it carries. Of the others it has only the scores and labels."""
 
 
 class Learner(Protocol):
@@ -36,13 +44,19 @@ class Learner(Protocol):
     def learn(self, lesson: Lesson) -> Scores:
         """Score, then learn, one example at a time. Returns the scores given before learning."""
 
-    def propose(self, lesson: Lesson, parts: Array) -> Any:
+    def contributions(self, rows: Rows) -> Array:
+        """Each value's share of its row's score, aligned with `rows.indices`."""
+
+    def diagnostics(self) -> dict[str, float]:
+        """A few cheap figures on the learner's health. Which ones depends on the learner."""
+
+    def propose(self, lesson: Lesson, parts: Array) -> Update:
         """On a shard: the update that this lesson asks for. Changes nothing.
 
         `parts` are those of the scores that the examples were given on arrival.
         """
 
-    def merge(self, updates: Sequence[Any]) -> Any:
+    def merge(self, updates: Sequence[Update]) -> Any:
         """On the compaction actor: learn the shards' updates, and return what changed."""
 
     def apply(self, change: Any) -> None:
@@ -52,4 +66,4 @@ class Learner(Protocol):
         """All that `load` needs in order to go on with the same bits."""
 
     def load(self, state: State) -> None:
-        """Take up a stored state. The learner is new, and has the settings of the stored one."""
+        """Take up a stored state. The learner is new, with the same bits and `settings.FIXED`."""

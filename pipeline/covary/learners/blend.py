@@ -1,0 +1,96 @@
+"""The default learner: a team of unlike members, and a fresh team after drift.
+
+Forgetting cannot follow an abrupt change on sparse data, where most weights are seldom touched.
+So when the error rate jumps, a fresh team takes the second seat and earns its weight in the mixer.
+After a trial the team with less weight leaves. The teams never swap seats, because examples that
+wait for their labels hold margins by seat.
+"""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from covary.learners.base import Lesson
+from covary.learners.ensemble import Ensemble
+from covary.learners.member import Member
+from covary.learners.mixer import COUNT, WEIGHT
+from covary.learners.settings import LearnerSettings
+from covary.learners.sparse import between
+from covary.rows import Array
+
+TRIAL = 50_000
+"""How many of a fresh team's own margins the mixer sees before one team leaves."""
+
+
+class Blend(Ensemble):
+    def __init__(
+        self, settings: LearnerSettings, bits: int, team: Mapping[str, Callable[[], Member]]
+    ) -> None:
+        super().__init__(settings, bits, width=2 * len(team))
+        self.names, self.makers = list(team), list(team.values())
+        self.seats = slice(0, len(team)), slice(len(team), 2 * len(team))
+        self.mixer.start(self.seats[0], weight=1.0)
+        self._follow(kept=[])
+
+    def diagnostics(self) -> dict[str, float]:
+        weights = self.mixer.inputs[:, WEIGHT].reshape(2, -1)
+        shares = weights / weights.sum()
+        figures = {
+            f"share_{name.replace('-', '_')}": float(share)
+            for name, share in zip(self.names, shares.sum(axis=0), strict=True)
+        }
+        figures["share_fresh"] = float(shares[self._junior()].sum())
+        return super().diagnostics() | figures
+
+    def _gains(self) -> Array:
+        return self.mixer.gains()
+
+    def _score(self, parts: Array, odds: Array) -> Array:
+        return odds
+
+    def _name(self, key: int) -> str:
+        seat, member = divmod(key, len(self.names))
+        return f"{'ab'[seat]}.{self.names[member]}"
+
+    def _junior(self) -> int:
+        """The seat that is empty or on trial."""
+        first, second = (self.mixer.inputs[seat, COUNT].max() for seat in self.seats)
+        return int(second <= first)
+
+    def _mix(self, parts: Array, y: Array, weight: Array, lesson: Lesson | None) -> Array:
+        odds, done = np.empty(len(y)), 0
+        while done < len(y):
+            junior, senior = self.seats[self._junior()], self.seats[1 - self._junior()]
+            span = slice(done, done + TRIAL - self._tried(junior))
+            mixed = self.mixer.learn(parts[span], y[span], weight[span], watching=True)
+            odds[done : done + len(mixed)] = mixed
+            done += len(mixed)
+
+            if self.mixer.drifted:
+                self.mixer.start(junior)
+                self._follow(kept=self._keys(senior))
+                parts[done:, junior] = 0.0
+                if lesson is not None:
+                    rest = Lesson(between(lesson.rows, done, len(y)), y[done:], weight[done:])
+                    for key in self._keys(junior):
+                        parts[done:, key] = self.members[key].learn(rest)
+            elif self._tried(junior) >= TRIAL:
+                weights = self.mixer.inputs[:, WEIGHT]
+                loser, winner = sorted((junior, senior), key=lambda seat: weights[seat].sum())
+                weights[winner] += weights[loser]
+                self.mixer.start(loser, weight=0.0)
+                self._follow(kept=self._keys(winner))
+                parts[done:, loser] = 0.0
+        return odds
+
+    def _tried(self, seat: slice) -> int:
+        return int(self.mixer.inputs[seat, COUNT].max())
+
+    def _keys(self, seat: slice) -> list[int]:
+        return list(range(seat.start, seat.stop))
+
+    def _follow(self, kept: list[int]) -> None:
+        self.members = {
+            key: self.members[key] if key in kept else self.makers[key % len(self.makers)]()
+            for key in np.flatnonzero(self.mixer.inputs[:, WEIGHT]).tolist()
+        }

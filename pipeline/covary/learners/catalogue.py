@@ -1,0 +1,38 @@
+"""Learners by name."""
+
+from functools import partial
+
+from covary.learners.base import Learner
+from covary.learners.blend import Blend
+from covary.learners.diagonal import Diagonal
+from covary.learners.ensemble import Single
+from covary.learners.factored import Factored
+from covary.learners.first_order import Adagrad, Additive
+from covary.learners.full import Full
+from covary.learners.member import Member
+from covary.learners.rules import make_rule
+from covary.learners.settings import LearnerSettings, parse_name
+
+_TEAM = ("scw-fact", "adagrad")
+
+
+def make_learner(settings: LearnerSettings, bits: int) -> Learner:
+    """A new learner for rows whose indices are below 2^bits."""
+    if settings.name == "blend":
+        team = {name: partial(make_member, name, settings, bits) for name in _TEAM}
+        return Blend(settings, bits, team)
+    return Single(settings, bits, make_member(settings.name, settings, bits))
+
+
+def make_member(name: str, settings: LearnerSettings, bits: int) -> Member:
+    kind, form, rank = parse_name(name)
+    if kind == "adagrad":
+        return Adagrad(settings.learning_rate, bits)
+    if form is None:
+        return Additive(kind, settings, bits)
+    rule = make_rule(kind, settings)
+    if form == "diag":
+        return Diagonal(rule, bits)
+    if form == "full":
+        return Full(rule, settings.max_features)
+    return Factored(rule, bits, rank, settings.buffer, settings.hot_features)

@@ -1,0 +1,173 @@
+"""The factored form: Σ⁻¹ = D + RRᵀ + BBᵀ on hot and buffered features, diagonal on the others.
+
+The table is that of the diagonal form, so it always has the whole diagonal. A feature that cools
+falls back on it, and shards make their sites with it alone.
+"""
+
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from covary.learners import sites
+from covary.learners.base import Lesson
+from covary.learners.compaction import compact
+from covary.learners.diagonal import Diagonal
+from covary.learners.lazy import COLUMNS, Workspace, sweep
+from covary.learners.member import SEEN, WEIGHT, Patch
+from covary.learners.precision import Precision
+from covary.learners.rules import Rule
+from covary.learners.sparse import localise
+from covary.learners.tables import column, lists, matrix
+from covary.rows import Array, Rows
+from covary.state import State
+
+COMPACTIONS, FIT = 2, 3
+
+
+class Refit(NamedTuple):
+    patch: Patch
+    precision: Precision | None  # None if it is as it was
+
+
+class Factored(Diagonal):
+    """`learn` works in a `Workspace`, where the mean is lazy. `merge` leaves it in the table."""
+
+    scalar_names = (*Diagonal.scalar_names, "compactions", "compaction_fit")
+
+    def __init__(self, rule: Rule, bits: int, rank: int, buffer: int, hot_features: int) -> None:
+        super().__init__(rule, bits)
+        self.buffer, self.hot_features = buffer, hot_features
+        self.form: Precision | Workspace = Precision.empty(rank)
+
+    @property
+    def precision(self) -> Precision:
+        return self.form.precision() if isinstance(self.form, Workspace) else self.form
+
+    def margins(self, rows: Rows) -> Array:
+        if isinstance(self.form, Precision):
+            return super().margins(rows)
+        return self._observe(rows, np.empty(0))
+
+    def variances(self, rows: Rows) -> Array:
+        variances = np.empty(rows.size)
+        self._observe(rows, variances)
+        return variances
+
+    def weights(self, features: Array) -> Array:
+        weights = super().weights(features)
+        if isinstance(self.form, Workspace):
+            lag = np.append(self.form.lag(), 0.0)
+            query = Rows(np.array([0, len(features)]), features, weights)
+            slots = localise(query, self.precision.features)[1].indices
+            weights -= lag[np.minimum(slots, len(lag) - 1)]
+        return weights
+
+    def learn(self, lesson: Lesson) -> Array:
+        scores, nothing = np.empty(lesson.rows.size), np.empty(0)
+        lengths = np.diff(lesson.rows.indptr)
+        done, stuck = 0, False
+        while done < len(scores):
+            if stuck or isinstance(self.form, Precision):
+                self.form = self._workspace(cells=self._room(lengths[done:]))
+            space = self.form
+            done = sweep(self.rule, self.table, self.scalars, space, *lesson, done, scores, nothing)
+            stuck = space.used[COLUMNS] + 1 < len(space.indptr)
+            if not stuck:
+                self._compact()
+        return scores
+
+    def merge(self, lesson: Lesson, notes: Array, unsent: int) -> Refit:
+        before = self._settle()
+        self.scalars[SEEN] += unsent
+        if not notes.any():
+            self.scalars[SEEN] += lesson.rows.size
+            return Refit(self.patch(before.features[:0]), None)
+        if sites.must_relearn(notes):
+            features = localise(lesson.rows, before.features)[0]
+            self.learn(lesson)
+        else:
+            self.form = self.add_sites(before, lesson.rows, notes)
+            features = self.form.features
+            if self.form.buffer.size >= self.buffer:
+                self._compact()
+        after = self._settle()
+        return Refit(self.patch(features), after)
+
+    def apply(self, change: Refit) -> None:
+        self._settle()
+        super().apply(change.patch)
+        if change.precision is not None:
+            self.form = change.precision.owned()
+
+    def forget(self, rho: float) -> None:
+        features, diagonal, loadings, buffer = self._settle()
+        buffer = buffer._replace(values=sqrt(rho) * buffer.values)
+        self.form = Precision(features, 1 + rho * (diagonal - 1), sqrt(rho) * loadings, buffer)
+        super().forget(rho)
+
+    def diagnostics(self) -> dict[str, float]:
+        return dict(zip(self.scalar_names[2:], self.scalars[2:].tolist(), strict=True))
+
+    def state(self) -> State:
+        features, diagonal, loadings, (indptr, slots, values) = self.precision
+        tables = {
+            "slots": {"feature": features.copy(), "diagonal": diagonal.copy()},
+            "factors": {"feature": features[: len(loadings)].copy(), "loadings": lists(loadings)},
+            "buffer": {
+                "slots": pa.LargeListArray.from_arrays(indptr.copy(), slots.copy()),
+                "values": pa.LargeListArray.from_arrays(indptr.copy(), values.copy()),
+            },
+        }
+        if isinstance(self.form, Workspace):
+            cholesky, a = self.form.factors()
+            tables["lazy-mean"] = {"coefficient": a.copy(), "cholesky": lists(cholesky)}
+        return super().state() | {name: pa.table(table) for name, table in tables.items()}
+
+    def load(self, state: State) -> None:
+        super().load(state)
+        slots, values = (state["buffer"][name].combine_chunks() for name in ("slots", "values"))
+        indptr = np.cumsum([0, *slots.value_lengths().to_pylist()])
+        self.form = Precision(
+            column(state["slots"], "feature"),
+            column(state["slots"], "diagonal"),
+            matrix(state["factors"], "loadings", self.precision.rank),
+            Rows(indptr, slots.flatten().to_numpy(), values.flatten().to_numpy()),
+        ).owned()
+        if (lazy := state.get("lazy-mean")) is not None:
+            factors = matrix(lazy, "cholesky", len(lazy)), column(lazy, "coefficient")
+            self.form = Workspace.around(self.form, *factors, self._free_columns(), 0)
+
+    def _free_columns(self) -> int:
+        return max(1, self.buffer - self.precision.buffer.size)  # a restart may shrink the buffer
+
+    def _room(self, lengths: Array) -> int:
+        """A guess at the values that will fill the buffer: at least the next row's."""
+        return int(lengths[0] + 1.25 * self._free_columns() * lengths[: self.buffer].mean())
+
+    def _workspace(self, cells: int) -> Workspace:
+        if isinstance(self.form, Workspace):
+            cholesky, a = self.form.factors()
+        else:
+            cholesky = np.linalg.cholesky(self.form.gram())
+            a = np.zeros(len(cholesky))
+        return Workspace.around(self.precision, cholesky, a, self._free_columns(), cells)
+
+    def _observe(self, rows: Rows, variances: Array) -> Array:
+        space = self.form if isinstance(self.form, Workspace) else self._workspace(cells=0)
+        scores, zeros = np.empty(rows.size), np.zeros(rows.size)
+        sweep(self.rule, self.table, self.scalars, space, rows, zeros, zeros, 0, scores, variances)
+        return scores
+
+    def _settle(self) -> Precision:
+        """Fold a into w, as must be done before D or U changes."""
+        precision = self.precision
+        if isinstance(self.form, Workspace):
+            self.table[precision.features, WEIGHT] -= self.form.lag()
+            self.form = precision
+        return precision
+
+    def _compact(self) -> None:
+        self.form, self.scalars[FIT] = compact(self._settle(), self.hot_features)
+        self.scalars[COMPACTIONS] += 1

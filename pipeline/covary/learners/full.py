@@ -1,0 +1,204 @@
+"""The full form: a dense Σ, in which each feature that is learned from gets a slot."""
+
+from math import sqrt
+
+import numpy as np
+import pyarrow as pa
+
+from covary.errors import InputError
+from covary.jit import kernel
+from covary.learners import sites
+from covary.learners.base import Lesson
+from covary.learners.member import Member
+from covary.learners.rules import Rule, step
+from covary.learners.settings import RULES
+from covary.learners.sites import note_site
+from covary.learners.sparse import localise, owned, owned_rows, row_sums
+from covary.learners.tables import column, lists, matrix, record
+from covary.rows import Array, Rows
+from covary.state import State
+
+Round = tuple[Lesson, Array, int]
+
+
+class Full(Member):
+    def __init__(self, rule: Rule, max_features: int) -> None:
+        self.rule, self.max_features = rule, max_features
+        self.features = np.empty(0, np.int32)
+        self.mean = np.zeros(0)  # this and Σ have spare slots, which hold the prior
+        self.covariance = np.eye(0)
+        self.seen = 0.0
+
+    def margins(self, rows: Rows) -> Array:
+        return row_sums(rows, self.weights(rows.indices) * rows.values)
+
+    def weights(self, features: Array) -> Array:
+        query = Rows(np.array([0, len(features)]), features, np.empty(0))
+        slots = localise(query, self.features)[1].indices
+        return np.append(self.mean, 0.0)[np.minimum(slots, len(self.mean))]
+
+    def variances(self, rows: Rows) -> Array:
+        return _variances(self.covariance, localise(rows, self.features)[1])
+
+    def learn(self, lesson: Lesson) -> Array:
+        self._enrol(lesson.rows.take(np.flatnonzero(lesson.weight)))
+        lesson = lesson._replace(rows=localise(lesson.rows, self.features)[1])
+        notes = np.zeros((lesson.rows.size, sites.WIDTH))
+        model = self.mean, self.covariance, len(self.features)
+        scores = _learn(self.rule, self.seen, *model, *lesson, notes)
+        self.seen += np.count_nonzero(lesson.weight)
+        return scores
+
+    def propose(self, lesson: Lesson) -> Array:
+        # The marginal of the touched features learns just as the whole model would.
+        self._check(len(localise(lesson.rows, self.features)[0]))
+        features, rows = localise(lesson.rows)
+        slots = localise(rows._replace(indices=features), self.features)[1].indices
+        known = np.flatnonzero(slots < len(self.features))
+        covariance = np.eye(len(features))
+        covariance[np.ix_(known, known)] = self.covariance[np.ix_(slots[known], slots[known])]
+        notes = np.zeros((rows.size, sites.WIDTH))
+        model = self.weights(features), covariance, len(features)
+        _learn(self.rule, self.seen, *model, rows, lesson.y, lesson.weight, notes)
+        return notes
+
+    def merge(self, lesson: Lesson, notes: Array, unsent: int) -> Round:
+        if sites.must_relearn(notes):
+            self.learn(lesson)
+        else:
+            self._enrol(lesson.rows)
+            rows = localise(lesson.rows, self.features)[1]
+            _add_sites(self.mean, self.covariance, len(self.features), rows, notes)
+            self.seen += rows.size
+        self.seen += unsent
+        return lesson, notes, unsent  # all of Σ changed, and the sites are far smaller
+
+    def apply(self, change: Round) -> None:
+        (rows, y, weight), notes, unsent = change
+        self.merge(Lesson(owned_rows(rows), owned(y), owned(weight)), owned(notes), unsent)
+
+    def forget(self, rho: float) -> None:
+        """Σ⁻¹ ← I + ρ(Σ⁻¹ − I)"""
+        size = len(self.features)
+        covariance = self.covariance[:size, :size]
+        rho = max(rho, 1e-6)
+        relaxed = np.linalg.solve((1 - rho) * covariance + rho * np.eye(size), covariance)
+        covariance[:] = (relaxed + relaxed.T) / 2
+
+    def diagnostics(self) -> dict[str, float]:
+        return {"features": float(len(self.features))}
+
+    def state(self) -> State:
+        size = len(self.features)
+        weights = {
+            "feature": self.features,
+            "weight": self.mean[:size].copy(),
+            "covariance": lists(self.covariance[:size, :size]),
+        }
+        return {"weights": pa.table(weights), "scalars": record(["seen"], [self.seen])}
+
+    def load(self, state: State) -> None:
+        stored = state["weights"]
+        self._check(len(stored))
+        self.features, self.mean = column(stored, "feature"), column(stored, "weight")
+        self.covariance = matrix(stored, "covariance", len(stored))
+        self.seen = float(column(state["scalars"], "seen")[0])
+
+    def _check(self, size: int) -> None:
+        if size > self.max_features:
+            rule = RULES[self.rule.kind]
+            raise InputError(
+                f"{rule}-full takes at most {self.max_features:,} distinct features, and has met "
+                f"{size:,}: use {rule}-fact, which has no limit, or raise learner.max_features"
+            )
+
+    def _enrol(self, rows: Rows) -> None:
+        features = localise(rows, self.features)[0]
+        self._check(len(features))
+        self.features, before = features.copy(), len(self.mean)
+        if len(features) > before:
+            size = min(max(len(features), before * 3 // 2), self.max_features)
+            covariance = np.eye(size)
+            covariance[:before, :before] = self.covariance
+            self.mean, self.covariance = np.pad(self.mean, (0, size - before)), covariance
+
+
+@kernel
+def _project(mean: Array, covariance: Array, rows: Rows, n: int, out: Array) -> tuple[float, float]:
+    """Put Σx in `out`, and return μ·x and xᵀΣx. Features with no slot are left out."""
+    indptr, slots, values = rows
+    score = v = 0.0
+    out[:] = 0.0
+    for p in range(indptr[n], indptr[n + 1]):
+        i, x = slots[p], values[p]
+        if i < len(out):
+            score += mean[i] * x
+            for j in range(len(out)):
+                out[j] += x * covariance[i, j]
+    for p in range(indptr[n], indptr[n + 1]):
+        if slots[p] < len(out):
+            v += values[p] * out[slots[p]]
+    return score, v
+
+
+@kernel
+def update(mean: Array, covariance: Array, sx: Array, v: float, pull: float, c: float) -> None:
+    """μ += pull Σx and Σ⁻¹ += c xxᵀ, given Σx, which is overwritten. Σ stays exactly symmetric."""
+    root = sqrt(c / (1 + c * v))
+    for i in range(len(sx)):
+        mean[i] += pull * sx[i]
+        sx[i] *= root
+    for i in range(len(sx)):
+        factor = sx[i]
+        if factor != 0:
+            for j in range(len(sx)):
+                covariance[i, j] -= factor * sx[j]
+
+
+@kernel
+def _learn(
+    rule: Rule,
+    seen: float,
+    mean: Array,
+    covariance: Array,
+    size: int,
+    rows: Rows,
+    y: Array,
+    h: Array,
+    notes: Array,
+) -> Array:
+    scores, sx = np.empty(len(y)), np.empty(size)
+    for n in range(len(y)):
+        scores[n], v = _project(mean, covariance, rows, n, sx)
+        alpha, c = step(rule, y[n] * scores[n], v, h[n], seen)
+        seen += h[n] > 0
+        if alpha > 0:
+            note_site(notes[n], rule, scores[n], v, alpha * y[n], c)
+            update(mean, covariance, sx, v, alpha * y[n], c)
+    return scores
+
+
+@kernel
+def _add_sites(mean: Array, covariance: Array, size: int, rows: Rows, notes: Array) -> None:
+    sx = np.empty(size)
+    for n in range(len(notes)):
+        score, v = _project(mean, covariance, rows, n, sx)
+        c, g = notes[n, sites.C], notes[n, sites.G]
+        if v > 0:
+            update(mean, covariance, sx, v, (g - c * score) / (1 + c * v), c)
+
+
+@kernel
+def _variances(covariance: Array, rows: Rows) -> Array:
+    indptr, slots, values = rows
+    variances = np.empty(len(indptr) - 1)
+    for n in range(len(variances)):
+        v = 0.0
+        for p in range(indptr[n], indptr[n + 1]):
+            for q in range(indptr[n], indptr[n + 1]):
+                if max(slots[p], slots[q]) < len(covariance):
+                    v += values[p] * covariance[slots[p], slots[q]] * values[q]
+                elif p == q:
+                    v += values[p] * values[q]
+        variances[n] = max(v, 0.0)
+    return variances

@@ -1,0 +1,124 @@
+"""A linear model as an ensemble sees it: rows are already scaled, and scores not calibrated."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from covary.learners.base import Lesson
+from covary.learners.sparse import dot, localise
+from covary.learners.tables import column, columns, record
+from covary.rows import Array, Rows
+from covary.state import State
+
+WEIGHT, EXTRA = 0, 1
+"""The columns of a table. They lie side by side, so that a feature costs one cache miss."""
+
+SEEN, DECAY = 0, 1
+"""The first of a table's scalars: the examples learned from, and the factor of lazy forgetting."""
+
+
+class Member(ABC):
+    """Examples of weight 0 are scored and not learned."""
+
+    @abstractmethod
+    def margins(self, rows: Rows) -> Array: ...
+
+    @abstractmethod
+    def weights(self, features: Array) -> Array: ...
+
+    def variances(self, rows: Rows) -> Array | None:
+        return None
+
+    @abstractmethod
+    def learn(self, lesson: Lesson) -> Array:
+        """Returns the margins before each step."""
+
+    @abstractmethod
+    def propose(self, lesson: Lesson) -> Array:
+        """A row of notes for each example: all zeros if `merge` can do without the example."""
+
+    @abstractmethod
+    def merge(self, lesson: Lesson, notes: Array, unsent: int) -> Any:
+        """Learn from the examples that were sent, and return what `apply` needs."""
+
+    @abstractmethod
+    def apply(self, change: Any) -> None: ...
+
+    @abstractmethod
+    def forget(self, rho: float) -> None:
+        """Keep the share ρ of the confidence that was gained. The weights stay."""
+
+    def diagnostics(self) -> dict[str, float]:
+        return {}
+
+    @abstractmethod
+    def state(self) -> State: ...
+
+    @abstractmethod
+    def load(self, state: State) -> None: ...
+
+
+class Patch(NamedTuple):
+    """New contents for some rows of a table."""
+
+    features: Array
+    entries: Array
+    scalars: Array
+
+
+class TableMember(Member):
+    """A member with a weight and one more number for each feature. Zeros are the prior."""
+
+    extra: str
+    scalar_names: tuple[str, ...] = ("seen", "decay")
+
+    def __init__(self, bits: int) -> None:
+        self.table = np.zeros((1 << bits, 2))
+        self.scalars = np.zeros(len(self.scalar_names))
+        self.scalars[DECAY] = 1.0
+
+    def margins(self, rows: Rows) -> Array:
+        return dot(self.table, WEIGHT, rows)
+
+    def weights(self, features: Array) -> Array:
+        return self.table[features, WEIGHT]
+
+    def scratch(self, lesson: Lesson) -> tuple[Array, Array, Lesson]:
+        """The features that a lesson touches, a copy of their rows, and the lesson on that copy."""
+        features, rows = localise(lesson.rows)
+        return features, self.table.take(features, axis=0), lesson._replace(rows=rows)
+
+    def patch(self, features: Array) -> Patch:
+        return Patch(features, self.table.take(features, axis=0), self.scalars.copy())
+
+    def put(self, features: Array, entries: Array) -> None:
+        # As complex numbers, whole rows are scattered several times faster.
+        self.table.view(complex).ravel()[features] = entries.view(complex).ravel()
+
+    def apply(self, change: Any) -> None:
+        self.put(change.features, change.entries)
+        self.scalars[:] = change.scalars
+
+    def forget(self, rho: float) -> None:
+        self.scalars[DECAY] *= rho
+        if self.scalars[DECAY] < 1e-100:  # once in 332 half-lives
+            self.table[:, EXTRA] *= self.scalars[DECAY]
+            self.scalars[DECAY] = 1.0
+
+    def touched(self) -> Array:
+        return np.flatnonzero(self.table.view(complex)).astype(np.int32)
+
+    def state(self) -> State:
+        features = self.touched()
+        weight, extra = self.table.take(features, axis=0).T
+        return {
+            "weights": pa.table({"feature": features, "weight": weight, self.extra: extra}),
+            "scalars": record(self.scalar_names, self.scalars),
+        }
+
+    def load(self, state: State) -> None:
+        stored = state["weights"]
+        self.table[column(stored, "feature")] = columns(stored, ["weight", self.extra])
+        self.scalars[:] = columns(state["scalars"], self.scalar_names)[0]
