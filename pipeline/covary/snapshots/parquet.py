@@ -21,15 +21,11 @@ class File(Struct, frozen=True):
 
 def write_table(store: Store, name: str, table: pa.Table, group_rows: int | None = None) -> File:
     sink = pa.BufferOutputStream()
-    text = [field.name for field in table.schema if not pa.types.is_primitive(field.type)]
     pq.write_table(
         table,
         sink,
         row_group_size=group_rows,
-        # Hashes and weights do not compress, so numbers get the quickest codec.
-        compression={
-            column: "zstd" if column in text else "snappy" for column in table.schema.names
-        },
+        compression="zstd",
         use_dictionary=False,
         write_statistics=False,
         write_page_checksum=True,

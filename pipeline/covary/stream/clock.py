@@ -1,0 +1,85 @@
+"""Stream time. It comes from records' timestamps, and a few absurd ones do not move it.
+
+Shards know only rounds. The clock tells them which rounds are older than a given age.
+"""
+
+from msgspec import Struct, field
+
+SAMPLE = 9
+"""The clock is the median of this many recent timestamps."""
+
+_QUORUM = SAMPLE // 2 + 1
+_MARKS = 256  # an age or a limit is kept to within one part in this many, plus a round
+
+
+class Mark(Struct, array_like=True):
+    """No record up to this round came later than this time."""
+
+    round: int
+    time: int
+    held: int  # how many had come by then
+
+
+class Horizon(Struct):
+    """Follows the last round that is older than some age, with few marks."""
+
+    marks: list[Mark] = field(default_factory=list)
+    passed: Mark = field(default_factory=lambda: Mark(0, 0, 0))
+
+    def add(self, mark: Mark, age: int, limit: int) -> None:
+        if len(self.marks) > 1:
+            base = self.marks[-2]
+            if mark.time - base.time <= age // _MARKS and mark.held - base.held <= limit // _MARKS:
+                self.marks.pop()
+        self.marks.append(mark)
+
+    def pass_time(self, time: int) -> int:
+        while self.marks and self.marks[0].time < time:
+            self.passed = self.marks.pop(0)
+        return self.passed.round
+
+    def pass_held(self, held: int) -> int:
+        while self.marks and self.passed.held < held:
+            self.passed = self.marks.pop(0)
+        return self.passed.round
+
+
+class _Doubt(Struct, array_like=True):
+    """A round whose latest timestamp the records after it have yet to bear out."""
+
+    mark: Mark
+    at_least: int
+    witnesses: int = 0
+
+
+class Clock(Struct):
+    now: int = 0  # never falls
+    floor: int = 0  # the current round is taken to begin no earlier than this
+    latest: int = 0  # the largest timestamp seen, believed or not
+    recent: list[int] = field(default_factory=list)
+    doubts: list[_Doubt] = field(default_factory=list)
+
+    @property
+    def started(self) -> bool:
+        return len(self.recent) >= _QUORUM
+
+    def begin(self, timestamps: tuple[int, ...]) -> list[Mark]:
+        """Take a round's sample. Returns marks for the earlier rounds whose time is now known."""
+        if timestamps:
+            self.recent = [*self.recent, *timestamps][-SAMPLE:]
+            if self.started:
+                self.floor = max(self.now, min(self.recent[-max(_QUORUM, len(timestamps)) :]))
+                self.now = max(self.floor, sorted(self.recent)[(len(self.recent) - 1) // 2])
+            self.latest = max(self.latest, timestamps[-1])
+        for doubt in self.doubts:
+            doubt.witnesses += len(timestamps)
+        marks = []
+        while self.doubts and self.doubts[0].witnesses >= _QUORUM:
+            doubt = self.doubts.pop(0)
+            doubt.mark.time = max(doubt.at_least, min(doubt.mark.time, self.now))
+            marks.append(doubt.mark)
+        return marks
+
+    def end(self, round: int, timestamps: tuple[int, ...], held: int) -> None:
+        if timestamps:
+            self.doubts.append(_Doubt(Mark(round, timestamps[-1], held), self.floor))

@@ -1,0 +1,48 @@
+"""Where every example and every label went."""
+
+from typing import Any
+
+import numpy as np
+
+from covary.rows import Array
+
+EXAMPLES = ("accepted", "joined", "assumed", "waiting", "expired", "evicted", "repeated")
+LABELS = ("received", "joined", "waiting", "orphaned", "duplicate", "conflicting", "excluded")
+"""In each account the first entry is the sum of the others."""
+
+# Positions in a ledger, which is one array so that kernels can post to it and shards' can be added.
+(
+    ACCEPTED,
+    JOINED,
+    ASSUMED,
+    WAITING,
+    EXPIRED,
+    EVICTED,
+    REPEATED,
+    RECEIVED,
+    MATCHED,
+    EARLY,
+    ORPHANED,
+    DUPLICATE,
+    CONFLICTING,
+    EXCLUDED,
+    REVERSED,  # the conflicting labels that prevailed
+    LEARNED,
+) = range(16)
+
+
+def new_ledger() -> Array:
+    return np.zeros(LEARNED + 1, np.int64)
+
+
+def balances(ledger: Array) -> bool:
+    accounts = ledger[ACCEPTED:RECEIVED], ledger[RECEIVED:REVERSED]
+    return all(account[0] == account[1:].sum() and account.min() >= 0 for account in accounts)
+
+
+def named(ledger: Array | list[int]) -> dict[str, Any]:
+    counts = [int(count) for count in ledger]
+    return {
+        "examples": dict(zip(EXAMPLES, counts[ACCEPTED:RECEIVED], strict=True)),
+        "labels": dict(zip((*LABELS, "reversed", "learned"), counts[RECEIVED:], strict=True)),
+    }

@@ -1,0 +1,74 @@
+"""A round's plan, and how it is chosen from what the partitions offer."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from covary.rows import Array
+from covary.steady import steady
+from covary.stream.clock import SAMPLE
+from covary.stream.commands import Command
+from covary.stream.log import Offer, Partition, Span
+
+
+class Plan(Struct, frozen=True, omit_defaults=True):
+    """With the state before it and the records that it names, all that decides a round."""
+
+    round: int
+    time: float  # when it was made, in epoch seconds; only monitoring reads it
+    spans: tuple[Span, ...] = ()
+    timestamps: tuple[int, ...] = ()  # an even, sorted sample of the records'; it moves the clock
+    skip: tuple[tuple[Partition, int], ...] = ()  # records that crashed this round
+    command: Command | None = None
+
+
+class Cut(NamedTuple):
+    spans: tuple[Span, ...]
+    timestamps: tuple[int, ...]
+
+
+def cut(offers: Sequence[Offer], size: int, latest: int, reach: int) -> Cut:
+    """The earliest records on offer, whichever partition holds them, so that topics stay abreast.
+
+    They hold up to `size` examples and twice as many labels, and run to at most `reach`
+    milliseconds past `latest` or their own start, so that the join window is kept between rounds.
+    """
+    ready = sorted((offer for offer in offers if len(offer.offsets)), key=lambda o: o.partition)
+    if not ready:
+        return Cut((), ())
+    times = [steady(offer.timestamps) for offer in ready]
+    orders = [
+        t if offer.order is None else offer.order for offer, t in zip(ready, times, strict=True)
+    ]
+    order = np.concatenate(orders)
+    merged = np.argsort(order, kind="stable")
+    owner = np.repeat(np.arange(len(ready)), [len(offer.offsets) for offer in ready])[merged]
+    counts = np.concatenate([_counts(offer) for offer in ready])[merged]
+    is_label = np.array([offer.labels for offer in ready])[owner]
+    time = np.concatenate(times)[merged]
+
+    fits = (np.cumsum(counts * ~is_label) <= size) & (np.cumsum(counts * is_label) <= 2 * size)
+    fits &= time <= max(latest, time[0]) + reach
+    for offer, own in zip(ready, orders, strict=True):
+        if offer.behind:  # what it has not shown yet may be earlier than the others' records
+            fits &= order[merged] <= own[-1]
+    length = len(fits) if fits.all() else max(1, int(np.argmin(fits)))
+
+    taken = [(o, n) for o, n in zip(ready, np.bincount(owner[:length]), strict=False) if n]
+    spans = (Span(o.partition, int(o.offsets[0]), int(o.offsets[n - 1]) + 1) for o, n in taken)
+    if any(offer.behind and not len(offer.offsets) for offer in offers):
+        return Cut(tuple(spans), ())  # its leader is down: time stands still until it is back
+    return Cut(tuple(spans), _sample(np.concatenate([o.timestamps[:n] for o, n in taken])))
+
+
+def _counts(offer: Offer) -> Array:
+    return np.ones(len(offer.offsets), np.int64) if offer.counts is None else offer.counts
+
+
+def _sample(timestamps: Array) -> tuple[int, ...]:
+    count = min(SAMPLE, len(timestamps))
+    return tuple(
+        np.sort(timestamps)[np.linspace(0, len(timestamps) - 1, count, dtype=int)].tolist()
+    )

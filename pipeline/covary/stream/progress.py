@@ -1,0 +1,171 @@
+"""The coordinator's state: how far the stream has got, and so what each round must do."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct, field
+
+from covary.rows import Array
+from covary.settings import seconds
+from covary.snapshots.manifest import Manifest
+from covary.stream.clock import Clock, Horizon
+from covary.stream.commands import Rollback
+from covary.stream.controls import Controls
+from covary.stream.ledger import ACCEPTED, LEARNED, RECEIVED, balances, new_ledger
+from covary.stream.log import Cursor, Offer, Partition, Span
+from covary.stream.plan import Cut, Plan, cut
+from covary.stream.settings import JoinSettings, PipelineSettings
+
+_STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
+_SMALLEST = 16
+
+
+class Orders(NamedTuple):
+    """A plan, as shards need it. Pairs are the rounds after the first, through the second."""
+
+    round: int
+    spans: tuple[Span, ...]
+    skip: tuple[tuple[Partition, int], ...]
+    expire_through: int
+    evict_through: int
+    assume: tuple[int, int]
+    recall: tuple[int, int]
+    threshold: float
+    controls: Controls | None  # if they have changed
+    publish: bool = True
+
+
+class Backlog(Struct):
+    """Old rounds that are owed some work, a few with each new round."""
+
+    done: int = 0
+    due: int = 0
+
+    def take(self) -> tuple[int, int]:
+        after, self.done = self.done, max(self.done, min(self.due, self.done + _STRIDE))
+        return after, self.done
+
+
+class Progress(Struct):
+    controls: Controls
+    threshold: float  # in force
+    round: int = 0
+    positions: list[tuple[Partition, int]] = field(default_factory=list)
+    identities: dict[str, str] = field(default_factory=dict)
+    written: dict[str, int] = field(default_factory=dict)  # bytes, of each output file
+
+    clock: Clock = field(default_factory=Clock)
+    window: Horizon = field(default_factory=Horizon)
+    patience: Horizon = field(default_factory=Horizon)
+    held: int = 0  # the sum over rounds of their examples, or of their labels where those were more
+    last_label: int | None = None  # stream time; at first, that of the stream's start
+    labels_since: int = 0  # when the label feed last came back from silence
+    assumptions: Backlog = field(default_factory=Backlog)
+    relearning: Backlog = field(default_factory=Backlog)
+    rolled_back_to: int | None = None
+
+    ledger: list[int] = field(default_factory=lambda: new_ledger().tolist())
+    mistakes: int = 0  # against real labels, not assumed ones
+    rejected: int = 0
+
+    @staticmethod
+    def new(settings: PipelineSettings) -> "Progress":
+        return Progress(Controls.of(settings), settings.predictions.threshold)
+
+    @staticmethod
+    def stored(manifest: Manifest) -> "Progress":
+        return msgspec.convert(manifest.progress, Progress)
+
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(dict(self.positions), dict(self.identities))
+
+    def move_to(self, cursor: Cursor) -> None:
+        self.positions, self.identities = sorted(cursor.positions.items()), cursor.identities
+
+    @property
+    def owes_work(self) -> bool:
+        return any(backlog.done < backlog.due for backlog in (self.assumptions, self.relearning))
+
+    def labels_silent(self, join: JoinSettings) -> bool:
+        return self.last_label is not None and self.clock.now - self.last_label > _ms(join.silence)
+
+    def choose(self, offers: Sequence[Offer], settings: PipelineSettings) -> Cut:
+        """Rounds grow with what has been learned, and more slowly while no labels come."""
+        grown = max(_SMALLEST, self.ledger[LEARNED] // 16, self.ledger[ACCEPTED] // 64)
+        size = settings.rounds.size or min(grown, settings.rounds.max_size)
+        join = settings.join
+        reach = min(_ms(join.window), _ms(join.assume_good_after or join.window)) // 2
+        return cut(offers, size, self.clock.latest, reach)
+
+    def begin(self, plan: Plan, settings: PipelineSettings) -> Orders:
+        join = settings.join
+        self.round = plan.round
+        moved = {span.partition: span.end for span in plan.spans}
+        self.positions = sorted((dict(self.positions) | moved).items())
+        if plan.command:
+            self.controls = self.controls.after(plan.command, self.round, settings)
+            if self.controls.budget is None:
+                self.threshold = self.controls.threshold
+
+        for mark in self.clock.begin(plan.timestamps):
+            self.window.add(mark, _ms(join.window), join.max_examples)
+            if join.assume_good_after:
+                self.patience.add(mark, _ms(join.assume_good_after), 2**62)
+        expire = self.window.pass_time(self.clock.floor - _ms(join.window))
+        evict = self.window.pass_held(self.held - join.max_examples)
+        self.patience.pass_held(self.window.passed.held)
+        self.assumptions.done = max(self.assumptions.done, evict)
+        if join.assume_good_after and not self.labels_silent(join):
+            # After a silence the feed is given its full time again, to catch up.
+            overdue = self.clock.floor - _ms(join.assume_good_after)
+            if overdue >= self.labels_since:
+                self.assumptions.due = self.patience.pass_time(overdue)
+
+        return Orders(
+            plan.round,
+            plan.spans,
+            plan.skip,
+            expire,
+            evict,
+            self.assumptions.take(),
+            self.relearning.take(),
+            self.threshold,
+            self.controls if plan.command else None,
+        )
+
+    def roll_back(self, command: Rollback) -> None:
+        self.rolled_back_to = command.snapshot
+        after = max(command.snapshot, self.window.passed.round)
+        self.relearning = Backlog(after, self.round) if command.relearn else Backlog()
+
+    def end(
+        self,
+        plan: Plan,
+        join: JoinSettings,
+        entries: Array,
+        outcomes: pa.RecordBatch,
+        rejected: int,
+    ) -> None:
+        ledger = np.array(self.ledger) + entries
+        if not balances(ledger):
+            raise AssertionError(f"the ledger does not balance after round {plan.round}: {ledger}")
+        self.ledger = ledger.tolist()
+        self.rejected += rejected
+        wrong = outcomes["label"].to_numpy() != outcomes["flagged"].to_numpy()
+        real = outcomes["label_source"].is_valid().to_numpy(zero_copy_only=False)
+        self.mistakes += int(outcomes["count"].to_numpy()[wrong & real].sum())
+
+        self.held += int(max(entries[ACCEPTED], entries[RECEIVED]))
+        self.clock.end(plan.round, plan.timestamps, self.held)
+        if self.clock.started and (entries[RECEIVED] or self.last_label is None):
+            if self.labels_silent(join):
+                self.labels_since = self.clock.now
+            self.last_label = self.clock.now
+
+
+def _ms(duration: str) -> int:
+    return round(1000 * seconds(duration))

@@ -1,0 +1,36 @@
+"""The first half of a round: read the planned records, and send each towards its shard."""
+
+import msgspec
+
+from covary.messages import Reject, quote
+from covary.stream.log import Log, Offer, Positions
+from covary.stream.progress import Orders
+from covary.stream.routing import Parcel, keyless, route
+from covary.stream.settings import PipelineSettings
+
+
+class Reader:
+    def __init__(self, log: Log, labels_topic: str, settings: PipelineSettings) -> None:
+        self.log = log
+        self._labels_topic = labels_topic
+        self._settings = settings
+
+    def offer(self, positions: Positions, wait: float) -> list[Offer]:
+        rounds = self._settings.rounds
+        return self.log.offer(positions, 2 * (rounds.size or rounds.max_size), wait)
+
+    def route(self, orders: Orders) -> tuple[list[Reject], list[Parcel]]:
+        records = self.log.read(orders.spans, orders.skip)
+        key, rejects = self._settings.join.key, list(records.rejects)
+        unusable = keyless(records.labels, key)
+        if unusable.any():
+            field = "id" if key == "id" else "url"
+            reason = f"id: join.key is {key!r}, but the label has no {field}"
+            for label in records.labels.filter(unusable).to_pylist():
+                shown = {
+                    name: label[name] for name in ("id", "url", "label") if label[name] is not None
+                }
+                place = self._labels_topic, label["partition"], label["offset"]
+                rejects.append(Reject(*place, reason, quote(msgspec.json.encode(shown))))
+            records = records._replace(labels=records.labels.filter(~unusable))
+        return rejects, route(records, key, self._settings.shard_count)

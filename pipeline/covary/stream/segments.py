@@ -1,0 +1,130 @@
+"""One shard's append-only log of rows, which spills to immutable Parquet segments."""
+
+import secrets
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from covary.rows import Array
+from covary.snapshots.manifest import Segment
+from covary.snapshots.parquet import read_group, read_table, write_table
+from covary.snapshots.store import Store
+
+SEGMENT_BYTES = 8 << 20
+"""A segment is sealed at this size. Until then each snapshot writes it anew."""
+
+GROUP_BYTES = 256 << 10  # what fetching one row costs, at worst
+CACHE_BYTES = 96 << 20
+
+
+class SegmentLog:
+    """Rows have a `round`, and are numbered from 0 by an ordinal that lasts until the next load."""
+
+    def __init__(self, store: Store, kind: str, groups: range, stored: Sequence[Segment]) -> None:
+        self._store = store
+        self._kind = kind
+        self._groups = groups
+        self.sealed = [
+            segment
+            for segment in sorted(stored, key=lambda s: (s.last_round, s.first_group))
+            if segment.kind == kind
+            and segment.first_group < groups.stop
+            and segment.last_group >= groups.start
+        ]
+        # The first ordinal of each sealed segment, then of the open one.
+        self.starts = np.cumsum([0, *(segment.file.rows for segment in self.sealed)])
+        self.end = int(self.starts[-1])
+        self._open: list[pa.RecordBatch] = []
+        self._open_bytes = 0
+        self._open_round = 0
+        self._written: Segment | None = None  # the open segment, if unchanged since a snapshot
+        self._cache: OrderedDict[tuple[str, int], pa.RecordBatch] = OrderedDict()
+        self._cached_bytes = 0
+
+    def scan(self, columns: list[str] | None) -> Iterator[pa.Table]:
+        """The sealed rows with their `ordinal`. Those of any one round come in key-group order."""
+        by_writer = sorted(range(len(self.sealed)), key=lambda i: self.sealed[i].first_group)
+        for i in by_writer:
+            table = read_table(self._store, self.sealed[i].file, columns)
+            yield table.append_column("ordinal", pa.array(self.starts[i] + np.arange(len(table))))
+
+    def append(self, batch: pa.RecordBatch, round: int) -> None:
+        if not len(batch):
+            return
+        self.end += len(batch)
+        self._open_bytes += batch.nbytes
+        self._open_round, self._written = round, None
+        self._open.append(batch)
+        # Like the digits of a counter, so that a fetch meets few batches however small the rounds.
+        while len(self._open) > 1 and len(self._open[-2]) < 2 * len(self._open[-1]):
+            self._open[-2:] = [pa.concat_batches(self._open[-2:])]
+
+    def spill(self, keep_warm: bool = False) -> None:
+        """Seal the open segment if it is full."""
+        if self._open_bytes < SEGMENT_BYTES:
+            return
+        segment = self._write()
+        if keep_warm:
+            whole = pa.concat_batches(self._open)
+            for group, start in enumerate(range(0, len(whole), segment.group_rows)):
+                self._remember((segment.file.name, group), whole.slice(start, segment.group_rows))
+        self.sealed.append(segment)
+        self.starts = np.append(self.starts, self.end)
+        self._open, self._open_bytes, self._written = [], 0, None
+
+    def checkpoint(self) -> list[Segment]:
+        """Segments that hold every row. Only the open one has to be written."""
+        return [*self.sealed, self._write()] if self._open else self.sealed
+
+    def forget(self, through_round: int) -> None:
+        while self.sealed and self.sealed[0].last_round <= through_round:
+            self.sealed, self.starts = self.sealed[1:], self.starts[1:]
+
+    def fetch(self, ordinals: Array) -> pa.RecordBatch:
+        """The rows with these ordinals, of which there is at least one, in that order."""
+        order = np.argsort(ordinals, kind="stable")
+        parts = list(self._pieces(ordinals[order]))
+        rows = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+        return rows if (np.diff(order) > 0).all() else rows.take(np.argsort(order))
+
+    def _pieces(self, wanted: Array) -> Iterator[pa.RecordBatch]:
+        while len(wanted):
+            start, batch = self._batch_holding(int(wanted[0]))
+            count = np.searchsorted(wanted, start + len(batch))
+            yield batch.take(wanted[:count] - start)
+            wanted = wanted[count:]
+
+    def _batch_holding(self, ordinal: int) -> tuple[int, pa.RecordBatch]:
+        number = int(np.searchsorted(self.starts, ordinal, "right")) - 1
+        start = int(self.starts[number])
+        if number == len(self.sealed):
+            for batch in self._open:
+                if ordinal < start + len(batch):
+                    return start, batch
+                start += len(batch)
+        segment = self.sealed[number]
+        group = (ordinal - start) // segment.group_rows
+        key = segment.file.name, group
+        if key not in self._cache:
+            table = read_group(self._store, segment.file, group)
+            self._remember(key, pa.concat_batches(table.to_batches()))
+        self._cache.move_to_end(key)
+        return start + group * segment.group_rows, self._cache[key]
+
+    def _remember(self, key: tuple[str, int], batch: pa.RecordBatch) -> None:
+        while self._cached_bytes > CACHE_BYTES:
+            self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes
+        self._cache[key] = batch
+        self._cached_bytes += batch.nbytes
+
+    def _write(self) -> Segment:
+        if self._written is None:
+            table = pa.Table.from_batches(self._open)
+            rows = max(1, len(table) * GROUP_BYTES // self._open_bytes)
+            first, last = self._groups[0], self._groups[-1]
+            name = f"{self._open_round:012d}-{first:03d}-{secrets.token_hex(4)}.parquet"
+            file = write_table(self._store, f"segments/{self._kind}/{name}", table, rows)
+            self._written = Segment(file, self._kind, first, last, self._open_round, rows)
+        return self._written

@@ -1,0 +1,44 @@
+"""Label sources by number, as the join's kernels need them."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.rows import Array
+
+MAX_SOURCES = 4096
+"""Sources past this many, unless they have a priority or are excluded, count as having no name."""
+
+_MAX_NAME = 200
+
+
+class Sources:
+    """An assumed label's source is None, and that of a label which names none is ""."""
+
+    def __init__(self, priorities: Mapping[str, int], excluded: Collection[str]) -> None:
+        self._numbers: dict[str | None, int] = {None: 0, "": 1}
+        self.priority = np.zeros(2**15, np.int64)
+        self.excluded = np.zeros(2**15, np.bool_)
+        for name, priority in priorities.items():
+            self.priority[self._number(name, always=True)] = priority
+        self.exclude(excluded)
+
+    def exclude(self, names: Collection[str]) -> None:
+        self.excluded[:] = False
+        self.excluded[[self._number(name, always=True) for name in names]] = True
+
+    def numbers(self, names: pa.Array) -> Array:
+        distinct = pc.unique(names)
+        numbers = np.array([self._number(name) for name in distinct.to_pylist()], np.int16)
+        return numbers[pc.index_in(names, distinct).to_numpy()]
+
+    def names(self, numbers: Array) -> pa.Array:
+        return pa.array(list(self._numbers), pa.string()).take(numbers)
+
+    def _number(self, name: str | None, always: bool = False) -> int:
+        name = name and name[:_MAX_NAME]
+        if always or len(self._numbers) < MAX_SOURCES:
+            return self._numbers.setdefault(name, len(self._numbers))
+        return self._numbers.get(name, 1)

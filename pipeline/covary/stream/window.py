@@ -1,0 +1,168 @@
+"""One shard's part of the join window: indexed in memory, and stored in segments."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.rows import Array
+from covary.snapshots.manifest import Segment
+from covary.snapshots.store import Store
+from covary.stream import join
+from covary.stream.chains import Chains
+from covary.stream.ledger import EVICTED, EXPIRED, new_ledger
+from covary.stream.routing import group_of
+from covary.stream.segments import SegmentLog
+from covary.stream.sources import Sources
+
+
+class Settled(NamedTuple):
+    """Examples whose class was settled or changed, one entry for each time."""
+
+    ordinals: Array  # of the examples, for `Window.fetch`
+    joins: Array  # `join.JOIN` records
+    labelled_at: Array  # the label's timestamp, or `join.UNSTATED` if it was assumed
+    corrects: Array  # where in these arrays an earlier class is taken back
+    corrected: Array  # the `join.JOIN` records that those take back
+
+
+class Window:
+    """A round calls `begin`, the verbs that it needs in the order written here, then `end`."""
+
+    def __init__(
+        self,
+        store: Store,
+        groups: range,
+        sources: Sources,
+        stored: Sequence[Segment],
+        gone_through: int,
+    ) -> None:
+        self.sources = sources
+        self._examples = Chains(("identity", "key"), join.EXAMPLE)
+        self._verdicts = Chains(("key",), join.VERDICT)
+        self._joins = Chains(("identity", "unit"), join.JOIN)
+        self._chains = {"examples": self._examples, "labels": self._verdicts, "joins": self._joins}
+        self._segments = {kind: SegmentLog(store, kind, groups, stored) for kind in self._chains}
+        for kind, chains in self._chains.items():
+            pieces = self._stored(kind, groups, gone_through)
+            chains.load(pieces, at_most=self._segments[kind].end)
+        self.begin(gone_through, gone_through, gone_through)
+
+    def _stored(self, kind: str, groups: range, gone_through: int) -> Iterator[dict[str, Array]]:
+        wanted = ["identity", "key", "unit", "round"] if kind == "examples" else None
+        for table in self._segments[kind].scan(wanted):
+            columns = {
+                name: self.sources.numbers(column) if name == "source" else column.to_numpy()
+                for name, column in zip(table.column_names, table.columns, strict=True)
+            }
+            group = columns["group"] if kind == "joins" else group_of(columns["key"])
+            held = (group >= groups[0]) & (group <= groups[-1]) & (columns["round"] > gone_through)
+            yield {name: column[held] for name, column in columns.items()}
+
+    def __len__(self) -> int:
+        return self._examples.end - self._examples.first
+
+    def begin(self, round: int, expire_through: int, evict_through: int) -> None:
+        """Let go of the rounds that are too old, and then of those for which there is no room."""
+        self.ledger = new_ledger()
+        self._round, self._base, self._settled = round, 0, np.empty((0, 3), np.int64)
+        for through, entry in (expire_through, EXPIRED), (evict_through, EVICTED):
+            ends = {kind: chains.after(through) for kind, chains in self._chains.items()}
+            join.write_off(self._logs(), ends["examples"], ends["labels"], entry)
+            for kind, chains in self._chains.items():
+                chains.drop(ends[kind])
+                self._segments[kind].forget(through)
+        self._base, self._verdicts_base = self._joins.end, self._verdicts.end
+
+    def admit_examples(self, examples: pa.RecordBatch) -> None:
+        """Keep every column of those that are not repeats."""
+        count, segments = len(examples), self._segments["examples"]
+        self._examples.reserve(count)
+        self._verdicts.reserve(count)
+        self._reserve_joins(count)
+        identity, key, unit = (np.array(examples[name]) for name in ("identity", "key", "unit"))
+        fresh = np.empty(count, np.bool_)
+        join.admit_examples(self._logs(), identity, key, unit, segments.end, fresh)
+        examples = examples.append_column("round", pa.array(np.full(count, self._round)))
+        segments.append(examples if fresh.all() else examples.filter(fresh), self._round)
+
+    def admit_labels(self, labels: pa.RecordBatch) -> None:
+        """Takes any batch with the columns key, label, weight, source, time and timestamp."""
+        if not len(labels):
+            return
+        facts = np.zeros(len(labels), join.VERDICT)
+        facts["label"], facts["timestamp"] = labels["label"], labels["timestamp"]
+        facts["weight"] = pc.fill_null(labels["weight"], 1.0)
+        facts["stated"] = pc.fill_null(labels["time"].cast(pa.int64()), join.UNSTATED)
+        facts["source"] = self.sources.numbers(pc.fill_null(labels["source"], ""))
+        self._verdicts.reserve(len(labels))
+        keys, done, room = np.array(labels["key"]), 0, len(labels)
+        while done < len(labels):  # a URL or a domain may match any number of examples
+            self._reserve_joins(room)
+            done, room = join.admit_labels(self._logs(), keys, facts, done), 4 * room
+
+    def assume_good(self, after: int, through: int) -> None:
+        """Settle the examples of these rounds that still have no label."""
+        start, end = self._examples.after(after), self._examples.after(through)
+        if start < end:
+            self._reserve_joins(end - start)
+            join.assume_good(self._logs(), start, end)
+
+    def end(self) -> Settled:
+        for kind, start in ("labels", self._verdicts_base), ("joins", self._base):
+            if start < self._chains[kind].end:
+                columns = self._chains[kind].columns(start)
+                columns["source"] = self.sources.names(columns["source"])
+                self._segments[kind].append(pa.record_batch(columns), self._round)
+        for kind, segments in self._segments.items():
+            segments.spill(keep_warm=kind == "examples")
+        joins = self._joins.facts[self._base : self._joins.end]
+        example, verdict, before = self._settled[: len(joins)].T
+        corrects = np.flatnonzero(before >= 0)
+        return Settled(
+            self._examples.facts["ordinal"][example],
+            joins,
+            np.where(verdict >= 0, self._verdicts.facts["timestamp"][verdict], join.UNSTATED),
+            corrects,
+            self._joins.facts[before[corrects]],
+        )
+
+    def recall(self, after: int, through: int) -> tuple[Array, Array]:
+        """The ordinals and joins that these rounds learned from, less the excluded sources."""
+        span = slice(self._joins.after(after), self._joins.after(through))
+        joins = self._joins.facts[span]
+        identities = self._joins.index.keys[span, join.IDENTITY].copy()
+        found = join.find_examples(self._examples.index, identities)
+        usable = joins["learned"] & ~self.sources.excluded[joins["source"]] & (found >= 0)
+        examples, joins = self._examples.facts[found[usable]], joins[usable]
+        same = examples["round"] <= joins["round"]  # and not a later bearer of an expired id
+        return examples["ordinal"][same], joins[same]
+
+    def fetch(self, ordinals: Array) -> pa.RecordBatch:
+        return self._segments["examples"].fetch(ordinals)
+
+    def checkpoint(self) -> list[Segment]:
+        return [segment for log in self._segments.values() for segment in log.checkpoint()]
+
+    def _reserve_joins(self, count: int) -> None:
+        self._joins.reserve(count)
+        made = self._settled[: self._joins.end - self._base]
+        self._settled = np.concatenate([made, np.empty((count, 3), np.int64)])
+
+    def _logs(self) -> join.Logs:
+        return join.Logs(
+            self._examples.index,
+            self._examples.facts,
+            self._verdicts.index,
+            self._verdicts.facts,
+            self._joins.index,
+            self._joins.facts,
+            self.sources.priority,
+            self.sources.excluded,
+            self.ledger,
+            self._round,
+            self._settled,
+            self._base,
+        )
