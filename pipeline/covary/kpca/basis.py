@@ -30,7 +30,7 @@ class Landmarks(Index):
 class Directions(NamedTuple):
     """Principal directions uᵢ about the mean m, each a combination of the landmarks' images."""
 
-    weights: Array  # landmarks × (1 + directions): k_M(x) to m·φ(x), then to each uᵢ·φ(x)
+    weights: Array  # (1 + directions) × landmarks: k_M(x) to m·φ(x), then to each uᵢ·φ(x)
     offsets: Array  # the same map, applied to m
     kept: Array  # pᵢ, the chance that the projection keeps direction i
     rotation: Array  # from the leading directions to the aligned coordinates
@@ -38,7 +38,7 @@ class Directions(NamedTuple):
     @property
     def axes(self) -> Array:
         """landmarks × coordinates: each coordinate's direction."""
-        return self.weights[:, 1 : 1 + len(self.rotation)] @ self.rotation
+        return self.weights[1 : 1 + len(self.rotation)].T @ self.rotation
 
 
 def observe(landmarks: Landmarks, directions: Directions, rows: Rows) -> Observation:
@@ -57,23 +57,30 @@ def observe(landmarks: Landmarks, directions: Directions, rows: Rows) -> Observa
     return Observation(novelty, coordinates)
 
 
-@kernel(fastmath={"contract"})
+@kernel(fastmath={"contract", "reassoc"})
 def _product(left: Array, right: Array) -> Array:
-    """left @ right. BLAS would round a row differently in batches of different sizes."""
-    product = np.zeros((len(left), right.shape[1]))
-    whole = len(right) - len(right) % 4
-    for first in range(0, len(left), 16):
-        rows = range(first, min(first + 16, len(left)))
-        for i in range(0, whole, 4):
-            for row in rows:
-                a, b, c, d = left[row, i], left[row, i + 1], left[row, i + 2], left[row, i + 3]
-                for j in range(right.shape[1]):
-                    total = product[row, j] + a * right[i, j] + b * right[i + 1, j]
-                    product[row, j] = total + c * right[i + 2, j] + d * right[i + 3, j]
-        for i in range(whole, len(right)):
-            for row in rows:
-                for j in range(right.shape[1]):
-                    product[row, j] += left[row, i] * right[i, j]
+    """left @ right.T, with some spare columns.
+
+    BLAS would round a row differently in batches of different sizes. Eight sums at a time keep
+    the processor's multipliers busy.
+    """
+    last = len(right) - 1
+    product = np.empty((len(left), last + 8))
+    for j in range(0, len(right), 8):
+        for row in range(len(left)):
+            a = b = c = d = e = f = g = h = 0.0
+            for i in range(left.shape[1]):
+                x = left[row, i]
+                a += x * right[j, i]
+                b += x * right[min(j + 1, last), i]
+                c += x * right[min(j + 2, last), i]
+                d += x * right[min(j + 3, last), i]
+                e += x * right[min(j + 4, last), i]
+                f += x * right[min(j + 5, last), i]
+                g += x * right[min(j + 6, last), i]
+                h += x * right[min(j + 7, last), i]
+            for place, total in enumerate((a, b, c, d, e, f, g, h)):
+                product[row, j + place] = total
     return product
 
 

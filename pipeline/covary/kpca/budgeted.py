@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.kpca.basis import Directions, Landmarks
-from covary.kpca.clusters import exact_landmarks, first_landmarks, follow, remoteness
+from covary.kpca.clusters import first_centres, follow
 from covary.kpca.directions import principal_directions
+from covary.kpca.index import Index
 from covary.kpca.inputs import squared_lengths
 from covary.kpca.kernels import Kernel
 from covary.kpca.moments import Moments
@@ -25,7 +26,6 @@ class Model(NamedTuple):
 
     landmarks: Landmarks
     directions: Directions
-    gram: Array  # K_MM
     whitener: Array  # K_MM^(−1/2): from k_M(x) to orthonormal coordinates z
     recent: Moments
     lasting: Moments
@@ -33,7 +33,7 @@ class Model(NamedTuple):
     def state(self) -> State:
         landmarks = self.landmarks.centres._asdict() | self.landmarks.kernel._asdict()
         return {
-            "landmarks": to_table(landmarks | {"gram": self.gram, "whitener": self.whitener}),
+            "landmarks": to_table(landmarks | {"whitener": self.whitener}),
             "directions": to_table(self.directions._asdict()),
             "recent": to_table(self.recent._asdict()),
             "lasting": to_table(self.lasting._asdict()),
@@ -42,11 +42,10 @@ class Model(NamedTuple):
     @staticmethod
     def load(state: State) -> "Model":
         stored = from_table(state["landmarks"])
-        centres, gram, whitener = pop_rows(stored), stored.pop("gram"), stored.pop("whitener")
+        centres, whitener = pop_rows(stored), stored.pop("whitener")
         return Model(
             Landmarks(centres, Kernel(**stored)),
             Directions(**from_table(state["directions"])),
-            gram,
             whitener,
             Moments(**from_table(state["recent"])),
             Moments(**from_table(state["lasting"])),
@@ -56,33 +55,46 @@ class Model(NamedTuple):
 def learn(old: Model | None, sample: Sample, count: int, settings: NoveltySettings) -> Model:
     """The model after `count` more examples, of which these are a sample in random order."""
     kernel = _suitable_kernel(old, sample.rows, settings)
-    own = kernel.diagonal(squared_lengths(sample.rows))
     if old is None or kernel != old.landmarks.kernel:
-        landmarks = first_landmarks(sample.rows, kernel, settings)
-        gram, whitener = _whiten(landmarks)
-        similarities = landmarks.similarities(sample.rows)
-        shares = _shares(remoteness(landmarks, similarities).argmin(axis=1), len(gram))
-        recent = lasting = Moments.of(similarities @ whitener, own, shares, float(count))
-        overlap = whitener.T @ landmarks.similarities(old.landmarks.centres).T if old else None
-    else:
-        decay = 0.5 ** (count / settings.half_life)
-        past = old.recent.towards(old.lasting, settings.memory)
-        step = count / (count + decay * old.recent.weight)
-        step += settings.memory * (count / (count + old.lasting.weight) - step)
-        landmarks, heirs, nearest = follow(
-            old.landmarks, old.gram, past.shares, sample, step, settings
-        )
-        gram, whitener = _whiten(landmarks)
-        overlap = whitener.T @ landmarks.similarities(old.landmarks.centres).T
-        shares = _shares(nearest, len(gram))
-        fresh = Moments.of(sample.similarities @ old.whitener, own, shares, float(count))
-        change = (overlap @ old.whitener).T
-        recent = old.recent.inherited(heirs, len(gram)).plus(fresh, decay).carried(change)
-        lasting = old.lasting.inherited(heirs, len(gram)).plus(fresh).carried(change)
-    axes = overlap @ old.directions.axes if old else None
-    moments = recent.towards(lasting, settings.memory)._replace(weight=recent.weight)
+        return _start(kernel, sample.rows, count, settings)
+
+    # 1. Move the landmarks, by the weight that the sample has against the two memories.
+    decay = 0.5 ** (count / settings.half_life)
+    step = (1 - settings.memory) * count / (count + decay * old.recent.weight)
+    step += settings.memory * count / (count + old.lasting.weight)
+    shares = _remembered(old.recent, old.lasting, settings).shares
+    centres, heirs, owners = follow(old.landmarks, shares, sample, step, settings)
+    landmarks = Landmarks(centres, kernel)
+    whitener = _whitener(landmarks)
+
+    # 2. Add the sample's covariance, which the shards measured against the old landmarks.
+    squares = squared_lengths(sample.rows)
+    z = kernel.between(sample.dots.copy(), squares, old.landmarks.squares) @ old.whitener
+    fresh = Moments.of(z, kernel.diagonal(squares), owners, centres.size, count)
+    recent = old.recent.inherited(heirs, centres.size).plus(fresh, decay)
+    lasting = old.lasting.inherited(heirs, centres.size).plus(fresh)
+
+    # 3. Carry it into the span of the new ones, and decompose it.
+    images = landmarks.similarities(old.landmarks.centres) @ whitener
+    change = old.whitener.T @ images
+    recent, lasting = recent.carried(change), lasting.carried(change)
+    moments, axes = _remembered(recent, lasting, settings), images.T @ old.directions.axes
     directions = principal_directions(moments, whitener, axes, settings)
-    return Model(landmarks, directions, gram, whitener, recent, lasting)
+    return Model(landmarks, directions, whitener, recent, lasting)
+
+
+def _start(kernel: Kernel, rows: Rows, count: int, settings: NoveltySettings) -> Model:
+    centres, owners = first_centres(rows, settings)
+    landmarks = Landmarks(centres, kernel)
+    whitener = _whitener(landmarks)
+    z = landmarks.similarities(rows) @ whitener
+    moments = Moments.of(z, kernel.diagonal(squared_lengths(rows)), owners, centres.size, count)
+    directions = principal_directions(moments, whitener, None, settings)
+    return Model(landmarks, directions, whitener, moments, moments)
+
+
+def _remembered(recent: Moments, lasting: Moments, settings: NoveltySettings) -> Moments:
+    return recent.towards(lasting, settings.memory)._replace(weight=recent.weight)
 
 
 def _suitable_kernel(old: Model | None, rows: Rows, settings: NoveltySettings) -> Kernel:
@@ -90,9 +102,8 @@ def _suitable_kernel(old: Model | None, rows: Rows, settings: NoveltySettings) -
     if settings.gamma:
         return kernel
     kernel = old.landmarks.kernel if old else kernel
-    some = exact_landmarks(rows.take(np.arange(min(rows.size, 64))), kernel)
-    distances = some.squares[:, None] + some.squares - 2 * some.dots(some.centres)
-    fitted = kernel.fitted(some.squares, distances[np.triu_indices_from(distances, 1)])
+    some = Index(rows.take(np.arange(min(rows.size, 64))))
+    fitted = kernel.fitted(some.dots(some.centres))
     # A few rows are no reason to forget many.
     if old and rows.size < min(16, old.lasting.weight):
         return kernel
@@ -100,13 +111,8 @@ def _suitable_kernel(old: Model | None, rows: Rows, settings: NoveltySettings) -
     return kernel if old and suits else fitted
 
 
-def _whiten(landmarks: Landmarks) -> tuple[Array, Array]:
-    """K_MM, and the root of its pseudo-inverse."""
-    gram = landmarks.similarities(landmarks.centres)
-    values, vectors = np.linalg.eigh(gram)
+def _whitener(landmarks: Landmarks) -> Array:
+    """The root of K_MM's pseudo-inverse."""
+    values, vectors = np.linalg.eigh(landmarks.similarities(landmarks.centres))
     keep = values > max(_NEGLIGIBLE * values[-1], 1e-100)
-    return gram, np.ascontiguousarray(vectors[:, keep] / np.sqrt(values[keep]))
-
-
-def _shares(nearest: Array, landmarks: int) -> Array:
-    return np.bincount(nearest, minlength=landmarks) / len(nearest)
+    return np.ascontiguousarray(vectors[:, keep] / np.sqrt(values[keep]))

@@ -1,81 +1,83 @@
-"""Mini-batch k-means in a kernel's distance, which keeps the landmarks where the stream is."""
+"""Mini-batch k-means, which keeps the landmarks where the stream is."""
 
 import numpy as np
 from scipy import sparse
 
-from covary.kpca.basis import Landmarks
-from covary.kpca.index import number_columns
-from covary.kpca.inputs import prepare, squared_lengths, strongest, uniform
-from covary.kpca.kernels import Kernel
+from covary.kpca.index import Index, number_columns
+from covary.kpca.inputs import squared_lengths, strongest, uniform
 from covary.kpca.sample import Sample
 from covary.kpca.settings import NoveltySettings
 from covary.rows import Array, Rows
 
-_STARVED = 0.4  # of an even share of the stream: a landmark with less gives up its place
-_TURNOVER = 4  # at most one landmark in this many does so at a time
+_STARVED = 0.4  # of an even share of the stream: a centre with less gives up its place
+_TURNOVER = 4  # at most one centre in this many does so at a time
 _FIRST_PASSES = 3
 
 
-def first_landmarks(rows: Rows, kernel: Kernel, settings: NoveltySettings) -> Landmarks:
-    """Lloyd's algorithm, from the first of the rows, which come in random order."""
-    landmarks = exact_landmarks(rows.take(np.arange(min(rows.size, settings.landmarks))), kernel)
+def first_centres(rows: Rows, settings: NoveltySettings) -> tuple[Rows, Array]:
+    """Lloyd's algorithm on rows in random order: the centres, and the one that owns each row."""
+    unit = _are_unit(rows)
+    centres = rows.take(np.arange(min(rows.size, settings.landmarks)))
     for _ in range(_FIRST_PASSES):
-        nearest = remoteness(landmarks, landmarks.similarities(rows)).argmin(axis=1)
+        index = Index(centres)
+        nearest = _remoteness(index, index.dots(rows), unit).argmin(axis=1)
         owners = np.unique(nearest, return_inverse=True)[1]
-        landmarks = exact_landmarks(_means(rows, owners, np.ones(rows.size), settings), kernel)
-    return landmarks
+        centres = _means(rows, owners, np.ones(rows.size), settings.cells)
+    return centres, owners
 
 
 def follow(
-    landmarks: Landmarks,
-    gram: Array,
-    shares: Array,
-    sample: Sample,
-    step: float,
-    settings: NoveltySettings,
-) -> tuple[Landmarks, Array, Array]:
-    """Replace starved landmarks by remote rows, and move each towards the rows nearest to it.
+    index: Index, shares: Array, sample: Sample, step: float, settings: NoveltySettings
+) -> tuple[Rows, Array, Array]:
+    """Replace starved centres by remote rows, and move each towards the rows nearest to it.
 
-    `shares` are the landmarks' shares of the past, and `step` is the sample's weight against it.
-    Returns the new landmarks, and the one that inherits each old landmark and each row.
+    `shares` are the centres' shares of the past, and `step` is the sample's weight against it.
+    Returns the new centres, the one that inherits each old centre, and the one that owns each row.
     """
-    kernel, rows = landmarks.kernel, sample.rows
+    rows, unit = sample.rows, _are_unit(sample.rows)
     lightest = np.argsort(shares, kind="stable")[: len(shares) // _TURNOVER]
     starved = lightest[shares[lightest] < _STARVED / settings.landmarks]
-    stay = np.setdiff1d(np.arange(len(shares)), starved)
+    closed = np.zeros(len(shares))
+    closed[starved] = np.inf
 
     # As in k-means++, a row becomes a seed with odds in proportion to its squared distance.
-    remote = remoteness(landmarks, sample.similarities)[:, stay]
-    distances = remote.min(axis=1) + kernel.diagonal(squared_lengths(rows))
+    remote = _remoteness(index, sample.dots, unit)
+    remote += closed
+    distances = remote.min(axis=1) + squared_lengths(rows)
     odds = distances / np.log(uniform(sample.draws.view(np.uint64), 0))
-    chosen = np.argsort(odds, kind="stable")[: settings.landmarks - len(stay)]
-    seeds = exact_landmarks(rows.take(chosen), kernel)
+    places = settings.landmarks - len(shares) + len(starved)
+    seeds = Index(rows.take(np.argsort(odds, kind="stable")[:places]))
+    nearest = np.hstack([remote, _remoteness(seeds, seeds.dots(rows), unit)]).argmin(axis=1)
 
-    nearest = np.hstack([remote, remoteness(seeds, seeds.similarities(rows))]).argmin(axis=1)
-    heirs = remoteness(landmarks, gram)[:, stay].argmin(axis=1)
+    heirs = np.arange(len(shares))
+    orphans = index.dots(index.centres.take(starved))
+    heirs[starved] = (_remoteness(index, orphans, unit) + closed).argmin(axis=1)
     owners = np.unique(np.concatenate([heirs, nearest]), return_inverse=True)[1]
     weights = np.concatenate([(1 - step) * shares + 1e-12, np.full(rows.size, step / rows.size)])
-    centres = _means(Rows.concat([landmarks.centres, rows]), owners, weights, settings)
-    return exact_landmarks(centres, kernel), owners[: len(heirs)], owners[len(heirs) :]
+    centres = _means(Rows.concat([index.centres, rows]), owners, weights, settings.cells)
+    return centres, owners[: len(heirs)], owners[len(heirs) :]
 
 
-def remoteness(landmarks: Landmarks, similarities: Array) -> Array:
-    """‖φ(x) − φ(landmark)‖², less the k(x, x) that is the same for every landmark."""
-    return landmarks.kernel.diagonal(landmarks.squares) - 2 * similarities
+def _are_unit(rows: Rows) -> bool:
+    squares = squared_lengths(rows)
+    return np.allclose(squares[squares > 0], 1.0)
 
 
-def exact_landmarks(centres: Rows, kernel: Kernel) -> Landmarks:
-    """Landmarks at the centres, rounded to what the index can hold exactly."""
-    values = centres.values.astype(np.float32).astype(np.float64)
-    return Landmarks(centres._replace(values=values), kernel)
+def _remoteness(index: Index, dots: Array, unit: bool) -> Array:
+    """‖x − centre‖², less the ‖x‖² that is the same for every centre.
+
+    For unit rows the centre is scaled to unit length too. Means of sparse rows are short, and
+    otherwise the shortest would attract nearly every row.
+    """
+    if not unit:
+        return index.squares - 2 * dots
+    return (index.squares > 0) - dots * (2 / np.sqrt(index.squares + 1e-300))
 
 
-def _means(rows: Rows, owners: Array, weights: Array, settings: NoveltySettings) -> Rows:
+def _means(rows: Rows, owners: Array, weights: Array, cells: int) -> Rows:
     """The weighted mean of each owner's rows, pruned to its largest cells."""
-    ids, _, columns = number_columns(rows.indices)
+    ids, columns = number_columns(rows.indices)
     points = sparse.csr_array((rows.values, ids, rows.indptr), shape=(rows.size, len(columns)))
     weights = weights / np.bincount(owners, weights)[owners]
     sums = sparse.csr_array((weights, (owners, np.arange(rows.size)))) @ points
-    means = Rows(sums.indptr.astype(np.int64), columns[sums.indices], sums.data)
-    # Means of sparse rows are short, and unless they are rescaled the shortest attracts every row.
-    return prepare(strongest(means, settings.cells), settings.cells, settings.scale == "unit")
+    return strongest(Rows(sums.indptr.astype(np.int64), columns[sums.indices], sums.data), cells)

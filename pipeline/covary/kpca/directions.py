@@ -21,7 +21,7 @@ def principal_directions(
     values, vectors = np.linalg.eigh(moments.covariance)
     k, mean = settings.rank, moments.first
     # Directions past 2k are seldom kept, and each costs every example M multiplications.
-    count = min((values > _NEGLIGIBLE * moments.own).sum(), max(2 * k, settings.coordinates))
+    count = min((values > _NEGLIGIBLE * moments.own).sum(), max(2 * k - 1, settings.coordinates))
     values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
 
     # The rate is that of the regret bound, for examples scaled to a mean squared length of 1.
@@ -37,7 +37,7 @@ def principal_directions(
     else:
         rotation = align(vectors[:, :leading].T @ axes, values[:leading])
     columns = np.column_stack([mean, vectors[:, :count]])
-    return Directions(whitener @ columns, mean @ columns, kept[:count], rotation)
+    return Directions(columns.T @ whitener.T, mean @ columns, kept[:count], rotation)
 
 
 def align(overlap: Array, values: Array) -> Array:

@@ -10,18 +10,20 @@ _DENSE_SHARE = 8  # a column held by one centre in this many is faster as a dens
 
 
 class Index:
-    """The centres, by column. Their values must be exact in float32."""
+    """The centres, rounded to float32, by column."""
 
     def __init__(self, centres: Rows) -> None:
-        self.centres = centres
+        values = centres.values.astype(np.float32).astype(np.float64)
+        self.centres = centres = centres._replace(values=values)
         self.squares = squared_lengths(centres)
-        ids, self._table, _ = number_columns(centres.indices)
+        ids, columns = number_columns(centres.indices)
         counts = np.bincount(ids)
         dense = counts * _DENSE_SHARE >= centres.size
-        # A column's place is its row of `_dense`, as ~row, or where its postings start.
+        # The table holds a column, where its postings start (or ~ its dense row), and their number.
         lengths = np.where(dense, 0, counts)
         starts = np.where(dense, -dense.cumsum(), lengths.cumsum() - lengths)
-        self._spans = np.stack([starts, starts + lengths], axis=1).astype(np.int32)
+        self._table = _empty_table(len(columns), 3)
+        _fill(self._table, columns, starts, lengths)
         self._dense = np.zeros((dense.sum(), centres.size), np.float32)
         self._owners = np.empty(lengths.sum(), np.uint16)
         self._values = np.empty(lengths.sum(), np.float32)
@@ -31,16 +33,21 @@ class Index:
     def dots(self, rows: Rows) -> Array:
         """rows × centres. `rows.indptr` may be a slice of a longer one."""
         dots = np.zeros((rows.size, self.centres.size))
-        index = self._table, self._spans, self._dense, self._owners, self._values
+        index = self._table, self._dense, self._owners, self._values
         _dots(read_only(rows.indptr), read_only(rows.indices), read_only(rows.values), *index, dots)
         return dots
 
 
-def number_columns(indices: Array) -> tuple[Array, Array, Array]:
-    """Number the distinct columns: each cell's number, a hash table of them, and the columns."""
-    table = np.full((2 << len(indices).bit_length(), 2), -1, np.int32)
-    ids, columns = _number(read_only(indices), table)
-    return ids, table, columns
+def number_columns(indices: Array) -> tuple[Array, Array]:
+    """Number the distinct columns: each cell's number, and each number's column."""
+    return _number(read_only(indices), _empty_table(len(indices), 2))
+
+
+def _empty_table(keys: int, width: int) -> Array:
+    """An open-addressed hash table, at most half full, whose first column is the key or −1."""
+    table = np.zeros((2 << keys.bit_length(), width), np.int32)
+    table[:, 0] = -1
+    return table
 
 
 @kernel(inline="always")
@@ -66,6 +73,13 @@ def _number(indices: Array, table: Array) -> tuple[Array, Array]:
 
 
 @kernel
+def _fill(table: Array, columns: Array, starts: Array, lengths: Array) -> None:
+    for i, column in enumerate(columns):
+        slot = _slot(table, column)
+        table[slot, 0], table[slot, 1], table[slot, 2] = column, starts[i], lengths[i]
+
+
+@kernel
 def _post(
     indptr: Array,
     ids: Array,
@@ -85,27 +99,42 @@ def _post(
                 ends[ids[cell]] += 1
 
 
-@kernel
+@kernel(fastmath={"contract"})
 def _dots(
     indptr: Array,
     indices: Array,
     values: Array,
     table: Array,
-    spans: Array,
     dense: Array,
     owners: Array,
     posted: Array,
     dots: Array,
 ) -> None:
+    longest = 0
     for row in range(len(dots)):
-        for cell in range(indptr[row], indptr[row + 1]):
-            column = table[_slot(table, indices[cell]), 1]
-            if column < 0:
-                continue
-            start, value = spans[column, 0], values[cell]
-            if start < 0:
-                for centre in range(dots.shape[1]):
-                    dots[row, centre] += value * dense[~start, centre]
-            else:
-                for place in range(np.uint32(start), np.uint32(spans[column, 1])):
-                    dots[row, owners[place]] += value * posted[place]
+        longest = max(longest, indptr[row + 1] - indptr[row])
+    common, factors = np.zeros(longest + 4, np.uint32), np.zeros(longest + 4)
+    spans = np.empty((longest, 2), np.uint32)
+    for row in range(len(dots)):
+        columns = indices[indptr[row] : indptr[row + 1]]
+        cells, sums = values[indptr[row] : indptr[row + 1]], dots[row]
+        # Look every column up before any is used, so that the cache misses overlap.
+        count = 0
+        for cell in range(len(columns)):
+            slot = _slot(table, columns[cell])
+            start = table[slot, 1]
+            spans[cell, 0], spans[cell, 1] = start, start + table[slot, 2]
+            common[count], factors[count] = ~start, cells[cell]
+            count += start < 0
+        for spare in range(count, count + 4):
+            common[spare], factors[spare] = 0, 0.0
+        for i in range(0, count, 4):
+            p, q, r, s = common[i], common[i + 1], common[i + 2], common[i + 3]
+            a, b, c, d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
+            for j in range(len(sums)):
+                total = sums[j] + a * dense[p, j] + b * dense[q, j]
+                sums[j] = total + c * dense[r, j] + d * dense[s, j]
+        for cell in range(len(columns)):
+            value = cells[cell]
+            for place in range(spans[cell, 0], spans[cell, 1]):
+                sums[owners[place]] += value * posted[place]

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from covary.jit import kernel
+from covary.kpca.inputs import read_only
 from covary.rows import Array
 
-_NARROWEST = 1e-12  # squared distances below this are taken for rounding
+_ROUNDING = 1e-13  # a squared distance below this share of a squared length is none
+_NARROWEST = 1e-24
 
 
 class Kernel(NamedTuple):
@@ -22,11 +25,8 @@ class Kernel(NamedTuple):
         """k(x, y) from x·y, which it overwrites, and the squared lengths of the xs and the ys."""
         if self.name != "rbf":
             return self._of_dots(dots)
-        dots -= 0.5 * left[:, None]
-        dots -= 0.5 * right
-        dots *= 2 * self.gamma
-        # Subnormal results would be slow, and rounding can make a distance negative.
-        return np.exp(np.clip(dots, -200.0, 0.0, out=dots), out=dots)
+        _exponents(dots, read_only(left), read_only(right), float(self.gamma))
+        return np.exp(dots, out=dots)
 
     def diagonal(self, squares: Array) -> Array:
         """k(x, x) from ‖x‖²."""
@@ -41,16 +41,29 @@ class Kernel(NamedTuple):
         exact = math.comb(columns + self.degree - (self.coef0 == 0), self.degree)
         return exact if exact < 2**53 else math.inf
 
-    def fitted(self, squares: Array, distances: Array) -> "Kernel":
-        """With the γ that suits rows of these squared lengths and mutual squared distances.
+    def fitted(self, dots: Array) -> "Kernel":
+        """With the γ that suits rows which have these dot products with each other.
 
-        The upper quartile is moved neither by outliers nor by a flood of near copies.
+        1/γ is the upper quartile of squared distances (`rbf`) or lengths (`polynomial`), which is
+        moved neither by outliers nor by a flood of near copies.
         """
-        sizes = distances if self.name == "rbf" else squares
-        sizes = sizes[sizes > _NARROWEST]
+        sizes = squares = dots.diagonal()
+        if self.name == "rbf":
+            sizes = squares[:, None] + squares - 2 * dots
+        sizes = sizes[sizes > np.maximum(_ROUNDING * squares, _NARROWEST)]
         if self.name == "linear" or not len(sizes):
             return self
         return self._replace(gamma=1 / float(np.quantile(sizes, 0.75)))
 
     def _of_dots(self, dots: Array) -> Array:
         return dots if self.name == "linear" else (self.gamma * dots + self.coef0) ** self.degree
+
+
+@kernel
+def _exponents(dots: Array, left: Array, right: Array, gamma: float) -> None:
+    for row in range(len(left)):
+        square = left[row]
+        for j in range(len(right)):
+            exponent = gamma * (2 * dots[row, j] - square - right[j])
+            # Subnormal results would be slow, and rounding can make a distance negative.
+            dots[row, j] = min(max(exponent, -200.0), 0.0)

@@ -8,7 +8,7 @@ from covary.rows import Array
 
 
 class Moments(NamedTuple):
-    """Averages over examples. z is an example's image, in an orthonormal basis of the landmarks'."""
+    """Averages over examples. z is an example's image, in orthonormal coordinates."""
 
     weight: float  # how many examples they stand for
     own: float  # of k(x, x)
@@ -17,8 +17,9 @@ class Moments(NamedTuple):
     shares: Array  # of the examples, by their nearest landmark
 
     @staticmethod
-    def of(z: Array, own: Array, shares: Array, weight: float) -> "Moments":
-        return Moments(weight, float(own.mean()), z.mean(axis=0), z.T @ z / len(z), shares)
+    def of(z: Array, own: Array, owners: Array, landmarks: int, count: int) -> "Moments":
+        shares = np.bincount(owners, minlength=landmarks) / len(owners)
+        return Moments(float(count), float(own.mean()), z.mean(axis=0), z.T @ z / len(z), shares)
 
     def towards(self, other: "Moments", step: float) -> "Moments":
         return Moments._make((1 - step) * a + step * b for a, b in zip(self, other, strict=True))

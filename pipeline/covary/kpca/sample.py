@@ -11,13 +11,13 @@ from covary.rows import Array, Rows
 class Sample(NamedTuple):
     """Prepared rows, and their share of the covariance as its factor.
 
-    With K = `similarities` the share is KᵀK, so joining samples sums their covariances, and four
-    rows cost four vectors rather than an M×M matrix.
+    `dots` give the rows' kernel values K, and the share is KᵀK. So joining samples sums their
+    covariances, and four rows cost four vectors rather than an M×M matrix.
     """
 
     rows: Rows
     draws: Array  # a uniform random number for each row
-    similarities: Array  # rows × landmarks: k_M(x)
+    dots: Array  # rows × landmarks
 
     @staticmethod
     def join(parts: Sequence["Sample"], size: int) -> "Sample":
@@ -25,4 +25,4 @@ class Sample(NamedTuple):
         draws = np.concatenate([part.draws for part in parts])
         order = np.argsort(draws, kind="stable")[:size]
         rows = Rows.concat([part.rows for part in parts]).take(order)
-        return Sample(rows, draws[order], np.concatenate([p.similarities for p in parts])[order])
+        return Sample(rows, draws[order], np.concatenate([part.dots for part in parts])[order])

@@ -36,7 +36,7 @@ class NoveltySettings(Settings, kw_only=True):
     ] = 512
     rank: Annotated[
         int, Meta(description="Directions that count as familiar (k).", ge=1, le=1024)
-    ] = 64
+    ] = 32
     coordinates: Annotated[
         int, Meta(description="Leading directions on which coordinates are given.", ge=2, le=256)
     ] = 16

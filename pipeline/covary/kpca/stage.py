@@ -62,8 +62,8 @@ class NoveltyStage:
         sample = None
         if len(chosen):
             some = rows.take(chosen)
-            similar = self._basis[0].similarities(some) if self._basis else np.empty((some.size, 0))
-            sample = Sample(some, draws[chosen], similar)
+            dots = self._basis[0].dots(some) if self._basis else np.empty((some.size, 0))
+            sample = Sample(some, draws[chosen], dots)
         return self._observe(rows), Share(self._since, rows.size, sample)
 
     def merge(self, shares: Sequence[Share]) -> Change | None:
@@ -95,9 +95,8 @@ class NoveltyStage:
         clock = {"since": self._since, "sampled": self._sampled, "lagged": self._lagged}
         state = {"clock": to_table(clock), "settings": to_table(self._fixed)}
         if self._samples:
-            rows, draws, similarities = Sample.join(self._samples, self.settings.sample)
-            sample = {"draws": draws, "similarities": similarities}
-            state["sample"] = to_table(rows._asdict() | sample)
+            rows, draws, dots = Sample.join(self._samples, self.settings.sample)
+            state["sample"] = to_table(rows._asdict() | {"draws": draws, "dots": dots})
         return state | (self._model.state() if self._model else {})
 
     def load(self, state: State) -> None:
