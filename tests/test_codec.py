@@ -177,9 +177,11 @@ def test_predictions_and_rejects_always_fit_in_a_kafka_record():
         id=[vast[: limits.MAX_ID_BYTES]],
         url=[vast],
         source=[vast],
+        override=[vast],
+        tokens=[{vast: 1.0}],
         coordinates=[[-1 / 3e9] * 10**5],
     )
-    assert len(codec.encode_predictions(batch)[0]) < 700_000
+    assert len(codec.encode_predictions(batch)[0]) < 900_000
     assert len(codec.encode_rejects([Reject("t", 0, 0, "\ud800" + vast, vast)])[0]) < 50_000
 
 

@@ -5,14 +5,17 @@ from itertools import repeat
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from covary.codec.checks import cells
 from covary.messages import Example, Label, Prediction, Reject, quote
 
 MAX_ECHO = 16_384
-"""The most characters of a URL or source, and the most coordinates, that a prediction repeats."""
+"""The most characters, or coordinates, in one field of a prediction."""
 _MAX_REASON = 1024
+_TOKEN_BYTES = 8  # what a token costs beside its name
 
 _encode = msgspec.json.Encoder().encode
 
@@ -51,7 +54,7 @@ def encode_rejects(rejects: Sequence[Reject]) -> list[bytes]:
 
 
 def deliverable(predictions: pa.RecordBatch) -> pa.RecordBatch:
-    """The predictions, with long fields cut short and nulls for numbers that are not finite."""
+    """The predictions, with long fields cut short or dropped, and nulls for NaN and infinity."""
     columns = [
         column if column.null_count == len(column) else _deliverable(name, column)
         for name, column in zip(predictions.schema.names, predictions.columns, strict=True)
@@ -60,7 +63,10 @@ def deliverable(predictions: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _deliverable(name: str, column: pa.Array) -> pa.Array:
-    if name in ("url", "source") and pc.max(pc.binary_length(column)).as_py() > MAX_ECHO:
+    if (
+        name in ("url", "source", "override")
+        and pc.max(pc.binary_length(column)).as_py() > MAX_ECHO
+    ):
         return pc.utf8_slice_codeunits(column, 0, MAX_ECHO)
     if name in ("novelty", "variance"):
         return pc.if_else(pc.is_finite(column), column, None)
@@ -70,6 +76,13 @@ def _deliverable(name: str, column: pa.Array) -> pa.Array:
         broken = pc.list_parent_indices(column).filter(pc.invert(pc.is_finite(column.flatten())))
         if len(broken):
             return pc.if_else(pc.is_in(pa.arange(0, len(column)), broken), None, column)
+    if name == "tokens":
+        lengths = pc.binary_length(cells(column).field(0)).to_numpy() + _TOKEN_BYTES
+        before = np.concatenate([[0], np.cumsum(lengths)])
+        offsets = column.offsets.to_numpy()
+        long = np.diff(before[offsets - offsets[0]]) > MAX_ECHO
+        if long.any():
+            return pc.if_else(long, None, column)
     return column
 
 

@@ -4,7 +4,7 @@ A few bytes of Arrow can stand for a vast table, so sizes are checked before any
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,10 @@ WHOLE = -1
 _MAX_PARTS = 1024
 # pyarrow reports bad metadata as OSError, and names that are not UTF-8 as ValueError.
 _UNREADABLE = (pa.ArrowException, OSError, ValueError, EOFError, struct.error)
+
+
+def marks_batch(headers: Iterable[tuple[str, bytes | None]]) -> bool:
+    return any((name.lower(), value) == HEADER for name, value in headers)
 
 
 def encode_batch(batch: pa.RecordBatch, max_bytes: int) -> Iterator[tuple[int, bytes]]:
@@ -62,24 +66,30 @@ def count_rows(record: bytes | None) -> int:
 
 
 def decode_batch(record: bytes | None, schema: pa.Schema) -> Decoded:
-    """The usable rows of a record as `EXAMPLES` or `LABELS`. Unknown columns are ignored."""
-    record, problems = record or b"", Problems()
+    """The usable rows of a record as `EXAMPLES` or `LABELS`."""
+    record = record or b""
     try:
         size = _claimed_rows(record)
-        table = pa.ipc.open_stream(record).read_all()
-        columns: Columns = {}
-        for field in schema:
-            found = table.schema.get_all_field_indices(field.name)
-            if len(found) > 1:
-                raise ValueError(f"{len(found)} columns are called {field.name}")
-            if found and size and not types.is_null(table.field(found[0]).type):
-                columns[field.name] = _column(field, table.column(found[0]), size, problems)
-        decoded = usable_rows(schema, size, columns, problems)
+        decoded = conform(pa.ipc.open_stream(record).read_all(), schema, size)
     except _UNREADABLE as error:
         return _spoilt(schema, f"batch: {error!s:.200}")
-    if size > 1 and not len(decoded.batch) and len(reasons := set(problems.values())) == 1:
+    reasons = {reason for _, reason in decoded.problems}
+    if size > 1 and not len(decoded.batch) and len(reasons) == 1:
         return _spoilt(schema, f"{reasons.pop()} (all {size} rows)")
     return decoded
+
+
+def conform(table: pa.Table, schema: pa.Schema, size: int) -> Decoded:
+    """Check a table of `size` rows. Unknown columns are ignored; a wrong type is a ValueError."""
+    problems = Problems()
+    columns: Columns = {}
+    for field in schema:
+        found = table.schema.get_all_field_indices(field.name)
+        if len(found) > 1:
+            raise ValueError(f"{len(found)} columns are called {field.name}")
+        if found and size and not types.is_null(table.field(found[0]).type):
+            columns[field.name] = _column(field, table.column(found[0]), size, problems)
+    return usable_rows(schema, size, columns, problems)
 
 
 def _spoilt(schema: pa.Schema, reason: str) -> Decoded:
@@ -202,7 +212,7 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _expanded_bytes(chunk: pa.Array) -> int:
-    """Rows of a dictionary or of views can all point at one long string."""
+    """The text of a dictionary or of views, whose rows can all point at one long string."""
     if not len(chunk):
         return 0
     if types.is_string_view(chunk.type):
@@ -211,4 +221,4 @@ def _expanded_bytes(chunk: pa.Array) -> int:
     if types.is_dictionary(chunk.type):
         chunk.validate(full=True)
         return pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
-    return chunk.get_total_buffer_size()
+    return 0

@@ -1,0 +1,41 @@
+import contextlib
+
+import pytest
+from msgspec.structs import replace
+
+from covary.stream.log import Cursor
+from covary_workers.kafka.catalogue import KafkaCatalogue
+from covary_workers.kafka.log import KafkaLog
+
+
+@pytest.fixture(params=["kafka-python", "confluent-kafka"])
+def client(request):
+    return request.param
+
+
+@pytest.fixture
+def settings(kafka_settings, client):
+    return replace(kafka_settings, client=client, partitions=2)
+
+
+@pytest.fixture
+def closing():
+    """Closes what it is given when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda thing: stack.enter_context(contextlib.closing(thing))
+
+
+@pytest.fixture
+def catalogue(settings, closing):
+    return closing(KafkaCatalogue(settings))
+
+
+@pytest.fixture
+def cursor(catalogue):
+    """At the start of topics that now exist."""
+    return catalogue.open(Cursor({}, {}))
+
+
+@pytest.fixture
+def log(settings, closing):
+    return closing(KafkaLog(settings))

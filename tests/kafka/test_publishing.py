@@ -1,0 +1,90 @@
+import json
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pytest
+from kafka.partitioner.default import murmur2
+from msgspec.structs import replace
+
+from covary.batches import PREDICTIONS, batch_of
+from covary.codec import ipc
+from covary.errors import InputError, UnavailableError
+from covary.messages import Reject
+from covary_workers.kafka.outlet import KafkaOutlet
+from covary_workers.kafka.publisher import Publisher
+from tests.kafka.helpers import admin, eventually, messages_of, records_of, step
+
+
+def predictions(count, **columns):
+    required = {"score": 0.5, "probability": 0.6, "label": 1, "threshold": 0.5, "model_version": 1}
+    columns = {name: [value] * count for name, value in (required | columns).items()}
+    return batch_of(PREDICTIONS, count, id=[f"p{n}" for n in range(count)], **columns)
+
+
+def test_predictions_are_keyed_by_id_as_java_would(settings, cursor, closing, monkeypatch):
+    monkeypatch.setattr("covary_workers.kafka.clients.base.SEND_BYTES", 2**15)  # so it must wait
+    outlet = closing(KafkaOutlet(settings))
+    outlet.publish(predictions(0), [])
+    outlet.publish(predictions(2500), [Reject("t", 1, 2, "syntax: no", "x")])
+    outlet.flush()
+    records = records_of(settings, settings.predictions_topic)
+    assert sorted(r.key for r in records) == sorted(b"p%d" % n for n in range(2500))
+    for record in records:
+        assert json.loads(record.value)["id"] == record.key.decode()
+        assert record.partition == murmur2(record.key) % 2
+    assert messages_of(settings, settings.rejects_topic) == [
+        {"topic": "t", "partition": 1, "offset": 2, "reason": "syntax: no", "record": "x"}
+    ]
+
+
+def test_predictions_as_batches_are_split_to_fit(settings, cursor, closing):
+    outlet = closing(KafkaOutlet(replace(settings, batch_predictions=True)))
+    outlet.publish(predictions(100, url="u" * 100_000), [])
+    outlet.flush()
+    records = records_of(settings, settings.predictions_topic)
+    assert len(records) > 1 and all(record.headers == [ipc.HEADER] for record in records)
+    table = pa.concat_tables(pa.ipc.open_stream(record.value).read_all() for record in records)
+    assert sorted(table["id"].to_pylist()) == sorted(predictions(100)["id"].to_pylist())
+
+
+def test_a_refused_record_is_an_error(settings, closing):
+    with admin(settings) as client:
+        small = {"num_partitions": 1, "configs": {"max.message.bytes": "500"}}
+        client.create_topics({settings.predictions_topic: small}, wait_for_metadata=True)
+    outlet = closing(KafkaOutlet(settings))
+    outlet.publish(predictions(1, url="u" * 1000), [])
+    with pytest.raises(UnavailableError, match=r"did not take a record.*[lL]arge"):
+        outlet.flush()
+
+
+@pytest.mark.parametrize("batch", [2, None])
+def test_the_publisher_takes_dicts_and_tables(settings, cursor, log, batch):
+    moment = datetime(2024, 1, 1, tzinfo=UTC)
+    with Publisher(settings, batch=batch) as publisher:
+        publisher.examples({"id": n, "features": {"f": n}, "time": moment} for n in range(3))
+        publisher.labels(pa.table({"id": [2], "label": [True]}))
+        with pytest.raises(InputError, match="row 1: content"):
+            publisher.examples([{"id": "fine", "url": "u"}, {"id": "empty"}])
+        with pytest.raises(InputError, match="column label is string"):
+            publisher.labels(pa.table({"id": [2], "label": ["bad"]}))
+        with pytest.raises(InputError, match=r"rows \[0\] are each over"):
+            publisher.examples([{"id": "vast", "text": "a" * 10**6}, {"id": 3, "text": "a"}])
+    examples, labels = [], []
+
+    def all_read():
+        records = step(log, cursor.positions)
+        examples.extend(records.examples.to_pylist())
+        labels.extend(records.labels.to_pylist())
+        return len(examples) == 4 and labels
+
+    eventually(all_read)
+    examples.sort(key=lambda row: row["id"])
+    assert [row["id"] for row in examples] == ["0", "1", "2", "3"]
+    assert (examples[2]["features"], examples[2]["time"]) == ([("f", 2.0)], moment)
+    assert [(row["id"], row["label"], row["row"]) for row in labels] == [("2", 1, batch and 0)]
+
+
+def test_topics_are_created_with_room_for_larger_records(settings):
+    with Publisher(replace(settings, max_record_bytes=3_000_000)) as publisher:
+        publisher.examples([{"id": 1, "html": "a" * 2_500_000}])
+    assert len(records_of(settings, settings.features_topic)) == 1

@@ -1,0 +1,96 @@
+"""Publishes examples and labels from Python."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+import msgspec
+import pyarrow as pa
+
+from covary import codec
+from covary.batches import EXAMPLES, LABELS
+from covary.codec import ipc
+from covary.errors import InputError
+from covary_workers.kafka.clients import library
+from covary_workers.kafka.settings import KafkaSettings
+from covary_workers.kafka.topics import ensure_topics
+from covary_workers.kafka.writer import Writer
+
+BATCH_ROWS = 1024
+"""A round cannot split a record, and a young model wants small rounds."""
+
+Messages = pa.Table | pa.RecordBatch | Iterable[Mapping[str, Any]]
+
+
+class Publisher:
+    """Sends examples and labels to a pipeline's topics, which it creates if they are missing.
+
+    `kafka` is HOST:PORT, or `KafkaSettings`. A record holds an Arrow batch of up to `batch` rows;
+    with `batch=None`, one JSON message. Leaving a `with` block waits for every acknowledgement.
+    """
+
+    def __init__(self, kafka: str | KafkaSettings, *, batch: int | None = BATCH_ROWS) -> None:
+        if batch is not None and batch < 1:
+            raise ValueError(f"batch must be at least 1, or None; not {batch}")
+        self.settings = settings = KafkaSettings(servers=kafka) if isinstance(kafka, str) else kafka
+        self._batch = batch
+        self._writer = Writer(settings)
+        with contextlib.closing(library(settings).Admin(settings)) as admin:
+            ensure_topics(admin, settings, (settings.features_topic, settings.labels_topic))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        with contextlib.closing(self._writer):
+            if failure is None:
+                self.flush()
+
+    def examples(self, examples: Messages) -> None:
+        """Start to send dicts, or an Arrow table. If one is unusable, raise and send none."""
+        self._send_all(_checked(examples, EXAMPLES))
+
+    def labels(self, labels: Messages) -> None:
+        """As `examples`."""
+        self._send_all(_checked(labels, LABELS))
+
+    def flush(self) -> None:
+        """Return once everything is acknowledged, or raise `UnavailableError`."""
+        self._writer.flush()
+
+    def close(self) -> None:
+        self.__exit__(None)
+
+    def _send_all(self, rows: pa.RecordBatch) -> None:
+        if oversized := self._send(rows):
+            raise InputError(
+                f"rows {oversized!s:.200} are each over kafka.max_record_bytes "
+                f"({self.settings.max_record_bytes:,}); the others have been sent"
+            )
+
+    def _send(self, rows: pa.RecordBatch) -> list[int]:
+        """Send checked `EXAMPLES` or `LABELS`, and give the positions of those too large to go."""
+        topic, encode = self.settings.features_topic, codec.encode_examples
+        if rows.schema == LABELS:
+            topic, encode = self.settings.labels_topic, codec.encode_labels
+        if self._batch is None:
+            return self._writer.send_json(topic, rows, encode)
+        return [
+            start + position
+            for start in range(0, len(rows), self._batch)
+            for position in self._writer.send_arrow(topic, rows.slice(start, self._batch))
+        ]
+
+
+def _checked(messages: Messages, schema: pa.Schema) -> pa.RecordBatch:
+    try:
+        if isinstance(messages, pa.Table | pa.RecordBatch):
+            found = ipc.conform(pa.table(messages), schema, len(messages))
+        else:
+            decode = codec.decode_examples if schema is EXAMPLES else codec.decode_labels
+            found = decode([msgspec.json.encode(message) for message in messages])
+    except (ValueError, TypeError) as error:
+        raise InputError(str(error)) from None
+    if found.problems:
+        raise InputError("row {}: {}".format(*found.problems[0]))
+    return found.batch
