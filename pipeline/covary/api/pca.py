@@ -277,6 +277,7 @@ class BudgetedKernelPCA(_Online):
             self._settings = NoveltySettings(
                 gamma=self.gamma or 0.0,
                 eta=self.eta or 0.0,
+                eta_rule="regret",
                 landmarks=self.n_landmarks,
                 cells=self.max_cells,
                 rank=self.n_components,

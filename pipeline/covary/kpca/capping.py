@@ -67,3 +67,21 @@ def divergence(k: int, dimension: float) -> float:
 def tuned_rate(loss: float, k: int, dimension: float) -> float:
     """The η for which regret is at most √(2Lh) + h, if the best subspace loses L and ‖x‖ ≤ 1."""
     return math.log1p(math.sqrt(2 * divergence(k, dimension) / max(loss, 1e-12)))
+
+
+def gentle_rate(eigenvalues: Array, k: int) -> float:
+    """The least η that uses all k places: Σ (1 − exp(−ηλᵢ)) = k.
+
+    A direction's chance of being kept then grows in step with its variance until it is near 1.
+    """
+    if len(eigenvalues) <= k:
+        return math.inf
+    # The sum is concave in η, so Newton's method climbs to the root from below.
+    eta = 0.0
+    for _ in range(100):
+        dropped = np.exp(-eta * eigenvalues)
+        short = dropped.sum() - (len(eigenvalues) - k)
+        if short < 1e-9:
+            break
+        eta += short / (dropped @ eigenvalues)
+    return eta

@@ -12,6 +12,7 @@ from covary.rows import Array, Rows
 _STARVED = 0.4  # of an even share of the stream: a centre with less gives up its place
 _TURNOVER = 4  # at most one centre in this many does so at a time
 _FIRST_PASSES = 3
+_SPREAD, _SHORT = 3, 10  # a centre keeps 3 × (mean row + 10) cells: more only slow the index
 
 
 def first_centres(rows: Rows, settings: NoveltySettings) -> tuple[Rows, Array]:
@@ -22,7 +23,7 @@ def first_centres(rows: Rows, settings: NoveltySettings) -> tuple[Rows, Array]:
         index = Index(centres)
         nearest = _remoteness(index, index.dots(rows), unit).argmin(axis=1)
         owners = np.unique(nearest, return_inverse=True)[1]
-        centres = _means(rows, owners, np.ones(rows.size), settings.cells)
+        centres = _means(rows, owners, np.ones(rows.size), _cells(rows, settings))
     return centres, owners
 
 
@@ -54,8 +55,15 @@ def follow(
     heirs[starved] = (_remoteness(index, orphans, unit) + closed).argmin(axis=1)
     owners = np.unique(np.concatenate([heirs, nearest]), return_inverse=True)[1]
     weights = np.concatenate([(1 - step) * shares + 1e-12, np.full(rows.size, step / rows.size)])
-    centres = _means(Rows.concat([index.centres, rows]), owners, weights, settings.cells)
+    # A stretch of short rows must not cut down the centres that remember long ones.
+    cells = max(_cells(rows, settings), np.diff(index.centres.indptr).max())
+    centres = _means(Rows.concat([index.centres, rows]), owners, weights, cells)
     return centres, owners[: len(heirs)], owners[len(heirs) :]
+
+
+def _cells(rows: Rows, settings: NoveltySettings) -> int:
+    """How many cells a centre keeps."""
+    return min(settings.cells, _SPREAD * (len(rows.values) // rows.size + _SHORT))
 
 
 def _are_unit(rows: Rows) -> bool:
@@ -69,9 +77,9 @@ def _remoteness(index: Index, dots: Array, unit: bool) -> Array:
     For unit rows the centre is scaled to unit length too. Means of sparse rows are short, and
     otherwise the shortest would attract nearly every row.
     """
-    if not unit:
-        return index.squares - 2 * dots
-    return (index.squares > 0) - dots * (2 / np.sqrt(index.squares + 1e-300))
+    remote = dots * (-2 / np.sqrt(index.squares + 1e-300) if unit else -2)
+    remote += index.squares > 0 if unit else index.squares
+    return remote
 
 
 def _means(rows: Rows, owners: Array, weights: Array, cells: int) -> Rows:

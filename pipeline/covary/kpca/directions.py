@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from covary.kpca.basis import Directions
-from covary.kpca.capping import inclusion, tuned_rate
+from covary.kpca.capping import gentle_rate, inclusion, tuned_rate
 from covary.kpca.moments import Moments
 from covary.kpca.settings import NoveltySettings
 from covary.rows import Array
@@ -19,16 +19,12 @@ def principal_directions(
 ) -> Directions:
     """`axes` are the last basis's coordinate axes, in the orthonormal basis of this one."""
     values, vectors = np.linalg.eigh(moments.covariance)
-    k, mean = settings.rank, moments.first
-    # Directions past 2k are seldom kept, and each costs every example M multiplications.
-    count = min((values > _NEGLIGIBLE * moments.own).sum(), max(2 * k - 1, settings.coordinates))
-    values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
-
-    # The rate is that of the regret bound, for examples scaled to a mean squared length of 1.
-    variance = max(moments.own - mean @ mean, values.sum(), 1e-100)
-    loss = moments.weight * (1 - values[:k].sum() / variance)
-    eta = settings.eta or tuned_rate(loss, k, math.inf) / variance
-    kept, _ = inclusion(moments.weight * values, eta, k, math.inf)
+    real = np.flatnonzero(values > max(_NEGLIGIBLE * moments.own, 1e-100))[::-1]
+    values, vectors = values[real], vectors[:, real]
+    eta = _rate(values, moments, settings)
+    # Each direction costs every example M multiplications, and those past 4k hold little.
+    count = min(len(values), max(4 * settings.rank - 1, settings.coordinates))
+    kept, _ = inclusion(values[:count], eta, settings.rank, math.inf)
 
     leading = min(count, settings.coordinates)
     count = max(leading, np.count_nonzero(kept))
@@ -36,8 +32,20 @@ def principal_directions(
         rotation = np.eye(leading, settings.coordinates)
     else:
         rotation = align(vectors[:, :leading].T @ axes, values[:leading])
-    columns = np.column_stack([mean, vectors[:, :count]])
-    return Directions(columns.T @ whitener.T, mean @ columns, kept[:count], rotation)
+    columns = np.column_stack([moments.first, vectors[:, :count]])
+    return Directions(columns.T @ whitener.T, moments.first @ columns, kept[:count], rotation)
+
+
+def _rate(values: Array, moments: Moments, settings: NoveltySettings) -> float:
+    """η times the number of examples, since `values` are of an average and not of a sum."""
+    if settings.eta:
+        return settings.eta * moments.weight
+    if settings.eta_rule == "gentle":
+        return gentle_rate(values, settings.rank)
+    # The regret bound's rate, for examples scaled to a variance of 1.
+    variance = max(moments.own - moments.first @ moments.first, values.sum(), 1e-100)
+    loss = moments.weight * (1 - values[: settings.rank].sum() / variance)
+    return moments.weight * tuned_rate(loss, settings.rank, math.inf) / variance
 
 
 def align(overlap: Array, values: Array) -> Array:

@@ -6,7 +6,7 @@ from covary.jit import kernel
 from covary.kpca.inputs import read_only, squared_lengths
 from covary.rows import Array, Rows
 
-_DENSE_SHARE = 8  # a column held by one centre in this many is faster as a dense row
+_DENSE_SHARE = 12  # a column held by one centre in this many is faster as a dense row
 
 
 class Index:

@@ -21,7 +21,7 @@ def uniform(keys: Array, salt: int) -> Array:
 def read_only(array: Array) -> Array:
     """A view that cannot be written, so that a kernel is compiled once for both kinds of array."""
     view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

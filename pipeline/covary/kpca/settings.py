@@ -33,19 +33,23 @@ class NoveltySettings(Settings, kw_only=True):
     ] = 256
     cells: Annotated[
         int, Meta(description="The most features kept of a row or a landmark.", ge=8, le=65536)
-    ] = 512
+    ] = 1024
     rank: Annotated[
         int, Meta(description="Directions that count as familiar (k).", ge=1, le=1024)
-    ] = 32
+    ] = 8
     coordinates: Annotated[
         int, Meta(description="Leading directions on which coordinates are given.", ge=2, le=256)
     ] = 16
     eta: Annotated[
         float, Meta(description="The learning rate η. With 0 it follows the data.", ge=0, le=1e12)
     ] = 0.0
+    eta_rule: Annotated[
+        Literal["gentle", "regret"],
+        Meta(description="With eta = 0: keep rare patterns partly novel, or minimise regret."),
+    ] = "gentle"
     half_life: Annotated[
         int, Meta(description="Examples after which an example counts half as much.", ge=1)
-    ] = 100_000
+    ] = 200_000
     memory: Annotated[
         float, Meta(description="The share of the covariance that never forgets.", ge=0, le=1)
     ] = 0.2
@@ -54,7 +58,7 @@ class NoveltySettings(Settings, kw_only=True):
     ] = 256
     refresh: Annotated[
         int, Meta(description="Examples between bases. The gap doubles until it is this.", ge=16)
-    ] = 50_000
+    ] = 100_000
     sample: Annotated[
         int, Meta(description="Examples sampled for each new basis.", ge=16, le=65536)
     ] = 2048

@@ -19,21 +19,25 @@ _TESTS = 8  # in each window
 _EVENTS = 100
 _EVIDENCE = 10
 _LONGEST_TEXT = 2048
-# A rise in novelty counts only if it is more than a new basis can cause.
-_RELATIVE_SLACK, _SLACK = 1.01, 0.002
+_SLACK = 0.002  # a smaller rise in novelty is not counted, where k(x, x) is of order 1
+_MEAN_RISE = 3  # standard errors
 
 
 class ShiftAlarm:
     """A one-sided Kolmogorov–Smirnov test of the latest novelties against those before.
 
     `statistic` is the largest rise in the share of examples above any level, from the median up.
-    A better basis lowers novelty, so only a rise counts. The alarm is raised when `statistic`
-    passes `limit`, and cleared below half of it. Tests fall at fixed counts, whatever the rounds.
+    The alarm is raised when it passes `limit`, and cleared below half of that. Tests fall at fixed
+    counts, whatever the rounds.
+
+    A new basis can make some examples more novel and others less, but on a steady feed it does
+    not raise their mean. So the statistic is held under the limit until the mean has risen too.
     """
 
     def __init__(self, settings: NoveltySettings) -> None:
         self._window = settings.alarm_window
         self._surprise = -math.log(settings.alarm_significance)
+        self._slack = 0.0 if (settings.kernel, settings.scale) == ("linear", "raw") else _SLACK
         self.firing = False
         self.statistic = 0.0
         self.limit = self._limit(self._window)
@@ -79,9 +83,10 @@ class ShiftAlarm:
         before = np.sort(self._history[: -self._window])
         upper = latest[np.searchsorted(latest, before[len(before) // 2]) :]
         above_now = np.arange(len(upper), 0, -1) / len(latest)
-        above_before = 1 - np.searchsorted(before, (upper - _SLACK) / _RELATIVE_SLACK) / len(before)
-        self.statistic = float((above_now - above_before).max(initial=0.0))
+        above_before = 1 - np.searchsorted(before, upper - self._slack) / len(before)
         self.limit = self._limit(len(before))
+        ceiling = self.limit * max(_mean_rise(before, latest), 0.0) / _MEAN_RISE
+        self.statistic = float(min((above_now - above_before).max(initial=0.0), ceiling))
         if not self.firing and self.statistic > self.limit:
             self.events = [*self.events[1 - _EVENTS :], self._seen]
         self.firing = self.statistic > self.limit / (2 if self.firing else 1)
@@ -104,6 +109,14 @@ class ShiftAlarm:
                 old.append(names | {"novelty": float(novelty[at]), "example": self._seen + at + 1})
             kept += sorted(old, key=_most_novel)[:_EVIDENCE]
         self._candidates = sorted(kept, key=_most_novel)
+
+
+def _mean_rise(before: Array, latest: Array) -> float:
+    """Welch's t for two sorted samples, clipped so that no outlier decides it."""
+    top = max(before[-len(before) // 100], latest[-len(latest) // 20], 1e-300)
+    before, latest = np.minimum(before, top) / top, np.minimum(latest, top) / top
+    error = math.sqrt(before.var() / len(before) + latest.var() / len(latest))
+    return (latest.mean() - before.mean()) / max(error, 1e-12)
 
 
 def _most_novel(candidate: dict[str, Any]) -> tuple[float, int]:
