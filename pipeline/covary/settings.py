@@ -8,9 +8,9 @@ from msgspec import Meta, Struct
 from covary.errors import ConfigError
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION = r"^([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d)$"
+DURATION = r"^([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d)$"
 
-Duration = Annotated[str, Meta(pattern=_DURATION, examples=["250ms", "30s", "5m", "2h", "7d"])]
+Duration = Annotated[str, Meta(pattern=DURATION, examples=["250ms", "30s", "5m", "2h", "7d"])]
 
 
 class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -22,7 +22,7 @@ def seconds(duration: str) -> float:
     >>> seconds("1.5m")
     90.0
     """
-    match = re.match(_DURATION, duration)
+    match = re.match(DURATION, duration)
     if not match:
         raise ConfigError(f"{duration!r} is not a duration such as 250ms, 30s, 5m, 2h or 7d")
     return float(match[1]) * _SECONDS[match[2]]

@@ -46,7 +46,7 @@ def ticks(
     waiting, given = _Waiting(), _Given(labels, delay)
     count, now, timed = 0, 0, False
     for batch, rejects in examples:
-        # A delay in examples is no delay in time, or sparse dates would age labels out of the window.
+        # With a delay in examples, sparse dates must not age the labels out of the window.
         stated = batch["time"] if labels or not delay.examples else pa.nulls(len(batch), pa.int64())
         timed = timed or stated.null_count < len(stated)
         times = _filled(stated, now)

@@ -1,6 +1,6 @@
 """Which snapshots stay, and the removal of every file that none of them needs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from covary.errors import DamageError
 from covary.settings import seconds
@@ -27,21 +27,26 @@ class Pruner:
         self._settings = settings
         self._known: dict[str, Manifest] = {}  # they never change, so each is read once
 
-    def prune(self, newest: Manifest, protected: Collection[int] = ()) -> None:
+    def prune(self, newest: Manifest, protected: int | None = None) -> None:
         """Call between rounds, when `newest` names every segment that a shard holds."""
         kept = self._choose(newest, protected)
         self._known = {manifest.folder: manifest for manifest in kept}
         store = self._store
-        for folder in {name.rpartition("/")[0] for name in store.names("snapshots")}:
-            if folder not in self._known and folder != "snapshots":
-                store.delete(f"{folder}/manifest.json")
-                store.delete_folder(folder)
+        for folder in set(folders(store)) - set(self._known):
+            store.delete(f"{folder}/manifest.json")
+        self.discard_unfinished()
         needed = {segment.file.name for manifest in kept for segment in manifest.segments}
         for name in set(store.names("segments")) - needed:
             store.delete(name)
         drop_plans(store, last=kept[: self._settings.keep][-1].round)
 
-    def _choose(self, newest: Manifest, protected: Collection[int]) -> list[Manifest]:
+    def discard_unfinished(self) -> None:
+        """Remove the folders that have no manifest."""
+        found = {name.rpartition("/")[0] for name in self._store.names("snapshots")}
+        for folder in found - {*folders(self._store), "snapshots"}:
+            self._store.delete_folder(folder)
+
+    def _choose(self, newest: Manifest, protected: int | None) -> list[Manifest]:
         readable = [newest]
         for folder in folders(self._store):
             try:
@@ -51,4 +56,4 @@ class Pruner:
             if manifest.round < readable[-1].round:  # a later one was passed over as damaged
                 readable.append(manifest)
         chosen = worth_keeping([manifest.time for manifest in readable], self._settings)
-        return [m for i, m in enumerate(readable) if i in chosen or m.round in protected]
+        return [m for i, m in enumerate(readable) if i in chosen or m.round == protected]

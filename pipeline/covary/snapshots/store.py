@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,6 +19,7 @@ class Store:
     def __init__(self, location: str, *, durable: bool = True) -> None:
         self.local = "://" not in location
         self.durable = durable
+        self._claim: bytes | None = None
         if self.local:
             self.root = self.location = os.path.abspath(os.path.expanduser(location))
             self._files = pyarrow.fs.LocalFileSystem()
@@ -91,8 +93,10 @@ class Store:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """Refuse a second writer. The lock goes with its process; S3 has none."""
+        """Refuse a second writer. S3 has no lock: there the later one wins, at `check_owner`."""
         if not self.local:
+            self._claim = secrets.token_hex(16).encode()
+            self.write("owner", self._claim)
             yield
             return
         with contextlib.ExitStack() as stack:
@@ -111,6 +115,10 @@ class Store:
                 file.truncate(0)
                 os.write(file.fileno(), str(os.getpid()).encode())
             yield
+
+    def check_owner(self) -> None:
+        if self._claim and self.read("owner").to_pybytes() != self._claim:
+            raise StateError(f"another Covary has taken over {self}")
 
     @contextlib.contextmanager
     def _blaming(self, verb: str, name: str) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Everything that turns an example into a prediction. Shards and the compaction actor each hold one."""
+"""All that turns an example into a prediction. Every shard and the compaction actor hold one."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from covary.features.featuriser import Featuriser
 from covary.kpca.base import Observation, Stage
-from covary.kpca.stage import NoveltyStage, with_coordinates
+from covary.kpca.coordinates import with_coordinates
+from covary.kpca.stage import NoveltyStage
 from covary.learners.base import Learner
 from covary.learners.catalogue import make_learner
 from covary.rows import Rows
@@ -94,6 +95,11 @@ class Model:
         if self.stage and change.basis is not None:
             self.stage.apply(change.basis)
         self.version = change.version
+
+    def roll_back(self, earlier: "Model") -> None:
+        """Kernel PCA stays: no label has touched it."""
+        self.learners = earlier.learners
+        self.version += 1
 
     def _new_learner(self, name: str) -> Learner:
         return make_learner(replace(self.settings.learner, name=name), self.settings.features.bits)

@@ -18,8 +18,8 @@ Rules = dict[str, Literal["allow", "block"]]
 
 
 class Overrides(Struct, frozen=True):
-    url: Rules = {}  # noqa: RUF012 (msgspec makes a new one each time)
-    domain: Rules = {}  # noqa: RUF012
+    url: Rules = {}
+    domain: Rules = {}
 
     def after(self, command: Override) -> "Overrides":
         plain = normalise(pa.array([command.value], pa.string()))
@@ -38,7 +38,7 @@ class Overrides(Struct, frozen=True):
         return replace(self, **{command.kind: rules})
 
     def match(self, urls: pa.Array) -> list[str | None] | None:
-        """The most specific rule for each URL, as "block domain evil.example"; None with no rules."""
+        """Each URL's most specific rule, as "block domain evil.example". None with no rules."""
         if not self.url and not self.domain:
             return None
         plain = normalise(urls)

@@ -1,6 +1,7 @@
 """Predictions from a snapshot, with no pipeline running."""
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from covary.snapshots.manifest import Manifest, open_snapshot
 from covary.snapshots.store import Store
@@ -21,6 +22,17 @@ class Scorer:
     @staticmethod
     def open(store: Store, snapshot: int | None = None) -> "Scorer":
         return open_snapshot(store, lambda manifest: Scorer(store, manifest), snapshot)
+
+    def include(self, *, coordinates: bool, variance: bool) -> None:
+        """Put these on predictions, even if the pipeline did not."""
+        settings = self.model.settings
+        novelty = replace(settings.novelty, publish_coordinates=True)
+        predictions = replace(settings.predictions, variance=True)
+        self.model.settings = replace(
+            settings,
+            novelty=novelty if coordinates else settings.novelty,
+            predictions=predictions if variance else settings.predictions,
+        )
 
     def predict(self, examples: pa.RecordBatch) -> pa.RecordBatch:
         model, progress = self.model, self._progress

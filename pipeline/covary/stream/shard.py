@@ -34,6 +34,7 @@ class Report(NamedTuple):
     outcomes: pa.RecordBatch
     entries: Array  # for the ledger
     held: int  # examples in its window
+    seconds: float = 0.0  # of CPU, filled in by the process that hosts the shard
 
 
 class Shard:

@@ -1,0 +1,1 @@
+"""What an operator watches: metrics and alarms, kept by the coordinator."""

@@ -1,0 +1,71 @@
+"""The flags that the commands which run a pipeline share, and the config that they make."""
+
+import argparse
+import re
+from typing import TYPE_CHECKING, Any
+
+from covary.errors import ConfigError
+from covary.settings import seconds
+
+if TYPE_CHECKING:
+    from covary.files.timeline import Delay
+    from covary_workers.config import Config
+
+_FLAGS = {
+    "learner": ("learner.name", "NAME", "such as blend (the default), cw-diag or arow-fact"),
+    "shards": ("shards", "N", "how many shard actors (default: as stored, or else 2)"),
+    "round": ("rounds.size", "N", "examples in a round (default: growing as labels are learned)"),
+    "state": ("state", "DIR", "where snapshots go: a folder or s3://BUCKET/PATH"),
+    "ray": ("ray", "ADDRESS", "a Ray cluster to run on (default: a local one)"),
+    "http": ("http", "HOST:PORT", "where to serve the dashboard and the API, or off"),
+}
+
+
+def add_pipeline_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config", metavar="FILE", help="a TOML file; flags and COVARY_ variables override it")
+    for flag, (_, metavar, meaning) in _FLAGS.items():
+        add(f"--{flag}", metavar=metavar, help=meaning)
+    add("--init-model", metavar="DIR", help="start a new state from this one's model")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="such as join.window=3d")
+
+
+def configure(arguments: argparse.Namespace, fallbacks: dict[str, Any], **flags: Any) -> "Config":
+    """A setting that the state binds, and that is not given, is taken from the state."""
+    from covary.snapshots.manifest import folders, open_snapshot
+    from covary.snapshots.store import Store
+    from covary.stream.fit import MODEL_KEYS, STATE_KEYS, bound
+    from covary_workers.config import load_config
+
+    overrides = {}
+    for setting in arguments.set:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise ConfigError(f"--set takes KEY=VALUE, such as join.window=3d, not {setting!r}")
+        overrides[key.strip()] = value.strip()
+    flags |= {key: getattr(arguments, flag) for flag, (key, _, _) in _FLAGS.items()}
+    overrides |= {key: value for key, value in flags.items() if value is not None}
+
+    config = load_config(arguments.config, overrides, fallbacks)
+    if config.state and folders(Store(config.state)):
+        stored = bound(open_snapshot(Store(config.state), lambda m: m.settings), STATE_KEYS)
+    elif arguments.init_model:
+        manifest = open_snapshot(Store(arguments.init_model), lambda m: m)
+        champion = manifest.progress["controls"]["champion"]
+        stored = bound(manifest.settings, MODEL_KEYS) | {"learner.name": champion}
+    else:
+        return config
+    return load_config(arguments.config, overrides, fallbacks | stored)
+
+
+def parse_delay(text: str) -> "Delay":
+    from covary.files.timeline import Delay
+
+    if re.fullmatch("[0-9]{1,15}", text):
+        return Delay(examples=int(text))
+    try:
+        return Delay(milliseconds=round(1000 * seconds(text)))
+    except ConfigError:
+        raise ConfigError(
+            f"--label-delay is a number of examples or a duration such as 30s, not {text!r}"
+        ) from None

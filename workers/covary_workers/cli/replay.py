@@ -1,0 +1,93 @@
+"""`covary replay`: the whole pipeline on files."""
+
+import argparse
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from covary.errors import ConfigError, InputError
+from covary.messages import Reject
+from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
+from covary_workers.cli.options import add_pipeline_arguments, configure, parse_delay
+
+if TYPE_CHECKING:
+    from covary_workers.file_outlet import FileOutlet
+    from covary_workers.wiring import Files
+
+
+def add_arguments(parser: argparse.ArgumentParser, required: bool = True, delay: str = "0") -> None:
+    add_pipeline_arguments(parser)
+    add = parser.add_argument
+    add(
+        "--label-delay",
+        default=delay,
+        metavar="N",
+        help="hold each label back by N examples, or by a duration such as 30s",
+    )
+    add("--labels", action="append", metavar="FILE", help="labels that are not with their examples")
+    add("--predictions", metavar="OUT", help="write each prediction here, as JSON Lines")
+    add("--rejects", metavar="OUT", help="write each rejected row here, as JSON Lines")
+    add("--json", action="store_true", help="print the summary as one JSON object")
+    add_input_arguments(parser, required)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config = configure(arguments, {})
+
+    from covary_workers.cli.summary import run_with_progress
+    from covary_workers.launch import launched
+
+    with launched(config, files_of(arguments), arguments.init_model) as coordinator:
+        run_with_progress(coordinator, arguments.json)
+
+
+def files_of(arguments: argparse.Namespace, rate: float = 0) -> "Files":
+    from covary.files.reader import read_examples, read_labels
+    from covary.files.timeline import Step, ticks
+    from covary_workers.file_log import FileLog
+    from covary_workers.wiring import Files
+
+    options, delay = read_options(arguments), parse_delay(arguments.label_delay)
+    inputs = [*arguments.files, *(arguments.labels or ())]
+    _refuse_overwriting(inputs, [arguments.predictions, arguments.rejects])
+    readings = 0
+
+    def steps() -> Iterator[Step]:
+        nonlocal readings
+        readings += 1
+        if readings > 1 and not all(os.path.isfile(p) or os.path.isdir(p) for p in _paths(inputs)):
+            raise InputError("a pipe cannot be read again to recover: save it to a file first")
+        labels = read_labels(arguments.labels, options) if arguments.labels else None
+        return ticks(read_examples(arguments.files, options), labels, delay)
+
+    return Files(
+        FileLog(steps, f"{delay.examples} {delay.milliseconds}", rate), outlet_of(arguments)
+    )
+
+
+def outlet_of(arguments: argparse.Namespace) -> "FileOutlet":
+    from covary_workers.file_outlet import FileOutlet
+
+    seen = 0
+
+    def note(rejects: Sequence[Reject]) -> None:
+        nonlocal seen
+        note_rejects(rejects, seen)
+        seen += len(rejects)
+
+    return FileOutlet(arguments.predictions, arguments.rejects, note)
+
+
+def _paths(inputs: Sequence[str]) -> list[str]:
+    from covary.files.sources import split_label
+
+    return [split_label(given)[0] for given in inputs]
+
+
+def _refuse_overwriting(inputs: Sequence[str], outputs: Sequence[str | None]) -> None:
+    taken = [os.path.realpath(path) for path in _paths(inputs)]
+    for output in filter(None, outputs):
+        real = os.path.realpath(output)
+        if any(os.path.commonpath([real, path]) == path for path in taken):
+            raise ConfigError(f"{output} would be written while it is also being read or written")
+        taken.append(real)

@@ -1,0 +1,28 @@
+"""`covary run`: the whole pipeline on Kafka."""
+
+import argparse
+import logging
+
+from covary_workers.cli.options import add_pipeline_arguments, configure
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--kafka", metavar="HOST:PORT", help="a broker (default: 127.0.0.1:9092)")
+    add_pipeline_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    fallbacks = {"state": "covary-state"}
+    config = configure(arguments, fallbacks, **{"kafka.servers": arguments.kafka})
+
+    from covary_workers.cli.summary import run_with_progress
+    from covary_workers.launch import launched
+    from covary_workers.wiring import kafka_topics
+
+    kafka = config.kafka
+    with launched(config, kafka_topics(kafka), arguments.init_model) as coordinator:
+        logging.getLogger("covary").info(
+            "reading %s and %s from %s; the state is in %s",
+            *(kafka.features_topic, kafka.labels_topic, kafka.servers, coordinator.store),
+        )
+        run_with_progress(coordinator, as_json=False)

@@ -1,0 +1,38 @@
+"""`covary score`: one prediction per line, from a snapshot."""
+
+import argparse
+import sys
+
+from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--state", required=True, metavar="DIR", help="the state of a run or a replay")
+    add("--snapshot", type=int, metavar="ROUND", help="a kept snapshot (default: the newest)")
+    add("--coordinates", action="store_true", help="add each example's kernel PCA coordinates")
+    add("--variance", action="store_true", help="add the score's variance, if the learner has one")
+    add_input_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from covary.codec import encode_predictions
+    from covary.files.reader import read_examples
+    from covary.snapshots.store import Store
+    from covary.stream.scorer import Scorer
+    from covary_workers.cli.terminal import progress
+
+    scorer = Scorer.open(Store(arguments.state), arguments.snapshot)
+    scorer.include(coordinates=arguments.coordinates, variance=arguments.variance)
+    scored = rejected = 0
+    with progress() as show:
+        for examples, rejects in read_examples(arguments.files, read_options(arguments)):
+            note_rejects(rejects, rejected)
+            if len(examples):
+                lines = encode_predictions(scorer.predict(examples))
+                sys.stdout.buffer.write(b"\n".join([*lines, b""]))
+                sys.stdout.buffer.flush()
+            scored, rejected = scored + len(examples), rejected + len(rejects)
+            show(f"{scored:,} scored")
+    if rejected:
+        print(f"{scored:,} scored, {rejected:,} rejected", file=sys.stderr)

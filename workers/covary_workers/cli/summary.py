@@ -1,0 +1,67 @@
+"""What a pipeline prints: one line while it runs, and its totals at the end."""
+
+import json
+import logging
+from typing import Any
+
+from covary.monitor.monitor import Monitor
+from covary.snapshots.manifest import Manifest
+from covary.stream.ledger import ACCEPTED, JOINED, named
+from covary.stream.progress import Progress
+from covary_workers.cli.terminal import inert, progress
+from covary_workers.coordinator import Coordinator
+
+
+def run_with_progress(coordinator: Coordinator, as_json: bool) -> None:
+    with progress() as show:
+        coordinator.watchers.append(lambda _: show(_line(coordinator)))
+        coordinator.run()
+    totals = summary(coordinator.rounds.manifest, coordinator.rounds.monitor)
+    print(json.dumps(totals) if as_json else in_words(totals), flush=True)
+    lost = totals["ledger"]["examples"]["expired"] and totals["labels"]["orphaned"]
+    if lost:
+        logging.getLogger("covary").warning("some labels may have come too late: see join.window")
+
+
+def _line(coordinator: Coordinator) -> str:
+    done, state = coordinator.rounds.progress, coordinator.health.state
+    examples, joined = done.ledger[ACCEPTED], done.ledger[JOINED]
+    error = f", error {done.mistakes / joined:.2%}" if joined else ""
+    return f"{state}: {examples:,} examples, {joined:,} labelled{error}"
+
+
+def summary(manifest: Manifest, monitor: Monitor) -> dict[str, Any]:
+    done = Progress.stored(manifest)
+    ledger, joined, shift = named(done.ledger), done.ledger[JOINED], monitor.shift
+    return {
+        "examples": done.ledger[ACCEPTED],
+        "rejected": done.rejected,
+        "mistakes": done.mistakes,
+        "error_rate": done.mistakes / joined if joined else None,
+        "labels": ledger["labels"],
+        "ledger": ledger,
+        "learner": done.controls.champion,
+        "model_version": manifest.model_version,
+        "model_hash": manifest.model_hash,
+        "round": manifest.round,
+        "shift": {
+            "firing": shift.firing,
+            "raised_at": list(shift.events),
+            "evidence": shift.evidence,
+        },
+    }
+
+
+def in_words(totals: dict[str, Any]) -> str:
+    def account(counts: dict[str, int]) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"
+
+    error, shift = totals["error_rate"], totals["shift"]
+    lines = {
+        "examples": account(totals["ledger"]["examples"] | {"rejected": totals["rejected"]}),
+        "labels": account(totals["labels"]),
+        "mistakes": "no labels yet" if error is None else f"{totals['mistakes']:,} ({error:.2%})",
+        "model": "{learner}, version {model_version}, hash {model_hash:.16}".format(**totals),
+        "shift": ", ".join(f"at example {at:,}" for at in shift["raised_at"]) or "no alarm",
+    }
+    return "\n".join(f"{name:<10}{inert(text)}" for name, text in lines.items())

@@ -1,0 +1,110 @@
+"""Starts a Ray that stays on this machine, or joins the user's cluster."""
+
+import contextlib
+import logging
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
+
+from covary.errors import ConfigError, UnavailableError
+
+# Ray reads these when it is imported, and its processes inherit them.
+_ALWAYS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # it posts once even when disabled
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on Linux too
+
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+
+
+def import_local_ray() -> Any:
+    """Ray, set to listen on loopback alone and to query no cloud's metadata service."""
+    os.environ.update(_ALWAYS | _LOOPBACK)
+    import ray
+    from ray._private import node, ray_constants
+
+    if ray_constants.ENABLE_RAY_CLUSTER:
+        raise ConfigError("ray was imported before Covary could keep it on loopback")
+    # The process that this starts makes the queries, even with the dashboard off.
+    if not hasattr(node.Node, "start_api_server"):
+        raise ConfigError(f"Covary cannot keep Ray {ray.__version__} on this machine")
+    setattr(node.Node, "start_api_server", lambda *args, **kwargs: None)  # noqa: B010
+    return ray
+
+
+@contextlib.contextmanager
+def ray_cluster(address: str | None) -> Iterator[None]:
+    with _local() if address in (None, "local") else _joined(str(address)):
+        yield
+
+
+@contextlib.contextmanager
+def _local() -> Iterator[None]:
+    ray = import_local_ray()
+    before = set(psutil.Process().children(recursive=True))
+    # Ray makes Unix sockets in here, and their paths have to be short.
+    folder = tempfile.mkdtemp(
+        prefix="covary-", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp"
+    )
+    try:
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            num_cpus=1,  # each one starts an idle worker, and our actors ask for next to none
+            num_gpus=0,
+            object_store_memory=min(2 << 30, psutil.virtual_memory().available // 8),
+            _temp_dir=folder,
+            **_QUIET,
+        )
+        yield
+    finally:
+        started = set(psutil.Process().children(recursive=True)) - before
+        ray.shutdown()
+        for process in started:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(started, timeout=1)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _joined(address: str) -> Iterator[None]:
+    if address != "auto":
+        _probe(address)
+    os.environ.update(_ALWAYS)
+    import ray
+
+    try:
+        ray.init(address=address, **_QUIET)
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        raise UnavailableError(f"cannot join the Ray cluster at {address}: {error}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _probe(address: str) -> None:
+    """Ray itself would keep trying for minutes."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if not parts.hostname or not parts.port or parts.path:
+            raise ValueError
+    except ValueError:
+        raise ConfigError(
+            f"ray: {address!r} is not local, auto, or the HOST:PORT of a cluster's head"
+        ) from None
+    try:
+        socket.create_connection((parts.hostname, parts.port), timeout=3).close()
+    except OSError as error:
+        cause = error.strerror or "no answer"
+        raise UnavailableError(f"cannot reach the Ray cluster at {address}: {cause}") from None

@@ -1,0 +1,264 @@
+"""Plans rounds, takes snapshots, and answers every failure in one way: load, and play again."""
+
+import logging
+import queue
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from msgspec.structs import replace
+
+from covary.errors import CovaryError, DamageError, StateError, StoreError, UnavailableError
+from covary.settings import seconds
+from covary.snapshots.manifest import Manifest, open_snapshot
+from covary.snapshots.plans import drop_plans, log_plan, logged_plans
+from covary.snapshots.pruning import Pruner
+from covary.snapshots.settings import SnapshotSettings
+from covary.snapshots.store import Store
+from covary.stream.commands import Command, Reconfigure, Request, Rescale, Rollback
+from covary.stream.model import Model
+from covary.stream.plan import Plan
+from covary.stream.settings import PipelineSettings
+from covary_workers.crew import CrashError, Crew
+from covary_workers.health import Health
+from covary_workers.isolation import find_culprit
+from covary_workers.rounds import Rounds
+from covary_workers.wiring import Feed, Files
+
+log = logging.getLogger("covary")
+
+CRASHES_TO_ISOLATE = 3
+MAX_CRASHES = 8  # with no round gained and no record to blame
+RETRY_SECONDS = 2.0
+MAX_SKIPS = 16  # in one round; more point to a fault that is not the records'
+
+_LINGER = (
+    0.04  # seconds between rounds that drain the feed; a tiny round costs as much as this saves
+)
+_LONGEST_WAIT = 0.25  # on an idle feed, and so the delay of the record that ends the idleness
+
+
+class Coordinator:
+    """Other threads may call `stop` and `submit`. Watchers are called in the coordinator's own."""
+
+    def __init__(
+        self,
+        crew: Crew,
+        feed: Feed,
+        store: Store,
+        settings: PipelineSettings,
+        snapshots: SnapshotSettings,
+    ) -> None:
+        self._crew, self._feed, self.store = crew, feed, store
+        self._wanted: PipelineSettings | None = settings  # until the state has taken them up
+        self._interval = seconds(snapshots.interval)
+        self._pruner = Pruner(store, snapshots)
+        self._requests: queue.SimpleQueue[tuple[Request, Future[int]]] = queue.SimpleQueue()
+        self.stopping = False  # not an Event, whose lock a signal handler may find held
+        self._crashes: Counter[int] = Counter()  # by the round that was being played
+        self._snapshot_due = 0.0
+        self.rounds: Rounds  # replaced at each recovery
+        self.health = Health()
+        self.watchers: list[Callable[[Coordinator], None]] = []
+
+    def stop(self) -> None:
+        """Finish the round, take a snapshot, and return from `run`."""
+        self.stopping = True
+
+    def submit(self, request: Request) -> Future[int]:
+        """Resolves to the request's round once it is in the plan log, or fails if it is refused."""
+        future: Future[int] = Future()
+        self._requests.put((request, future))
+        return future
+
+    def run(self) -> None:
+        while True:
+            try:
+                self._recover()
+                self._stream()
+                self._snapshot()
+            except (CrashError, DamageError, StoreError, UnavailableError) as error:
+                self._weather(error)
+            else:
+                self._show("stopped")
+                return
+
+    def _stream(self) -> None:
+        wait = 0.0
+        while not self.stopping:
+            started, rounds = time.monotonic(), self.rounds
+            progress = rounds.progress
+            self._serve_a_request()
+            if rounds is not self.rounds:
+                continue
+            progress.move_to(self._feed.catalogue.refresh(progress.cursor))
+            offers = rounds.offers(0 if progress.owes_work else wait)
+            spans, timestamps = progress.choose(offers, rounds.settings)
+            if spans or progress.owes_work:
+                self._play(self._logged(Plan(progress.round + 1, time.time(), spans, timestamps)))
+            if time.monotonic() >= self._snapshot_due:
+                self._snapshot_if_possible()
+            self.health.lag = self._feed.catalogue.lag(progress.cursor)
+            self._show("running")
+
+            ends = {span.partition: span.end for span in spans}
+            more = any(len(o.offsets) and o.offsets[-1] >= ends.get(o.partition, 0) for o in offers)
+            wait = 0.0 if spans else min(_LONGEST_WAIT, wait + _LINGER / 2)
+            if more or progress.owes_work or any(offer.behind for offer in offers):
+                continue
+            if not isinstance(self._feed, Files):
+                time.sleep(max(0, started + _LINGER - time.monotonic()))
+            elif self._feed.catalogue.ended:
+                return
+
+    def _logged(self, plan: Plan) -> Plan:
+        log_plan(self.store, plan.round, plan)
+        return plan
+
+    def _play(self, plan: Plan) -> None:
+        rounds = self.rounds
+        try:
+            self.health.note(*rounds.play(plan))
+        except CrashError:
+            self._crashes[plan.round] += 1
+            raise
+        self._crashes.pop(plan.round, None)
+        settings = None
+        match plan.command:
+            case None:
+                return
+            case Rollback(snapshot) as command:
+                rounds.roll_back(open_snapshot(self.store, lambda m: m, snapshot))
+                rounds.progress.roll_back(command)
+            case Rescale(shards):
+                settings = replace(rounds.settings, shards=shards)
+            case Reconfigure(settings):
+                pass
+            case _:
+                self._snapshot_due = 0  # so that whoever reads the state sees the command
+                return
+        # These change what actors hold, which only ever happens by loading a snapshot.
+        self._load(self._snapshot(settings))
+
+    def _serve_a_request(self) -> None:
+        if self._requests.empty():
+            return
+        request, future = self._requests.get()
+        if not future.set_running_or_notify_cancel():
+            return
+        try:
+            plan = self._logged(self._planned(request))
+        except CovaryError as error:
+            future.set_exception(error)
+            return
+        future.set_result(plan.round)
+        self._play(plan)
+
+    def _planned(self, command: Command) -> Plan:
+        """Raises now whatever the command would raise later, when its plan has to be obeyed."""
+        progress = self.rounds.progress
+        progress.controls.after(command, progress.round + 1, self.rounds.settings)
+        if isinstance(command, Rollback):
+            open_snapshot(self.store, lambda m: Model.stored(self.store, m), command.snapshot)
+        return Plan(progress.round + 1, time.time(), command=command)
+
+    def _snapshot(self, settings: PipelineSettings | None = None) -> Manifest:
+        rounds = self.rounds
+        self._snapshot_due = time.monotonic() + self._interval
+        if rounds.manifest.round == rounds.progress.round:
+            return rounds.manifest
+        manifest = rounds.snapshot(settings)
+        self._snapshot_due = time.monotonic() + self._interval
+        self._pruner.prune(manifest, protected=rounds.progress.rolled_back_to)
+        self.health.snapshot_problem = None
+        return manifest
+
+    def _snapshot_if_possible(self) -> None:
+        """While plans can be logged, a snapshot that fails only makes recovery longer."""
+        try:
+            self._snapshot()
+        except StoreError as error:
+            if self.health.snapshot_problem is None:
+                log.warning("%s; the last snapshot stands", error)
+            self.health.snapshot_problem = str(error)
+            self._pruner.discard_unfinished()
+
+    def _recover(self) -> None:
+        open_snapshot(self.store, self._load)
+        self._snapshot_due = time.monotonic() + self._interval
+        for plan in logged_plans(self.store, self.rounds.progress.round + 1, Plan):
+            if self.stopping:
+                return
+            if not self.rounds.can_read(plan):
+                drop_plans(self.store, first=plan.round)
+                break
+            if self._crashes[plan.round] >= CRASHES_TO_ISOLATE:
+                plan = self._isolate(plan)
+            self._play(plan)
+            self._show("recovering")
+        if self._wanted:
+            stored = self.rounds.settings
+            wanted = replace(self._wanted, shards=self._wanted.shards or stored.shards)
+            if wanted != stored:
+                self._play(self._logged(self._planned(Reconfigure(wanted))))
+            self._wanted = None
+        if self.health.problem:
+            log.info("running again, from round %d", self.rounds.progress.round)
+        self.health.problem = None
+        self._crashes.clear()
+
+    def _load(self, manifest: Manifest) -> None:
+        try:
+            self.rounds = Rounds(self._crew, self._feed, self.store, manifest)
+        except CrashError:
+            self._crashes[-1] += 1
+            raise
+
+    def _isolate(self, plan: Plan) -> Plan:
+        manifest = self._snapshot()
+
+        def crashes(trial: Plan) -> bool:
+            self._load(manifest)
+            try:
+                self.rounds.play(trial, publish=False)
+            except CrashError:
+                return True
+            return False
+
+        log.warning("round %d keeps crashing: looking for the record that does it", plan.round)
+        if len(plan.skip) < MAX_SKIPS and (culprit := find_culprit(plan, crashes)):
+            (topic, partition), offset = culprit
+            log.warning("skipped %s, partition %d, offset %d", topic, partition, offset)
+            plan = self._logged(replace(plan, skip=(*plan.skip, culprit)))
+            self._crashes[plan.round] = CRASHES_TO_ISOLATE - 1
+        self._load(manifest)
+        return plan
+
+    def _weather(self, error: Exception) -> None:
+        """Wait a failure out, or raise it if waiting will not help."""
+        lasting = isinstance(error, StoreError | UnavailableError)
+        if isinstance(error, DamageError):
+            self._crashes[-1] += 1
+        if self.health.state == "starting" and not isinstance(error, CrashError):
+            raise error
+        if lasting and isinstance(self._feed, Files):
+            raise error
+        if self.stopping:
+            raise StateError(f"stopped with no last snapshot ({error}); a restart loses nothing")
+        if max(self._crashes.values(), default=0) >= MAX_CRASHES:
+            raise StateError(f"giving up after {MAX_CRASHES} failures in a row: {error}")
+        if str(error) != self.health.problem:
+            log.warning("%s; %s", error, "waiting" if lasting else "recovering")
+            log.debug("the failure in full", exc_info=error)
+        self.health.problem = str(error)
+        self.health.recoveries += not lasting or self.health.state != "waiting"
+        self._show("waiting" if lasting else "recovering")
+        if lasting:
+            time.sleep(RETRY_SECONDS)
+
+    def _show(self, state: str) -> None:
+        self.health.state = state
+        if hasattr(self, "rounds"):
+            for watcher in self.watchers:
+                watcher(self)

@@ -1,0 +1,204 @@
+"""Files as a log of three partitions: examples, labels, and the rows that could not be read."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import asdict
+
+from covary.batches import EXAMPLES, LABELS, batch_of, placed
+from covary.errors import ConfigError
+from covary.features.hashing import hash_strings
+from covary.files.timeline import Step
+from covary.messages import Reject, quote
+from covary.rows import Array
+from covary.stream.log import Cursor, Offer, Partition, Positions, Records, Span
+
+PREFIX = "files-"
+BYTES = 16 << 20  # of examples in one round
+
+_REJECTS = pa.schema(
+    zip(
+        Reject.__struct_fields__,
+        [pa.string(), pa.int64(), pa.int64(), pa.string(), pa.string()],
+        strict=True,
+    )
+)
+
+
+class _Lane:
+    """One partition's unread records, each with its time and its place in the whole stream."""
+
+    def __init__(self, number: int, schema: pa.Schema) -> None:
+        self.number = number
+        self.position = 0
+        self.batch = batch_of(schema, 0)
+        self.times = self.order = np.empty(0, np.int64)
+
+    def add(self, batch: pa.RecordBatch, times: Array, order: Array) -> None:
+        if len(batch):
+            self.batch = pa.concat_batches([self.batch, batch])
+            self.times, self.order = np.append(self.times, times), np.append(self.order, order)
+
+    def pop(self, count: int) -> pa.RecordBatch:
+        batch, self.batch = self.batch[:count], self.batch[count:]
+        self.times, self.order = self.times[count:], self.order[count:]
+        self.position += len(batch)
+        return batch
+
+
+class FileLog:
+    """Both a `Log` and its `Catalogue`. It resumes by reading again from the start.
+
+    The topic is named for the first example, so other files go on a state as a new stream.
+    `terms` are whatever else decides the records. `rate` slows it to that many examples a second.
+    """
+
+    def __init__(self, steps: Callable[[], Iterator[Step]], terms: str, rate: float = 0) -> None:
+        self._new_steps = steps
+        self._terms = terms
+        self._rate = rate
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._steps: Iterator[Step] | None = self._new_steps()
+        self._lanes = [_Lane(*each) for each in enumerate([EXAMPLES, LABELS, _REJECTS])]
+        self._examples = self._lanes[0]
+        self._records = self._digest = 0
+        while not len(self._examples.batch) and self._pull():
+            pass
+        self.topic = f"{PREFIX}{_digest(self._examples.batch[:1]):016x}"
+        self._next_at = 0.0
+
+    def open(self, cursor: Cursor) -> Cursor:
+        if any(lane.position for lane in self._lanes):
+            self._rewind()
+        positions = {self._partition(lane): 0 for lane in self._lanes} | cursor.positions
+        while True:
+            for lane in self._lanes:
+                self._pop(lane, positions[self._partition(lane)] - lane.position)
+            reached = all(lane.position == positions[self._partition(lane)] for lane in self._lanes)
+            if reached or not self._pull():
+                break
+        opened = self.refresh(Cursor(positions, cursor.identities))
+        same = cursor.identities.get(self.topic) in (None, opened.identities[self.topic])
+        if not (reached and same):
+            raise ConfigError(
+                f"the state has read {positions[self._partition(self._examples)]:,} examples of a "
+                "stream that began like this one, but its files or options were different: "
+                "give the same ones, or only new files, or another --state"
+            )
+        return opened
+
+    def refresh(self, cursor: Cursor) -> Cursor:
+        identity = f"{self._digest:016x} {self._terms}"
+        return Cursor(cursor.positions, cursor.identities | {self.topic: identity})
+
+    def lag(self, cursor: Cursor) -> int:
+        return 0
+
+    def commit(self, cursor: Cursor) -> None:
+        pass
+
+    @property
+    def ended(self) -> bool:
+        return self._steps is None and not any(len(lane.batch) for lane in self._lanes)
+
+    def offer(self, positions: Positions, limit: int, wait: float) -> list[Offer]:
+        """The stream's next records: which ones depends on their content alone."""
+        time.sleep(max(0, self._next_at - time.monotonic()))
+        while True:
+            start = min(
+                [self._records, *(lane.order[0] for lane in self._lanes if len(lane.order))]
+            )
+            end = start + 2 * limit
+            fitting = 1 + np.searchsorted(np.cumsum(_sizes(self._examples.batch[:limit])), BYTES)
+            if fitting < min(limit, len(self._examples.batch)):
+                end = min(end, self._examples.order[fitting])
+            if end <= self._records or not self._pull():
+                return [self._offer(lane, np.searchsorted(lane.order, end)) for lane in self._lanes]
+
+    def _offer(self, lane: _Lane, count: int) -> Offer:
+        offsets, labels = lane.position + np.arange(count), lane is not self._examples
+        times, order = lane.times[:count], lane.order[:count]
+        return Offer(self._partition(lane), offsets, times, False, labels, order=order)
+
+    def read(self, spans: Sequence[Span], skip: Collection[tuple[Partition, int]]) -> Records:
+        ends = {span.partition.number: span.end for span in spans}
+        batches, rejects = [], []
+        for lane in self._lanes:
+            start = lane.position
+            count = ends.get(lane.number, start) - start
+            while len(lane.batch) < count and self._pull():
+                pass
+            times, batch = lane.times[:count], self._pop(lane, count)
+            if batch.schema == _REJECTS:
+                rejects += [Reject(**row) for row in batch.to_pylist()]
+                continue
+            offsets = start + np.arange(len(batch))
+            batch = placed(batch, np.full(len(batch), lane.number, np.int32), offsets, times)
+            if skipped := [at for partition, at in skip if partition == self._partition(lane)]:
+                gone = np.isin(offsets, skipped)
+                rejects += map(_skipped, batch.filter(gone).to_pylist())
+                batch = batch.filter(~gone)
+            batches.append(batch)
+        if self._rate:
+            self._next_at = max(self._next_at + len(batches[0]) / self._rate, time.monotonic() - 1)
+        return Records(batches[0], batches[1], rejects)
+
+    def close(self) -> None:
+        pass
+
+    def _partition(self, lane: _Lane) -> Partition:
+        return Partition(self.topic, lane.number)
+
+    def _pop(self, lane: _Lane, count: int) -> pa.RecordBatch:
+        batch = lane.pop(count)
+        if lane is self._examples:
+            self._digest = (self._digest + _digest(batch)) % 2**64
+        return batch
+
+    def _pull(self) -> bool:
+        """Add a step to the lanes: its rejects, then its examples with its labels among them."""
+        step = next(self._steps, None) if self._steps else None
+        if step is None:
+            self._steps = None
+            return False
+        examples, labels, rejects = self._lanes
+        rows = [asdict(reject) for reject in step.rejects]
+        untimed = np.full(len(rows), step.example_times[0] if len(step.examples) else 0)
+        order = self._records + np.arange(len(rows))
+        rejects.add(pa.RecordBatch.from_pylist(rows, _REJECTS), untimed, order)
+        start = self._records + len(rows)
+        places = np.maximum(step.label_places - examples.position - len(examples.batch), 0)
+        own = np.arange(len(step.examples))
+        labels.add(step.labels, step.label_times, start + places + np.arange(len(places)))
+        examples.add(
+            step.examples, step.example_times, start + own + np.searchsorted(places, own, "right")
+        )
+        self._records = start + len(places) + len(own)
+        return True
+
+
+def _sizes(examples: pa.RecordBatch) -> Array:
+    texts = (pc.binary_length(examples[name]).fill_null(0) for name in ("url", "html", "text"))
+    cells = (np.diff(examples[name].offsets.to_numpy()) for name in ("features", "indices"))
+    return sum(text.to_numpy().astype(np.int64) for text in texts) + 16 * sum(cells)
+
+
+def _digest(examples: pa.RecordBatch) -> int:
+    """A sum over rows, so that it does not depend on how they were batched."""
+    if not len(examples):
+        return 0
+    rows = _sizes(examples).astype(np.uint64)
+    for seed, name in enumerate(("id", "url", "html", "text")):
+        rows += hash_strings(examples[name].fill_null(""), seed)
+    return int(rows.sum())
+
+
+def _skipped(row: dict[str, object]) -> Reject:
+    record = quote(str({name: value for name, value in row.items() if value is not None}))
+    place = str(row["id"] or row["url"]), 0, int(str(row["offset"]))
+    return Reject(*place, "skipped: it crashed its round three times", record)

@@ -1,0 +1,80 @@
+"""Predictions and rejects as JSON Lines files that a restart continues exactly."""
+
+import contextlib
+import logging
+import os
+import stat
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import BinaryIO
+
+import pyarrow as pa
+
+from covary.codec import encode_predictions, encode_rejects
+from covary.errors import StoreError
+from covary.messages import Reject
+
+
+class FileOutlet:
+    """Either path may be None. `note` is shown each round's rejects."""
+
+    def __init__(
+        self, predictions: str | None, rejects: str | None, note: Callable[[Sequence[Reject]], None]
+    ) -> None:
+        self._note = note
+        self._paths = {"predictions": predictions, "rejects": rejects}
+        self._files: dict[str, BinaryIO] = {}
+
+    def rewind(self, written: Mapping[str, int]) -> None:
+        """Cut each file back to the length that a snapshot recorded."""
+        self.close()
+        for kind, path in self._paths.items():
+            if path is None:
+                continue
+            with _blaming(path):
+                file = self._files[kind] = open(path, "ab")  # noqa: SIM115 (held across rounds)
+                if not _is_regular(file):
+                    continue
+                length = written.get(os.path.realpath(path), 0)
+                if file.tell() < length:
+                    logging.getLogger("covary").warning(
+                        "%s lacks earlier %s; it will hold only those from here on", path, kind
+                    )
+                    length = 0
+                file.seek(file.truncate(length))
+
+    def publish(self, predictions: pa.RecordBatch, rejects: Sequence[Reject]) -> None:
+        self._note(rejects)
+        for kind, file in self._files.items():
+            lines = (
+                encode_rejects(rejects) if kind == "rejects" else encode_predictions(predictions)
+            )
+            with _blaming(file.name):
+                file.write(b"\n".join([*lines, b""]))
+
+    def flush(self) -> dict[str, int]:
+        """Returns the files' lengths, for `rewind`."""
+        written = {}
+        for file in self._files.values():
+            with _blaming(file.name):
+                file.flush()
+                if _is_regular(file):
+                    os.fsync(file.fileno())
+                    written[os.path.realpath(file.name)] = file.tell()
+        return written
+
+    def close(self) -> None:
+        while self._files:
+            with contextlib.suppress(OSError):  # `flush` has reported it, if it matters
+                self._files.popitem()[1].close()
+
+
+def _is_regular(file: BinaryIO) -> bool:
+    return stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+
+
+@contextlib.contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"cannot write {path}: {error.strerror}") from error

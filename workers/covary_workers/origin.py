@@ -1,0 +1,73 @@
+"""A state's first snapshot, and whether a state that exists suits the feed and the settings."""
+
+import logging
+import time
+
+import msgspec
+
+from covary.errors import ConfigError
+from covary.snapshots.manifest import (
+    Manifest,
+    folders,
+    new_folder,
+    open_snapshot,
+    write_manifest,
+)
+from covary.snapshots.parquet import write_state
+from covary.snapshots.plans import drop_plans
+from covary.snapshots.store import Store
+from covary.state import state_hash
+from covary.stream.fit import MODEL_KEYS, STATE_KEYS, check_fit
+from covary.stream.model import Model
+from covary.stream.progress import Progress
+from covary.stream.settings import PipelineSettings
+from covary_workers.file_log import PREFIX
+from covary_workers.wiring import Feed, Topics
+
+
+def prepare_state(
+    store: Store, feed: Feed, settings: PipelineSettings, init_model: Store | None = None
+) -> None:
+    if not folders(store):
+        _begin(store, feed, settings, init_model)
+        return
+    if init_model:
+        logging.getLogger("covary").info("%s has a model already: --init-model is not used", store)
+    manifest = open_snapshot(store, lambda manifest: manifest)
+    check_fit(msgspec.convert(manifest.settings, PipelineSettings), settings, STATE_KEYS, store)
+    stored = {partition.topic for partition, _ in Progress.stored(manifest).positions}
+    files = {topic for topic in stored if topic.startswith(PREFIX)}
+    if stored - ({feed.features, feed.labels} if isinstance(feed, Topics) else files):
+        read = "files" if files else f"the topics {' and '.join(sorted(stored))}"
+        raise ConfigError(
+            f"the state in {store} has been reading {read}. To go on from its model with this "
+            f"feed, give another --state, and --init-model {store}"
+        )
+
+
+def _begin(store: Store, feed: Feed, settings: PipelineSettings, init_model: Store | None) -> None:
+    """Round 0, so that there is always a snapshot to recover from."""
+
+    def adopt(manifest: Manifest) -> Model:
+        assert init_model
+        stored = msgspec.convert(manifest.settings, PipelineSettings)
+        check_fit(stored, settings, MODEL_KEYS, init_model)
+        return Model.stored(init_model, manifest, settings)
+
+    model = open_snapshot(init_model, adopt) if init_model else Model(settings)
+    progress = Progress.new(settings)
+    progress.move_to(feed.catalogue.open(progress.cursor))
+    drop_plans(store)
+    folder, state = new_folder(0), model.state()
+    manifest = Manifest(
+        folder,
+        0,
+        time.time(),
+        model.version,
+        state_hash(state),
+        msgspec.to_builtins(settings),
+        msgspec.to_builtins(progress),
+        write_state(store, folder, state),
+        [],
+    )
+    write_manifest(store, manifest)

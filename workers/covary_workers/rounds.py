@@ -1,0 +1,167 @@
+"""Rounds and snapshots, on a crew that has loaded one snapshot. Any failure ends this object."""
+
+import time
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from covary.batches import PREDICTIONS
+from covary.monitor.monitor import Monitor
+from covary.snapshots.manifest import Manifest, new_folder, write_manifest
+from covary.snapshots.parquet import read_state, write_state
+from covary.snapshots.store import Store
+from covary.state import nest
+from covary.stream.log import Offer, Partition
+from covary.stream.plan import Plan
+from covary.stream.progress import Orders, Progress
+from covary.stream.reader import Reader
+from covary.stream.result import Cost, Result
+from covary.stream.routing import gather
+from covary.stream.settings import PipelineSettings
+from covary.stream.threshold import GoodScores
+from covary_workers.crew import Crew
+from covary_workers.hosts import CompactorRole, ShardRole
+from covary_workers.wiring import Feed, Files, Topics
+
+
+class Rounds:
+    def __init__(self, crew: Crew, feed: Feed, store: Store, manifest: Manifest) -> None:
+        self._crew, self._feed, self._store = crew, feed, store
+        self.manifest = manifest  # the last one
+        self.settings = msgspec.convert(manifest.settings, PipelineSettings)
+        self.progress = Progress.stored(manifest)
+        self.monitor = Monitor(self.settings, read_state(store, manifest.tables, "monitor"))
+        self._good_scores = GoodScores(read_state(store, manifest.tables, "threshold"))
+        self.progress.move_to(feed.catalogue.open(self.progress.cursor))
+
+        self._shards, self._compactor = crew.muster(self.settings.shard_count)
+        wires = (feed.connect, feed.labels) if isinstance(feed, Topics) else (None, "")
+        loads = [
+            shard.call("load", ShardRole, store, manifest, number, *wires)
+            for number, shard in enumerate(self._shards)
+        ]
+        crew.get([*loads, self._compactor.call("load", CompactorRole, store, manifest)])
+        self._change: Any = None  # the last merge's, which shards take up with their next work
+        if isinstance(feed, Files):
+            self._reader = Reader(feed.catalogue, "labels", self.settings)
+            feed.outlet.rewind(self.progress.written)
+
+    def play(self, plan: Plan, *, publish: bool = True) -> tuple[Result, Cost]:
+        """One round, whose plan is already in the log."""
+        started, progress, get = time.perf_counter(), self.progress, self._crew.get
+        orders = progress.begin(plan, self.settings)._replace(publish=publish)
+
+        # 1. Readers decode the planned records, and route each to the shard that owns its key.
+        rejected, parcels = self._route(orders)
+
+        # 2. Shards score and publish, join labels, and propose updates.
+        work = [
+            shard.call("work", orders, self._change, *(sent[i] for sent in parcels), returns=2)
+            for i, shard in enumerate(self._shards)
+        ]
+
+        # 3. The compaction actor merges the proposals into the next version of the model.
+        proposals = (proposal for _, proposal in work)
+        merging, self._change = self._compactor.call(
+            "merge", progress.controls.champion, *proposals, returns=2
+        )
+
+        # 4. The coordinator keeps the books.
+        rejects = [reject for some in rejected() for reject in some]
+        reports = get([report for report, _ in work])
+        arrivals = gather([report.arrivals for report in reports])
+        outcomes = pa.concat_batches([report.outcomes for report in reports])
+        if isinstance(self._feed, Files) and publish:
+            self._feed.outlet.publish(arrivals.select(PREDICTIONS.names), rejects)
+        entries = np.sum([report.entries for report in reports], axis=0)
+        progress.end(plan, self.settings.join, entries, outcomes, len(rejects))
+        budget = progress.controls.budget
+        self._good_scores.add(outcomes, budget)
+        if budget:
+            progress.threshold = self._good_scores.threshold(budget) or progress.threshold
+
+        [merged] = get([merging])
+        result = Result(plan, arrivals, outcomes, rejects, merged.version, merged.diagnostics)
+        self.monitor.add(result, progress)
+        cpu, held = [report.seconds for report in reports], [report.held for report in reports]
+        return result, Cost(
+            time.perf_counter() - started, cpu, merged.seconds, held, merged.updates
+        )
+
+    def snapshot(self, settings: PipelineSettings | None = None) -> Manifest:
+        """Store the state after the last round, under new settings if they are given."""
+        store, progress, feed = self._store, self.progress, self._feed
+        folder = new_folder(progress.round)
+
+        # 1. Shards wait for their predictions to be acknowledged, and write what is new to them.
+        checkpoints = [shard.call("checkpoint") for shard in self._shards]
+        if isinstance(feed, Files):
+            progress.written |= feed.outlet.flush()
+            progress.move_to(feed.catalogue.refresh(progress.cursor))
+
+        # 2. The compaction actor writes the model, and the coordinator its own tables.
+        writing = self._compactor.call("checkpoint", folder)
+        own = nest("monitor", self.monitor.state()) | nest("threshold", self._good_scores.state())
+        tables = write_state(store, folder, own)
+        *held, (version, model_hash, model_tables) = self._crew.get([*checkpoints, writing])
+
+        # 3. The manifest commits it.
+        manifest = Manifest(
+            folder,
+            progress.round,
+            time.time(),
+            version,
+            model_hash,
+            msgspec.to_builtins(settings or self.settings),
+            msgspec.to_builtins(progress),
+            tables | model_tables,
+            list({segment.file.name: segment for some in held for segment in some}.values()),
+        )
+        store.check_owner()
+        write_manifest(store, manifest)
+        self.manifest = manifest
+
+        # 4. Only now may outside tools see the offsets move.
+        feed.catalogue.commit(progress.cursor)
+        return manifest
+
+    def roll_back(self, to: Manifest) -> None:
+        self._crew.get([self._compactor.call("roll_back", to)])
+
+    def can_read(self, plan: Plan) -> bool:
+        """False if the plan was made for other files, or for records that have been skipped."""
+        positions, feed = self.progress.cursor.positions, self._feed
+        if isinstance(feed, Files):
+            return all(span.partition.topic == feed.catalogue.topic for span in plan.spans)
+        return all(positions.get(span.partition, span.end) <= span.start for span in plan.spans)
+
+    def offers(self, wait: float) -> list[Offer]:
+        positions = self.progress.cursor.positions
+        if isinstance(self._feed, Files):
+            return self._reader.offer(positions, 0)
+        readers = self._readers()
+        asked = [
+            shard.call("offer", own, wait)
+            for i, shard in enumerate(self._shards)
+            if (own := {p: at for p, at in positions.items() if readers[p] == i})
+        ]
+        return [offer for some in self._crew.get(asked) for offer in some]
+
+    def _readers(self) -> dict[Partition, int]:
+        """Partitions are dealt out in turn, so that both topics are spread evenly."""
+        return {p: i % len(self._shards) for i, (p, _) in enumerate(self.progress.positions)}
+
+    def _route(self, orders: Orders) -> tuple[Any, list[Any]]:
+        """A function that gives each reader's rejects, and each reader's parcels by shard."""
+        if isinstance(self._feed, Files):
+            rejects, parcels = self._reader.route(orders)
+            return lambda: [rejects], [parcels]
+        readers = self._readers()
+        routed = [
+            shard.call("route", orders._replace(spans=own), returns=1 + len(self._shards))
+            for i, shard in enumerate(self._shards)
+            if (own := tuple(span for span in orders.spans if readers[span.partition] == i))
+        ]
+        return lambda: self._crew.get([r[0] for r in routed]), [r[1:] for r in routed]
