@@ -32,7 +32,7 @@ class Featuriser:
         self.bits = int(bits)
 
     def transform(self, examples: pa.RecordBatch) -> Rows:
-        """One row for each example, not scaled. Columns that are missing count as null."""
+        """One row for each example, not scaled. Columns that no example uses may be missing."""
         parts = [
             tokeniser.cells(spans(examples[name]), self.bits)
             for name, (spans, tokeniser) in _STRINGS.items()
@@ -40,7 +40,7 @@ class Featuriser:
         ]
         if _has(examples, "features"):
             parts.append(vectors.named_cells(examples["features"], self.bits))
-        if _has(examples, "indices"):
+        if _has(examples, "indices") or _has(examples, "values"):
             parts.append(vectors.indexed_cells(examples["indices"], examples["values"], self.bits))
         if not parts:
             return Rows(np.zeros(len(examples) + 1, np.int64), np.empty(0, np.int32), np.empty(0))

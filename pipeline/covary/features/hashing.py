@@ -4,39 +4,40 @@ import numpy as np
 import pyarrow as pa
 
 from covary.features.buffers import string_buffers
+from covary.features.inner import inner, u
 from covary.jit import kernel
 from covary.rows import Array
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN = u(0x9E3779B97F4A7C15)
 
 
 def hash_strings(strings: pa.StringArray, seed: int = 0) -> Array:
     """A 64-bit hash of each string's UTF-8, not a cryptographic one. Null hashes as "" does."""
     text, starts, ends = string_buffers(strings)
-    return hash_spans(text, starts, ends, np.uint64(seed % 2**64))
+    return hash_spans(text, starts, ends, u(seed % 2**64))
 
 
-@kernel
+@inner
 def mix(h: np.uint64) -> np.uint64:
     """SplitMix64's finaliser: a bijection in which every bit depends on every other."""
-    h = (h ^ (h >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    h = (h ^ (h >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return h ^ (h >> np.uint64(31))
+    h = (h ^ (h >> u(30))) * u(0xBF58476D1CE4E5B9)
+    h = (h ^ (h >> u(27))) * u(0x94D049BB133111EB)
+    return h ^ (h >> u(31))
 
 
-@kernel
+@inner
 def hash_number(number: np.uint64 | int, seed: np.uint64) -> np.uint64:
-    return mix(mix(seed + _GOLDEN) ^ np.uint64(number))
+    return mix(mix(seed + _GOLDEN) ^ u(number))
 
 
-@kernel
+@inner
 def hash_bytes(text: Array, start: int, end: int, seed: np.uint64) -> np.uint64:
     """Mix in the length, then each little-endian word of eight bytes, padded with zeros."""
     h = hash_number(end - start, seed)
     while start < end:
-        word = np.uint64(0)
+        word = u(0)
         for i in range(min(8, end - start)):
-            word |= np.uint64(text[np.uint64(start + i)]) << np.uint64(8 * i)
+            word |= u(text[u(start + i)]) << u(8 * i)
         h = mix(h ^ word)
         start += 8
     return h

@@ -9,6 +9,7 @@ import string
 import numpy as np
 
 from covary.features.buffers import byte_table, frozen
+from covary.features.inner import inner
 from covary.features.url_parser import LOWER
 from covary.jit import kernel
 from covary.rows import Array
@@ -113,20 +114,21 @@ def _until_crowded(page: Array) -> int:
     return len(page)
 
 
-@kernel
+@inner
 def _starts_tag(page: Array, i: int) -> bool:
     """Whether a tag's name may start here."""
-    before = page[max(i - 1, 0)]
-    return (before == _LESS or (before == _SLASH and page[max(i - 2, 0)] == _LESS)) and _LETTER[
-        page[i]
-    ]
+    opening = i - 2 if i > 1 and page[i - 1] == _SLASH else i - 1
+    return opening >= 0 and page[opening] == _LESS and _LETTER[page[i]]
 
 
-@kernel
+@inner
 def _is_renamed(page: Array, start: int) -> bool:
     name = 0
     for i in range(start, min(start + 7, len(page))):
         if _ENDS_NAME[page[i]]:
-            return name in _PACKED
+            for packed in _PACKED:
+                if name == packed:
+                    return True
+            break
         name = name << 8 | int(np.int64(LOWER[page[i]]))
     return False

@@ -7,6 +7,7 @@ import numpy as np
 
 from covary.features.buffers import frozen
 from covary.features.hashing import hash_bytes
+from covary.features.inner import inner, u
 from covary.jit import kernel
 from covary.rows import Array
 
@@ -24,33 +25,33 @@ def suffix_table() -> Array:
     return _build(frozen(LIST.read_bytes()))
 
 
-@kernel
+@inner
 def find_domain(table: Array, text: Array, start: int, end: int) -> tuple[int, int]:
     """Where the registered domain and the public suffix of a host start."""
-    suffix = label = _label_before(text, start, end)
+    suffix = parent = label = _label_before(text, start, end)
     under_wildcard = False
     while True:
         slot = _slot(table, hash_bytes(text, label, end, np.uint64(0)))
         flags = np.int64(table[slot, 1])
         if flags & _EXCEPTION:
-            break
+            return label, parent
         if under_wildcard or flags & _SUFFIX:
             suffix = label
         if table[slot, 0] == 0 or label == start:
             break
         under_wildcard = flags & _WILDCARD != 0
-        label = _label_before(text, start, label - 1)
+        parent, label = label, _label_before(text, start, label - 1)
     return (start if suffix == start else _label_before(text, start, suffix - 1)), suffix
 
 
-@kernel
+@inner
 def _label_before(text: Array, start: int, end: int) -> int:
-    while end > start and text[end - 1] != _DOT:
+    while end > start and text[u(end - 1)] != _DOT:
         end -= 1
     return end
 
 
-@kernel
+@inner
 def _slot(table: Array, h: np.uint64) -> int:
     slot = int(np.int64(h % np.uint64(_SLOTS)))
     while table[slot, 0] != 0 and table[slot, 0] != h:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from covary.features.inner import inner, u
 from covary.features.tokens import slots_for
 from covary.jit import kernel
 from covary.rows import Array, Rows
 
 _LARGEST = sys.float_info.max
+_OWNER, _INDEX, _CELL = range(3)
 
 
 def sum_cells(parts: Sequence[Rows]) -> Rows:
@@ -31,33 +33,37 @@ def _sum_repeats(indptr: Array, indices: Array, values: Array) -> int:
     widest = 0
     for row in range(len(indptr) - 1):
         widest = max(widest, indptr[row + 1] - indptr[row])
-    mask = slots_for(widest) - 1
-    # A slot holds a cell's number, and is free if that is from before the current row.
-    table = np.full(mask + 1, -1, np.int64)
-    kept = np.empty(widest, np.int32)
+    slots = slots_for(2 * widest)
+    # A slot holds an index and its cell, and is free unless the current row owns it.
+    table = np.zeros((slots, 3), np.int32)
 
     at = start = 0
     for row in range(len(indptr) - 1):
-        first, end, count, zeros = at, indptr[row + 1], 0, False
-        for cell in range(start, end):
+        first, end, zeros = at, indptr[row + 1], False
+        mask = u(slots_for(2 * (end - start)) - 1)
+        for cell in range(u(start), u(end)):
             index, value = indices[cell], values[cell]
-            slot = (np.int64(index) * 0x9E3779B1 >> 20) & mask
-            while table[slot] >= start and kept[table[slot] - start] != index:
-                slot = (slot + 1) & mask
-            if table[slot] >= start:
-                place = first + table[slot] - start
+            slot = u(index) * u(0x9E3779B1) >> u(20) & mask
+            while table[slot, _OWNER] == row + 1 and table[slot, _INDEX] != index:
+                slot = (slot + u(1)) & mask
+            if table[slot, _OWNER] == row + 1:
+                place = first + table[slot, _CELL]
                 value = values[place] = min(max(values[place] + value, -_LARGEST), _LARGEST)
             else:
-                table[slot], kept[count] = start + count, index
-                indices[first + count], values[first + count] = index, value
-                count += 1
+                table[slot, _OWNER], table[slot, _INDEX] = row + 1, index
+                table[slot, _CELL] = at - first
+                indices[u(at)], values[u(at)] = index, value
+                at += 1
             zeros |= value == 0
-        at = first + count
         if zeros:
-            at = first
-            for cell in range(first, first + count):
-                if values[cell] != 0:
-                    indices[at], values[at] = indices[cell], values[cell]
-                    at += 1
+            at = _drop_zeros(indices, values, first, at)
         start, indptr[row + 1] = end, at
+    return at
+
+
+@inner
+def _drop_zeros(indices: Array, values: Array, at: int, end: int) -> int:
+    for cell in range(at, end):
+        indices[at], values[at] = indices[cell], values[cell]
+        at += values[at] != 0
     return at

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from covary.features.buffers import frozen, string_buffers
+from covary.features.inner import inner, u
 from covary.features.suffixes import find_domain, suffix_table
 from covary.features.tokens import IN_WORD, NUMBER, WHOLE, WORDS, Field, Spans
 from covary.features.url_parser import (
@@ -119,7 +120,7 @@ def _spans(suffixes: Array, text: Array, marks: Array, kinds: Array) -> tuple[Ar
     return out[:at], indptr, table[:n]
 
 
-@kernel
+@inner
 def _add_rare_parts(
     text: Array, m: Array, out: Array, at: int, table: Array, n: int
 ) -> tuple[int, int]:
@@ -135,7 +136,7 @@ def _add_rare_parts(
     return at, n
 
 
-@kernel
+@inner
 def _add_host(
     suffixes: Array, text: Array, m: Array, kind: int, out: Array, at: int, table: Array, n: int
 ) -> tuple[int, int, tuple[int, int]]:
@@ -143,13 +144,13 @@ def _add_host(
     first, last = max(m[HOST], m[PORT] - LONGEST_HOST), m[PORT]
     start = at + 1
     end = _copy(text, first, last, out, start)
-    out[start - 1] = out[end] = _EDGE
+    out[u(start - 1)] = out[u(end)] = _EDGE
     n = _add(table, n, _HOST_WORD, start, end)
     n = _add(table, n, _HOST_GRAM, start - 1, end + 1)
 
     domain = first
     if kind == ADDRESS:
-        version = 6 if text[first] == _OPEN else 4
+        version = 6 if text[u(first)] == _OPEN else 4
         n = _add(table, n, _ADDRESS, version, version)
     else:
         domain, suffix = find_domain(suffixes, text, first, last)
@@ -159,8 +160,8 @@ def _add_host(
 
     dots = digits = 0
     for i in range(first, last):
-        dots += text[i] == _DOT
-        digits += _CLASS[text[i]] == _ZERO
+        dots += text[u(i)] == _DOT
+        digits += _CLASS[text[u(i)]] == _ZERO
     n = _add_count(table, n, _HOST_LENGTH, last - first)
     n = _add_count(table, n, _HOST_DOTS, dots)
     n = _add_count(table, n, _HOST_DIGITS, digits)
@@ -168,7 +169,7 @@ def _add_host(
     return at, _add(table, n, _HOST_SHAPE, end + 1, at), (first, domain)
 
 
-@kernel
+@inner
 def _add_path(
     text: Array, m: Array, out: Array, start: int, table: Array, n: int
 ) -> tuple[int, int, int]:
@@ -177,16 +178,16 @@ def _add_path(
     length = depth = word = longest = 0
     while i < last:
         byte, width = unescape(text, i, last)
-        out[end] = byte
+        out[u(end)] = byte
         word = (word + 1) * IN_WORD[byte]
         longest = max(longest, word)
         length += i < m[QUERY]
         depth += (i < m[QUERY]) & (byte == _SLASH)
         i, end = i + width, end + 1
-    out[end] = _EDGE
+    out[u(end)] = _EDGE
     at = _shape(out, start, end + 1, end + 1)
     for i in range(start, end):
-        out[i] = LOWER[out[i]]
+        out[u(i)] = LOWER[out[u(i)]]
 
     n = _add(table, n, _PATH_WORD, start, end)
     n = _add(table, n, _PATH_GRAM, start, end + 1)
@@ -197,7 +198,7 @@ def _add_path(
     return at, _add_count(table, n, _QUERY_LENGTH, end - start - length), depth
 
 
-@kernel
+@inner
 def _add_outline(
     subdomain: Array, depth: int, out: Array, start: int, table: Array, n: int
 ) -> tuple[int, int]:
@@ -214,33 +215,33 @@ def _add_outline(
     return at, _add(table, n, _OUTLINE, start, at - 1)
 
 
-@kernel
+@inner
 def _shape(out: Array, start: int, end: int, at: int) -> int:
     """Write the class of each run of like characters: "/Login22.php" has the shape "/Aa0.a"."""
     before = -1
     for i in range(start, end):
-        kind = np.int64(_CLASS[out[i]])
-        out[at] = kind
+        kind = np.int64(_CLASS[out[u(i)]])
+        out[u(at)] = kind
         at += kind != before
         before = int(kind)
     return at
 
 
-@kernel
+@inner
 def _copy(text: Array, start: int, end: int, out: Array, at: int) -> int:
     for i in range(start, end):
-        out[at + i - start] = text[i]
+        out[u(at + i - start)] = text[u(i)]
     return at + end - start
 
 
-@kernel(inline="always")
+@inner
 def _add(table: Array, n: int, field: int, start: int, end: int) -> int:
-    table[n, 0], table[n, 1], table[n, 2] = field, start, end
+    table[u(n), 0], table[u(n), 1], table[u(n), 2] = field, start, end
     return n + 1
 
 
-@kernel(inline="always")
+@inner
 def _add_count(table: Array, n: int, field: int, count: int) -> int:
-    table[n, 0] = field
-    table[n, 1] = table[n, 2] = _ROUNDED[min(count, LONGEST_PATH)]
+    table[u(n), 0] = field
+    table[u(n), 1] = table[u(n), 2] = _ROUNDED[min(count, LONGEST_PATH)]
     return n + 1

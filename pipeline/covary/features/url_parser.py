@@ -9,6 +9,7 @@ import string
 import numpy as np
 
 from covary.features.buffers import byte_table
+from covary.features.inner import inner, u
 from covary.jit import kernel
 from covary.rows import Array
 
@@ -82,36 +83,36 @@ def parse_urls(source: Array, starts: Array, ends: Array) -> tuple[Array, Array,
     return out[:at], marks, kinds
 
 
-@kernel
+@inner
 def _clean(source: Array, start: int, end: int, url: Array) -> int:
     """Copy to `url` without what browsers ignore, and with defanged dots restored."""
-    while start < end and source[start] <= _SPACE:
+    while start < end and source[u(start)] <= _SPACE:
         start += 1
-    while start < end and source[end - 1] <= _SPACE:
+    while start < end and source[u(end - 1)] <= _SPACE:
         end -= 1
     size = 0
     while start < end:
-        byte = source[start]
+        byte = source[u(start)]
         defanged = _match(source, start, end, _DEFANGED_DOT) if _BRACKET[byte] else 0
         if not _IGNORED[byte]:
-            url[size] = _DOT if defanged else byte
+            url[u(size)] = _DOT if defanged else byte
             size += 1
         start += max(defanged, 1)
     return size
 
 
-@kernel
+@inner
 def _parse(url: Array, out: Array, at: int, marks: Array) -> int:
     marks[SCHEME] = at
     authority, at, has_host, default_port = _scheme(url, out, at)
 
     host = path = authority
-    while has_host and path < len(url) and not _ENDS_AUTHORITY[url[path]]:
-        if url[path] == _AT:
+    while has_host and path < len(url) and not _ENDS_AUTHORITY[url[u(path)]]:
+        if url[u(path)] == _AT:
             host = path + 1
         path += 1
     port = host
-    if host < path and url[host] == _OPEN:
+    if host < path and url[u(host)] == _OPEN:
         port = _find(url, host, path, _CLOSE)
     port = _find(url, port, path, _COLON)
     fragment = _find(url, path, len(url), _HASH)
@@ -135,7 +136,7 @@ def _parse(url: Array, out: Array, at: int, marks: Array) -> int:
     return kind
 
 
-@kernel(inline="always")
+@inner
 def _scheme(url: Array, out: Array, at: int) -> tuple[int, int, bool, int]:
     """Write a scheme other than http(s).
 
@@ -171,29 +172,29 @@ def _scheme(url: Array, out: Array, at: int) -> tuple[int, int, bool, int]:
     return rest, at + 3, True, -1
 
 
-@kernel(inline="always")
+@inner
 def _host(url: Array, start: int, end: int, out: Array, first: int) -> tuple[int, int]:
     at = _respell(url, start, end, _HOST_SPELLING, out, first)
-    while at > first and out[at - 1] == _DOT:
+    while at > first and out[u(at - 1)] == _DOT:
         at -= 1
     kind, i = NAME, first
     while i < at:
-        if out[i] == _PERCENT or out[i] == _OPEN:
+        if out[u(i)] == _PERCENT or out[u(i)] == _OPEN:
             kind = RARE
-        out[i] = LOWER[out[i]]
-        i += 3 if out[i] == _PERCENT else 1
+        out[u(i)] = LOWER[out[u(i)]]
+        i += 3 if out[u(i)] == _PERCENT else 1
     address = _ipv4(out, first, at)
     if address < 0:
         return at, kind
     at = first
     for shift in range(24, -1, -8):
         at = _decimal((address >> shift) & 255, out, at)
-        out[at] = _DOT
+        out[u(at)] = _DOT
         at += 1
     return at - 1, ADDRESS
 
 
-@kernel(inline="always")
+@inner
 def _ipv4(text: Array, start: int, end: int) -> int:
     """The address that up to four decimal, octal or hexadecimal numbers spell, or -1."""
     address = 0
@@ -215,7 +216,7 @@ def _ipv4(text: Array, start: int, end: int) -> int:
     return -1
 
 
-@kernel(inline="always")
+@inner
 def _port(url: Array, colon: int, end: int, default: int, out: Array, at: int) -> int:
     if colon + 1 >= end:
         return at
@@ -228,23 +229,23 @@ def _port(url: Array, colon: int, end: int, default: int, out: Array, at: int) -
     return _decimal(number, out, at + 1)
 
 
-@kernel(inline="always")
+@inner
 def _path(url: Array, start: int, end: int, out: Array, first: int) -> int:
     """Write the path with "." and ".." resolved. The root is written as nothing."""
     at = first
     while start < end:
         stop = start + 1
-        while stop < end and not _SLASHES[url[stop]]:
+        while stop < end and not _SLASHES[url[u(stop)]]:
             stop += 1
         segment = at
-        out[at] = _SLASH
+        out[u(at)] = _SLASH
         at = _respell(url, start + 1, stop, _PATH_SPELLING, out, at + 1)
         length = at - segment - 1
-        if 1 <= length <= 2 and out[segment + 1] == _DOT and out[at - 1] == _DOT:
+        if 1 <= length <= 2 and out[u(segment + 1)] == _DOT and out[u(at - 1)] == _DOT:
             at = segment
             while length == 2 and at > first:
                 at -= 1
-                if out[at] == _SLASH:
+                if out[u(at)] == _SLASH:
                     break
             if stop == end:
                 at += 1  # keep the slash that is there
@@ -252,7 +253,7 @@ def _path(url: Array, start: int, end: int, out: Array, first: int) -> int:
     return first if at == first + 1 else at
 
 
-@kernel
+@inner
 def _optional(delimiter: int, url: Array, start: int, end: int, out: Array, at: int) -> int:
     if start >= end:
         return at
@@ -260,33 +261,33 @@ def _optional(delimiter: int, url: Array, start: int, end: int, out: Array, at: 
     return _respell(url, start, end, _QUERY_SPELLING, out, at + 1)
 
 
-@kernel
+@inner
 def _respell(url: Array, start: int, end: int, spelling: Array, out: Array, at: int) -> int:
     while start < end:
         byte, width = unescape(url, start, end)
         start += width
         if spelling[byte] == _PLAIN or (spelling[byte] == _AS_GIVEN and width == 1):
-            out[at] = byte
+            out[u(at)] = byte
             at += 1
         else:
-            out[at] = _PERCENT
-            out[at + 1] = _HEX[byte >> 4]
-            out[at + 2] = _HEX[byte & 15]
+            out[u(at)] = _PERCENT
+            out[u(at + 1)] = _HEX[byte >> 4]
+            out[u(at + 2)] = _HEX[byte & 15]
             at += 3
     return at
 
 
-@kernel
+@inner
 def unescape(text: Array, start: int, end: int) -> tuple[int, int]:
     """The byte that is spelt at `start`, and the length of its spelling."""
-    if text[start] == _PERCENT and start + 2 < end:
-        high, low = DIGIT_VALUE[text[start + 1]], DIGIT_VALUE[text[start + 2]]
+    if text[u(start)] == _PERCENT and start + 2 < end:
+        high, low = DIGIT_VALUE[text[u(start + 1)]], DIGIT_VALUE[text[u(start + 2)]]
         if high < 16 and low < 16:
             return 16 * high + low, 3
-    return int(np.int64(text[start])), 1
+    return int(np.int64(text[u(start)])), 1
 
 
-@kernel
+@inner
 def _match(text: Array, start: int, end: int, choices: Array) -> int:
     """The length of the first of `choices` that stands at `start`, in either case, or 0."""
     length, agrees = 0, True
@@ -301,21 +302,21 @@ def _match(text: Array, start: int, end: int, choices: Array) -> int:
     return 0
 
 
-@kernel
+@inner
 def _find(text: Array, start: int, end: int, byte: int) -> int:
-    while start < end and text[start] != byte:
+    while start < end and text[u(start)] != byte:
         start += 1
     return start
 
 
-@kernel
+@inner
 def _skip_slashes(url: Array, start: int) -> int:
     while start < len(url) and _SLASHES[url[start]]:
         start += 1
     return start
 
 
-@kernel
+@inner
 def _number(text: Array, start: int, end: int, base: int) -> int:
     """The value of the digits, or -1 if they are not digits or pass 32 bits."""
     number = 0
@@ -326,7 +327,7 @@ def _number(text: Array, start: int, end: int, base: int) -> int:
     return number
 
 
-@kernel
+@inner
 def _decimal(number: int, out: Array, at: int) -> int:
     power = 1
     while power * 10 <= number:

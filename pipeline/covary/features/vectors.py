@@ -25,10 +25,10 @@ def indexed_cells(indices: pa.ListArray, values: pa.ListArray, bits: int) -> Row
     value_indptr, flat_values = _flatten(values)
     if not np.array_equal(indptr, value_indptr):
         row = np.argmax(indptr != value_indptr) - 1
-        raise InputError(f"example {row} of the batch: indices and values differ in length")
+        raise InputError(f"example {row}: indices and values differ in length")
     if flat_indices.null_count:
         row = _row_of(np.argmin(is_present(flat_indices)), indptr)
-        raise InputError(f"example {row} of the batch: an index is null")
+        raise InputError(f"example {row}: an index is null")
     given = flat_indices.to_numpy().astype(np.uint64, copy=False)
     placed = given.astype(np.int32)
     if given.max(initial=0) >= 1 << bits:
@@ -61,7 +61,7 @@ def _finite(values: pa.Array, indptr: Array) -> Array:
     finite = np.isfinite(copy)
     if not finite.all():
         row = _row_of(np.argmin(finite), indptr)
-        raise InputError(f"example {row} of the batch: a value is not a finite number")
+        raise InputError(f"example {row}: a value is not a finite number")
     return copy
 
 
