@@ -72,6 +72,9 @@ class Coordinator:
         self._requests.put((request, future))
         return future
 
+    def snapshot_soon(self) -> None:
+        self._snapshot_due = 0
+
     def run(self) -> None:
         while True:
             try:
@@ -89,8 +92,8 @@ class Coordinator:
         while not self.stopping:
             started, rounds = time.monotonic(), self.rounds
             progress = rounds.progress
-            self._serve_a_request()
-            if rounds is not self.rounds:
+            if not self._requests.empty():
+                self._serve(*self._requests.get())
                 continue
             progress.move_to(self._feed.catalogue.refresh(progress.cursor))
             offers = rounds.offers(0 if progress.owes_work else wait)
@@ -136,15 +139,12 @@ class Coordinator:
             case Reconfigure(settings):
                 pass
             case _:
-                self._snapshot_due = 0  # so that whoever reads the state sees the command
+                self.snapshot_soon()  # so that whoever reads the state sees the command
                 return
         # These change what actors hold, which only ever happens by loading a snapshot.
         self._load(self._snapshot(settings))
 
-    def _serve_a_request(self) -> None:
-        if self._requests.empty():
-            return
-        request, future = self._requests.get()
+    def _serve(self, request: Request, future: Future[int]) -> None:
         if not future.set_running_or_notify_cancel():
             return
         try:

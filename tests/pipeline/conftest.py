@@ -1,0 +1,8 @@
+import pytest
+
+from covary_workers import coordinator
+
+
+@pytest.fixture(autouse=True)
+def no_pause_before_a_retry(monkeypatch):
+    monkeypatch.setattr(coordinator, "RETRY_SECONDS", 0)

@@ -1,0 +1,211 @@
+"""Kills the pipeline at chosen steps, and checks that it ends as if nothing had happened.
+
+python -m tests.pipeline.simulation 10000
+"""
+
+import functools
+import logging
+import sys
+import tempfile
+from collections import Counter
+
+import msgspec
+import numpy as np
+
+from covary.errors import StateError, StoreError
+from covary.snapshots.plans import log_plan
+from covary.snapshots.store import Store
+from covary.stream.commands import Override, Pause, Rescale, Resume, Rollback
+from covary.stream.plan import Plan
+from covary_workers import coordinator as coordinator_module
+from covary_workers.crew import CrashError
+from tests.pipeline.local import LocalCrew, MemoryLog, MemoryTopics, drain, local_coordinator
+from tests.pipeline.streams import send_disordered
+
+SETTINGS = {
+    "features.bits": 10,
+    "rounds.size": 12,
+    "join.window": "30s",
+    "join.priorities": {"analyst": 1},
+    "snapshots.keep": 2,
+}
+NOVELTY = {
+    "enabled": True,
+    "landmarks": 4,
+    "coordinates": 2,
+    "rank": 2,
+    "warm_up": 16,
+    "sample": 16,
+}
+SCENES = [
+    ({"shards": 2}, {}),
+    ({"shards": 1, "learner.name": "cw-fact2", "learner.buffer": 8}, {3: Rescale(3)}),
+    ({"shards": 2, "join.key": "url", "join.assume_good_after": "10s"}, {}),
+    ({"shards": 2, "join.key": "domain", "join.max_examples": 20}, {2: Pause(), 4: Resume()}),
+    ({"shards": 1, **{f"novelty.{key}": value for key, value in NOVELTY.items()}}, {}),
+    ({"shards": 2, "learner.name": "blend"}, {2: Override("block", "domain", "shop1.example")}),
+    ({"shards": 2, "challengers": ["pa"]}, {5: Rollback(0, relearn=True, without=("crowd",))}),
+]
+"""Settings, and the operator's requests by round."""
+
+CALLS = ("load", "offer", "route", "work", "merge", "checkpoint")
+FILES = ("write plan", "write segment", "write table", "write manifest", "delete")
+FAULTS = [
+    *((f"{when} {call}", who) for call in CALLS for when in ("before", "after") for who in "AC"),
+    *((f"{when} {step}", "C") for step in FILES for when in ("before", "after")),
+    *((f"before {step}", "D") for step in FILES),
+]
+"""A step, and what fails there: the Actor, the Coordinator with all its actors, or the Disk."""
+
+
+class Killed(BaseException):
+    pass
+
+
+class Schedule:
+    """Each fault strikes at some later pass of its step, once the fault before it has struck."""
+
+    def __init__(self, faults=()):
+        self.faults, self.passes, self.armed = list(faults), Counter(), False
+
+    def at(self, step):
+        self.passes[step] += self.armed
+        if not (self.armed and self.faults and self.faults[0][0] == step):
+            return
+        if self.passes[step] >= self.faults[0][2]:
+            who = self.faults.pop(0)[1]
+            self.passes.clear()
+            raise {"A": CrashError("killed"), "C": Killed(), "D": StoreError("disk full")}[who]
+
+
+class DoomedCrew(LocalCrew):
+    def __init__(self, schedule):
+        super().__init__()
+        self.schedule = schedule
+
+    def carry(self, member, method, arguments):
+        try:
+            self.schedule.at(f"before {method}")
+            value = super().carry(member, method, arguments)
+            self.schedule.at(f"after {method}")
+        except CrashError:
+            member.host = None
+            raise
+        return value
+
+
+class DoomedStore(Store):
+    def __init__(self, folder, schedule):
+        super().__init__(folder, durable=False)
+        self.schedule, self.plans = schedule, {}
+
+    def write(self, name, content):
+        kind = "manifest" if name.endswith("manifest.json") else name.partition("s/")[0]
+        step = f"write {'table' if kind == 'snapshot' else kind}"
+        self.schedule.at(f"before {step}")
+        super().write(name, content)
+        if kind == "plan":
+            plan = msgspec.convert(msgspec.json.decode(content)["content"], Plan)
+            self.plans[plan.round] = plan
+        self.schedule.at(f"after {step}")
+
+    def delete(self, name):
+        self.schedule.at("before delete")
+        super().delete(name)
+        self.schedule.at("after delete")
+
+
+class ErraticLog(MemoryLog):
+    """Offers what it happens to have fetched, so that a round planned again would differ."""
+
+    def offer(self, positions, limit, wait):
+        return super().offer(positions, int(self.topics.rng.integers(6, limit + 1)), wait)
+
+
+def run(stream, schedule, *, erratic=None, plans=None):
+    """How a run ends, and the plans that it logged. Given `plans`, it follows those."""
+    settings, requests = SCENES[stream % len(SCENES)]
+    topics = MemoryTopics()
+    send_disordered(topics, stream, 64)
+    if erratic is not None:
+        topics.rng, connect = np.random.default_rng(erratic), topics.connect
+        topics.connect = lambda: (ErraticLog(topics), connect()[1])
+
+    asked = {}
+
+    def operate(coordinator):
+        """Ask until the request is in the log, as an operator whose command failed would."""
+        round = coordinator.rounds.progress.round
+        if coordinator.health.state == "running":
+            if round % 3 == 0:
+                coordinator.snapshot_soon()
+            logged = [plan.command for plan in store.plans.values()]
+            due = [r for at, r in requests.items() if at <= round + 1 and r not in logged]
+            if due and (coordinator not in asked or asked[coordinator].done()):
+                asked[coordinator] = coordinator.submit(due[0])
+
+    with tempfile.TemporaryDirectory() as folder:
+        store = DoomedStore(folder, schedule)
+        while True:
+            crew = DoomedCrew(schedule)
+            try:
+                coordinator = local_coordinator(
+                    topics, None, SETTINGS | settings, crew=crew, store=store
+                )
+                for plan in plans or ():
+                    log_plan(store, plan.round, plan)
+                schedule.armed = True
+                coordinator.watchers.append(operate)
+                progress = drain(coordinator)
+                break
+            except (Killed, StoreError):
+                continue
+            except StateError as error:  # a fault struck while it was stopping
+                assert "a restart loses nothing" in str(error)
+
+    distinct = {(p["partition"], p["offset"]): p for p in topics.predictions}
+    for prediction in topics.predictions:
+        assert prediction == distinct[prediction["partition"], prediction["offset"]]
+    assert len(distinct) == 64
+    manifest = coordinator.rounds.manifest
+    ending = {
+        "model": (manifest.model_version, manifest.model_hash),
+        "progress": msgspec.to_builtins(progress),
+        "predictions": distinct,
+        "rejects": set(topics.rejects),
+    }
+    return ending, list(store.plans.values())
+
+
+@functools.cache
+def uninterrupted(stream):
+    schedule = Schedule()
+    return run(stream, schedule)[0], schedule.passes
+
+
+def check(seed):
+    """One schedule. Seeds take the faults in turn, and each adds up to two more at random."""
+    rng, stream = np.random.default_rng(seed), seed % (len(SCENES) * (2 + seed // 500))
+    expected, passes = uninterrupted(stream)
+    erratic = seed if seed % 4 == 3 else None
+    step, who = FAULTS[seed % len(FAULTS)]
+    first = step, who, rng.integers(1, 1 + max(1, passes[step] // (2 if erratic else 1)))
+    later = [(*FAULTS[i], rng.integers(1, 5)) for i in rng.integers(len(FAULTS), size=seed % 3)]
+    schedule = Schedule([first, *later])
+
+    ending, plans = run(stream, schedule, erratic=erratic)
+
+    assert len(schedule.faults) <= len(later), "nothing failed"
+    if erratic:
+        expected, _ = run(stream, Schedule(), plans=plans)
+    assert ending == expected
+
+
+if __name__ == "__main__":
+    logging.getLogger("covary").setLevel(logging.ERROR)
+    coordinator_module.RETRY_SECONDS = 0
+    count, start = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
+    for seed in range(start, start + count):
+        print(f"\rschedule {seed}", end="", file=sys.stderr)
+        check(seed)
+    print(f"\n{count:,} schedules ended as if nothing had happened")

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.pipeline.simulation import check
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_a_run_with_crashes_ends_as_one_without(seed):
+    check(seed)
