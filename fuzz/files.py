@@ -1,0 +1,46 @@
+"""Fuzzes the file parsers: python -m fuzz.files tables|vectors|json [-max_total_time=600].
+
+Coverage cannot see into compiled code, so run `vectors` once with NUMBA_DISABLE_JIT=1 and once
+with NUMBA_BOUNDSCHECK=1. The corpus is kept between runs, in Covary's cache folder.
+"""
+
+import sys
+import warnings
+
+import atheris
+
+with atheris.instrument_imports(include=["covary.files"]):
+    from covary.files import delimited, url_list  # noqa: F401
+    from tests.files.hostile import SEEDS, check
+
+    if sys.argv[1:2] == ["vectors"]:
+        from covary.files import svmlight, vowpal  # noqa: F401
+
+from covary.paths import cache_folder
+
+TARGETS = {"tables": ("csv", "urls"), "vectors": ("svmlight", "vw"), "json": ("jsonl", "json")}
+
+
+def main() -> None:
+    program, target, *flags = sys.argv
+    formats = TARGETS[target]
+    corpus = cache_folder() / "fuzz" / target
+    corpus.mkdir(parents=True, exist_ok=True)
+    for mode, format in enumerate(formats):
+        for number, seed in enumerate(SEEDS[format]):
+            check(seed, format)  # compiles before the clock starts
+            (corpus / f"{format}-{number}").write_bytes(bytes([mode]) + seed)
+
+    def one_input(data: bytes) -> None:
+        """The first byte picks the format, whether it is sniffed, and examples or labels."""
+        mode = data[0] if data else 0
+        sniffed = mode & 2 and target != "vectors"
+        check(data[1:], None if sniffed else formats[mode & 1], labels=mode & 12 == 12)
+
+    warnings.simplefilter("ignore", RuntimeWarning)  # uncompiled, a wrapping index warns
+    atheris.Setup([program, "-max_len=512", *flags, str(corpus)], one_input)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""svmlight text: `label qid:3 index:value ... # comment`, where the label may be missing."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from covary.codec.checks import BAD_INDEX, Problems
+from covary.files.base import Block, Parsed, Parser, Reading
+from covary.files.labels import LabelReader
+from covary.files.scanning import (
+    COLON,
+    HASH,
+    NEWLINE,
+    ONE,
+    SPACE,
+    TEN,
+    ZERO,
+    ends_word,
+    long_decimals,
+    short_decimal,
+    skip_gaps,
+    word_end,
+    words,
+)
+from covary.jit import kernel
+from covary.rows import Array
+
+_FAULTS = {1: "syntax: a feature is not written as index:value", 2: BAD_INDEX}
+_QID = np.frombuffer(b"qid:", np.uint8)
+_LARGEST = np.frombuffer(b"%d" % (2**64 - 1), np.uint8)
+
+
+class SvmlightParser(Parser):
+    def __init__(self, reading: Reading, head: Block) -> None:
+        reading.note("svmlight")
+        self._labels = LabelReader(reading.options)
+
+    def parse(self, block: Block) -> Iterator[Parsed]:
+        text = np.frombuffer(block.data, np.uint8)
+        rows, most = len(block.ends), len(text) // 3 + 1
+        lines, faults, offsets = (np.zeros(rows + 1, np.int32) for _ in range(3))
+        labels, hard = np.zeros((rows, 2), np.int32), np.empty((most, 3), np.int32)
+        indices, values = np.empty(most, np.uint64), np.empty(most)
+        rows, hards = _scan(text, block.ends, lines, faults, labels, offsets, indices, values, hard)
+        if hards:
+            values[hard[:hards, 2]] = long_decimals(text, hard[:hards, :2])
+        problems = Problems()
+        for code, reason in _FAULTS.items():
+            problems.flag(faults == code, reason)
+        starts, count = pa.array(offsets[: rows + 1]), offsets[rows]
+        columns = {
+            "label": self._labels.read(words(text, labels[:rows]), problems),
+            "indices": pa.ListArray.from_arrays(starts, indices[:count]),
+            "values": pa.ListArray.from_arrays(starts, values[:count]),
+        }
+        yield Parsed.of_block(block, columns, lines[:rows] + np.int64(block.first), problems)
+
+
+@kernel
+def _scan(
+    text: Array,
+    ends: Array,
+    lines: Array,
+    faults: Array,
+    labels: Array,
+    offsets: Array,
+    indices: Array,
+    values: Array,
+    hard: Array,
+) -> tuple[int, int]:
+    """Fill the arrays. `hard` gets the start, end and place of each value that is left unread."""
+    row, hards, count = 0, 0, np.uint64(0)
+    for line in range(len(ends)):
+        at = skip_gaps(text, np.uint64(ends[line - 1] + 1 if line else 0))
+        if ends_word(text[at], HASH):
+            continue
+        end = word_end(text, at, HASH)
+        if word_end(text, at, COLON) >= end:
+            labels[row, 0], labels[row, 1] = at, end
+            at = skip_gaps(text, end)
+        if _starts_with(text, at, _QID):
+            at = skip_gaps(text, word_end(text, at, HASH))
+        while text[at] != NEWLINE and text[at] != HASH:
+            start, index = at, np.uint64(0)
+            while text[at] ^ ZERO < TEN:
+                index = index * TEN + (text[at] ^ ZERO)
+                at += ONE
+            if at == start or text[at] != COLON or text[at + ONE] == NEWLINE:
+                faults[row] = 1
+                break
+            if at - start >= np.uint64(len(_LARGEST)) and _overflows(text, start, at):
+                faults[row] = 2
+                break
+            at += ONE
+            indices[count] = index
+            if text[at] == ZERO + ONE and text[at + ONE] == SPACE:  # the usual value
+                values[count] = 1.0
+                at += ONE + ONE
+            else:
+                start = at
+                at = word_end(text, start, HASH)
+                values[count] = short_decimal(text, start, at)
+                if np.isnan(values[count]):
+                    hard[hards, 0], hard[hards, 1], hard[hards, 2] = start, at, count
+                    hards += 1
+            at = skip_gaps(text, at)
+            count += ONE
+        lines[row], offsets[row + 1] = line, count
+        row += 1
+    return row, hards
+
+
+@kernel
+def _starts_with(text: Array, at: np.uint64, prefix: Array) -> bool:
+    same = 0
+    while same < len(prefix) and text[at + np.uint64(same)] == prefix[same]:
+        same += 1
+    return same == len(prefix)
+
+
+@kernel
+def _overflows(text: Array, at: np.uint64, end: np.uint64) -> bool:
+    while text[at] == ZERO:
+        at += ONE
+    if end - at != np.uint64(len(_LARGEST)):
+        return bool(end - at > np.uint64(len(_LARGEST)))
+    for digit in _LARGEST:
+        if text[at] != digit:
+            return bool(text[at] > digit)
+        at += ONE
+    return False

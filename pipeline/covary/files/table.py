@@ -1,0 +1,98 @@
+"""Turns the columns of a table into examples, whatever format held them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.codec.checks import Columns, Problems
+from covary.files.base import Reading
+from covary.files.columns import choose_columns, plain_name, usual_kind
+from covary.files.dates import DateReader
+from covary.files.labels import MISSING, LabelReader
+from covary.files.numbers import NumberReader
+
+SAMPLE_ROWS = 200
+"""How many rows decide what the columns are."""
+
+_EMPTY = pa.array([""])
+_ABSENT = pa.array({form for word in MISSING for form in (word, word.upper(), word.title())})
+_ABSENT_NUMBER = _ABSENT.filter(pc.not_equal(pc.utf8_lower(_ABSENT), "nan"))
+_NULL = pa.scalar(None, pa.string())
+
+
+class Table:
+    def __init__(
+        self,
+        reading: Reading,
+        names: list[str] | None,
+        samples: list[list[str]],
+        *,
+        separator: str = "",
+        vectors: bool = False,
+    ) -> None:
+        self.roles, self.features = choose_columns(reading, names, samples, vectors)
+        self.used = [*self.roles.values(), *self.features]
+        self._names = [
+            names[at] if names and names[at] else str(at + 1) for at in range(len(samples))
+        ]
+        self._kinds = {at: usual_kind(samples[at]) for at in self.features}
+        self._labels = LabelReader(reading.options)
+        self._numbers = NumberReader(reading.options.decimal, separator)
+        serials = "time" in self.roles and "date" in plain_name(self._names[self.roles["time"]])
+        self._dates = DateReader(reading.options.date_order, serials)
+
+    def convert(self, columns: dict[int, pa.Array], size: int, problems: Problems) -> Columns:
+        """Columns hold trimmed text; features and weights may be numbers, and times timestamps."""
+        found = {
+            role: _nulled(columns[at], _EMPTY if role in ("id", "html", "text") else _ABSENT)
+            for role, at in self.roles.items()
+        }
+        cells = {at: _nulled(columns[at], _ABSENT_NUMBER) for at in self.features}
+        for at in self.features:
+            if self._kinds[at] == "empty":
+                seen = cells[at].drop_null()[:SAMPLE_ROWS].cast(pa.string())
+                self._kinds[at] = usual_kind(seen.to_pylist())
+        numeric = [cells[at] for at in cells if self._kinds[at] == "number"]
+        numeric += [found["weight"]] if "weight" in found else []
+        self._numbers.settle(column for column in numeric if column.type == pa.string())
+
+        if (clock := found.pop("clock", None)) is not None:
+            day = found["time"].cast(pa.string())
+            found["time"] = pc.coalesce(pc.binary_join_element_wise(day, clock, " "), day)
+        if "time" in found:
+            found["time"] = self._dates.read(found["time"], problems)
+        if "weight" in found:
+            found["weight"] = self._numbers.read("weight", found["weight"], problems)
+        if "label" in found:
+            found["label"] = self._labels.read(found["label"], problems)
+        if cells:
+            found["features"] = self._feature_maps(cells, size, problems)
+        return found
+
+    def _feature_maps(self, cells: dict[int, pa.Array], size: int, problems: Problems) -> pa.Array:
+        """A number is the value of `name`; any other cell is the feature `name=cell`."""
+        values = np.zeros((size, len(cells)))
+        key_at = np.zeros((size, len(cells)), np.int64)
+        keys, count = [], 0
+        for place, (at, column) in enumerate(cells.items()):
+            name = self._names[at][:256]
+            if self._kinds[at] == "number":
+                numbers = self._numbers.read(name, column, problems).fill_null(0)
+                values[:, place], key_at[:, place] = numbers.to_numpy(), count
+                keys.append(pa.array([name]))
+            else:
+                values[:, place] = column.is_valid().to_numpy(zero_copy_only=False)
+                key_at[:, place] = count + np.arange(size)
+                keys.append(pc.binary_join_element_wise(name, column.cast(pa.string()), "="))
+            count += len(keys[-1])
+        present = values != 0
+        offsets = np.concatenate([[0], present.sum(axis=1).cumsum()]).astype(np.int32)
+        names = pa.concat_arrays(keys).take(key_at[present])
+        return pa.MapArray.from_arrays(offsets, names, values[present])
+
+
+def _nulled(cells: pa.Array, absent: pa.Array) -> pa.Array:
+    if cells.type != pa.string():
+        return cells
+    short = pc.less_equal(pc.binary_length(cells), 4)  # so that long cells need not be hashed
+    return pc.if_else(pc.is_in(cells, absent), _NULL, cells) if short.true_count else cells
