@@ -7,11 +7,18 @@ import time
 import confluent_kafka as ck
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
+from covary.batches import PREDICTIONS, batch_of
 from covary.stream.log import Span
 
 
 def example(name, **fields):
     return json.dumps({"id": str(name), "url": f"https://{name}.example/"} | fields).encode()
+
+
+def predictions(count, **columns):
+    required = {"score": 0.5, "probability": 0.6, "label": 1, "threshold": 0.5, "model_version": 1}
+    columns = {name: [value] * count for name, value in (required | columns).items()}
+    return batch_of(PREDICTIONS, count, id=[f"p{n}" for n in range(count)], **columns)
 
 
 def producer(settings, **options):

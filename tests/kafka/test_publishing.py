@@ -6,19 +6,12 @@ import pytest
 from kafka.partitioner.default import murmur2
 from msgspec.structs import replace
 
-from covary.batches import PREDICTIONS, batch_of
 from covary.codec import ipc
 from covary.errors import InputError, UnavailableError
 from covary.messages import Reject
 from covary_workers.kafka.outlet import KafkaOutlet
 from covary_workers.kafka.publisher import Publisher
-from tests.kafka.helpers import admin, eventually, messages_of, records_of, step
-
-
-def predictions(count, **columns):
-    required = {"score": 0.5, "probability": 0.6, "label": 1, "threshold": 0.5, "model_version": 1}
-    columns = {name: [value] * count for name, value in (required | columns).items()}
-    return batch_of(PREDICTIONS, count, id=[f"p{n}" for n in range(count)], **columns)
+from tests.kafka.helpers import admin, eventually, messages_of, predictions, records_of, step
 
 
 def test_predictions_are_keyed_by_id_as_java_would(settings, cursor, closing, monkeypatch):

@@ -11,13 +11,9 @@ from covary import codec
 from covary.batches import EXAMPLES, LABELS
 from covary.codec import ipc
 from covary.errors import InputError
-from covary_workers.kafka.clients import library
-from covary_workers.kafka.settings import KafkaSettings
-from covary_workers.kafka.topics import ensure_topics
+from covary_workers.kafka.settings import BATCH_ROWS, KafkaSettings
+from covary_workers.kafka.topics import ensure_inputs
 from covary_workers.kafka.writer import Writer
-
-BATCH_ROWS = 1024
-"""A round cannot split a record, and a young model wants small rounds."""
 
 Messages = pa.Table | pa.RecordBatch | Iterable[Mapping[str, Any]]
 
@@ -32,11 +28,12 @@ class Publisher:
     def __init__(self, kafka: str | KafkaSettings, *, batch: int | None = BATCH_ROWS) -> None:
         if batch is not None and batch < 1:
             raise ValueError(f"batch must be at least 1, or None; not {batch}")
-        self.settings = settings = KafkaSettings(servers=kafka) if isinstance(kafka, str) else kafka
+        self._settings = settings = (
+            KafkaSettings(servers=kafka) if isinstance(kafka, str) else kafka
+        )
         self._batch = batch
         self._writer = Writer(settings)
-        with contextlib.closing(library(settings).Admin(settings)) as admin:
-            ensure_topics(admin, settings, (settings.features_topic, settings.labels_topic))
+        ensure_inputs(settings)
 
     def __enter__(self) -> Self:
         return self
@@ -48,11 +45,11 @@ class Publisher:
 
     def examples(self, examples: Messages) -> None:
         """Start to send dicts, or an Arrow table. If one is unusable, raise and send none."""
-        self._send_all(_checked(examples, EXAMPLES))
+        self._send(_checked(examples, EXAMPLES))
 
     def labels(self, labels: Messages) -> None:
         """As `examples`."""
-        self._send_all(_checked(labels, LABELS))
+        self._send(_checked(labels, LABELS))
 
     def flush(self) -> None:
         """Return once everything is acknowledged, or raise `UnavailableError`."""
@@ -61,25 +58,12 @@ class Publisher:
     def close(self) -> None:
         self.__exit__(None)
 
-    def _send_all(self, rows: pa.RecordBatch) -> None:
-        if oversized := self._send(rows):
+    def _send(self, rows: pa.RecordBatch) -> None:
+        if oversized := self._writer.send_input(rows, self._batch):
             raise InputError(
                 f"rows {oversized!s:.200} are each over kafka.max_record_bytes "
-                f"({self.settings.max_record_bytes:,}); the others have been sent"
+                f"({self._settings.max_record_bytes:,}); the others have been sent"
             )
-
-    def _send(self, rows: pa.RecordBatch) -> list[int]:
-        """Send checked `EXAMPLES` or `LABELS`, and give the positions of those too large to go."""
-        topic, encode = self.settings.features_topic, codec.encode_examples
-        if rows.schema == LABELS:
-            topic, encode = self.settings.labels_topic, codec.encode_labels
-        if self._batch is None:
-            return self._writer.send_json(topic, rows, encode)
-        return [
-            start + position
-            for start in range(0, len(rows), self._batch)
-            for position in self._writer.send_arrow(topic, rows.slice(start, self._batch))
-        ]
 
 
 def _checked(messages: Messages, schema: pa.Schema) -> pa.RecordBatch:

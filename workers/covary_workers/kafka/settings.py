@@ -11,6 +11,9 @@ from covary.settings import Duration, Settings, seconds
 PASSWORD_VARIABLE = "COVARY_KAFKA_PASSWORD"
 KEY_PASSWORD_VARIABLE = "COVARY_KAFKA_KEY_PASSWORD"
 
+BATCH_ROWS = 1024
+"""The usual rows in a batch of input: a round cannot split one, and a young model wants few."""
+
 _SERVER = re.compile(r"\s*(?:[\w.-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})\s*")
 
 Topic = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}$")]

@@ -1,11 +1,13 @@
 """The four topics: making sure of them, and what to say when records have gone from one."""
 
+import contextlib
 import logging
 import time
 
 from covary.errors import GapError, UnavailableError
 from covary.settings import seconds
 from covary.stream.log import Partition
+from covary_workers.kafka.clients import library
 from covary_workers.kafka.clients.base import RECORD_OVERHEAD, Admin, Bounds, Topic, unavailable
 from covary_workers.kafka.settings import KafkaSettings
 
@@ -41,10 +43,16 @@ def ensure_topics(
             time.sleep(0.05)
 
 
+def ensure_inputs(settings: KafkaSettings) -> dict[str, Topic]:
+    """The topics that a publisher needs; it may have no right to the others."""
+    with contextlib.closing(library(settings).Admin(settings)) as admin:
+        return ensure_topics(admin, settings, (settings.features_topic, settings.labels_topic))
+
+
 def describe_gap(partition: Partition, position: int, bounds: Bounds) -> str:
     place = f"{partition.topic} partition {partition.number}"
     if position < bounds.first:
-        return f"offsets {position} to {bounds.first - 1} of {place} were deleted before they were read"
+        return f"offsets {position} to {bounds.first - 1} of {place} were deleted unread"
     return (
         f"{place} was read up to offset {position}, but has since been truncated or recreated, "
         f"and ends at {bounds.end}"

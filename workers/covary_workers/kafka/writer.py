@@ -6,6 +6,8 @@ from itertools import compress, repeat
 
 import pyarrow as pa
 
+from covary import codec
+from covary.batches import LABELS
 from covary.codec import ipc
 from covary_workers.kafka.clients import library
 from covary_workers.kafka.clients.base import Producer
@@ -52,6 +54,19 @@ class Writer:
                 self._producer.send(topic, [None], [value], [ipc.HEADER])
             position += count
         return oversized
+
+    def send_input(self, rows: pa.RecordBatch, batch: int | None) -> list[int]:
+        """`EXAMPLES` or `LABELS` to their topic, in batches of this many rows or else as JSON."""
+        topic, encode = self._settings.features_topic, codec.encode_examples
+        if rows.schema == LABELS:
+            topic, encode = self._settings.labels_topic, codec.encode_labels
+        if batch is None:
+            return self.send_json(topic, rows, encode)
+        return [
+            start + position
+            for start in range(0, len(rows), batch)
+            for position in self.send_arrow(topic, rows.slice(start, batch))
+        ]
 
     def flush(self) -> None:
         if "_producer" in self.__dict__:

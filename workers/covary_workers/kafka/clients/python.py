@@ -35,8 +35,12 @@ class _LastFailure(logging.Handler):
     cause: object = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.msg == "Connection failed: %s" and isinstance(record.args, tuple):
-            self.cause = record.args[0]
+        if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
+            self.cause = record.args[1]
+
+
+def _above_debug(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.DEBUG
 
 
 class _Client:
@@ -73,6 +77,8 @@ class _Client:
         if settings.tls:
             options["ssl_context"] = security.tls_context(settings)
         if settings.sasl != "none":
+            for name in ("kafka.net.connection", "kafka.protocol.parser"):
+                logging.getLogger(name).addFilter(_above_debug)  # they trace the login's bytes
             options["sasl_mechanism"] = settings.sasl
             options["sasl_plain_username"] = settings.username
             options["sasl_plain_password"] = security.password()

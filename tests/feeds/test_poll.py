@@ -1,0 +1,131 @@
+import gzip
+import queue
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from covary_workers.feeds.fetch import Address, FetchError
+from covary_workers.feeds.memory import FORGET_AFTER, remembering
+from tests.kafka.helpers import eventually, messages_of
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Gives the queued replies in turn, and then says that nothing has changed."""
+
+    def do_GET(self):
+        try:
+            status, body, headers = self.server.replies.get_nowait()
+        except queue.Empty:
+            status, body, headers = 304, b"", {}
+        self.server.requests.append((status, self.headers))
+        if status:  # or else hang up
+            self.send_response(status)
+            for name, value in ({"Content-Length": len(body)} | headers).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.replies, server.requests = queue.Queue(), []
+        server.address = f"http://127.0.0.1:{server.server_port}/list.txt?key=top-secret"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def listing(*numbers):
+    return ("# generated\n" + "".join(f"http://{n}.example/\n" for n in numbers)).encode()
+
+
+def serve(server, *replies):
+    """Return once they are all dealt with, as the request after them shows."""
+    for reply in replies:
+        server.replies.put(reply)
+    eventually(server.replies.empty)
+    asked = len(server.requests)
+    eventually(lambda: len(server.requests) > asked + 1)
+
+
+@pytest.mark.parametrize("role", ["examples", "labels"])
+def test_each_entry_is_published_once_across_errors_and_a_kill(settings, start_feed, server, role):
+    arguments = "--poll", server.address, "--interval", "20ms", "--as", role
+    first = start_feed(*arguments)
+    serve(
+        server,
+        (503, b"", {"Retry-After": "0"}),
+        (200, listing(1, 0, 1), {"ETag": '"a"'}),
+        (200, b"", {"ETag": '"empty"'}),
+        (200, listing(1, 0, 99)[:-5], {"Content-Length": "9999"}),
+        (200, listing(3, 2, 1), {"ETag": '"b"', "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}),
+    )
+    first.kill()
+    first.wait()
+    assert [asked["If-None-Match"] for _, asked in server.requests[1:6]] == [
+        None,
+        *['"a"'] * 3,
+        '"b"',
+    ]
+
+    restart = len(server.requests)
+    second = start_feed(*arguments)
+    serve(
+        server,
+        (0, b"", {}),
+        (200, b"<!DOCTYPE html><title>Down for maintenance</title>", {}),
+        (200, gzip.compress(listing(4, 3, 0)), {"Content-Encoding": "gzip"}),
+        (404, b"", {}),
+        (200, listing(5, 4, 3, 2, 1, 0), {}),
+    )
+    second.terminate()
+    assert second.wait() == 0
+    assert server.requests[restart][1]["If-Modified-Since"].startswith("Mon, 01 Jan")
+
+    topic = settings.labels_topic if role == "labels" else settings.features_topic
+    messages = messages_of(settings, topic)
+    assert [m["url"] for m in messages] == [f"http://{n}.example/" for n in (1, 0, 3, 2, 4, 5)]
+    assert {m["source"] for m in messages} == {"127.0.0.1"}
+    if role == "labels":
+        assert all(m["label"] == 1 and "id" not in m for m in messages)
+    else:
+        assert len({m["id"] for m in messages}) == 6
+    said = first.stderr.read() + second.stderr.read()
+    assert all(words in said for words in ("HTTP 503", "empty", "cut short", "web page", "0.08 s"))
+    assert "top-secret" not in said + str(messages)
+
+
+def test_a_fetch_logs_in_heeds_retry_after_and_is_bounded(server):
+    address = Address(server.address.replace("//", "//ada:p%40ss@"))
+    for reply, words, delay in [
+        ((429, b"", {"Retry-After": "120"}), "HTTP 429", 120),
+        ((200, b"x", {"Content-Length": 2**40}), "over 512 MiB", 0),
+        ((302, b"", {"Location": f"ftp://127.0.0.1:{server.server_port}/"}), "less safe", 0),
+    ]:
+        server.replies.put(reply)
+        with pytest.raises(FetchError, match=words) as caught:
+            address.fetch({})
+        assert caught.value.retry_after == delay
+    server.replies.put((302, b"", {"Location": "/moved"}))
+    assert address.fetch({}) is None
+    assert [asked["Authorization"] for _, asked in server.requests[-2:]] == [
+        "Basic YWRhOnBAc3M=",
+        None,
+    ]
+
+
+def test_memory_keeps_what_is_committed_and_notices_a_changed_label(tmp_path):
+    with remembering(tmp_path, "list") as memory:
+        assert memory.sift([b"a", b"b", b"a"], [1, 1, 0], 1.0) == [True, True, False]
+        memory.commit()
+        memory.sift([b"never acknowledged"], [1], 1.0)
+    with remembering(tmp_path, "list") as memory:
+        assert memory.sift([b"never acknowledged", b"a"], [1, 0], 9.0) == [True, True]
+        memory.forget_old(FORGET_AFTER + 5)
+        assert memory.sift([b"a", b"b"], [0, 1], 10.0) == [False, True]

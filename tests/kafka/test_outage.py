@@ -1,0 +1,76 @@
+import gc
+import socket
+import threading
+
+import pytest
+
+from covary.errors import UnavailableError
+from covary.stream.log import Cursor, Partition, Span
+from covary_workers.kafka.catalogue import KafkaCatalogue
+from covary_workers.kafka.log import KafkaLog
+from covary_workers.kafka.outlet import KafkaOutlet
+from tests.brokers import unique_settings
+from tests.kafka.helpers import eventually, example, predictions, produce, read_ids, records_of
+
+
+def test_a_silent_server_is_named_and_nothing_is_left_running(client):
+    before = set(threading.enumerate())
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        settings = unique_settings(address, client=client, timeout="1s", delivery_timeout="1s")
+        catalogue, log, outlet = KafkaCatalogue(settings), KafkaLog(settings), KafkaOutlet(settings)
+        with pytest.raises(UnavailableError, match=address):
+            catalogue.open(Cursor({}, {}))
+        with pytest.raises(UnavailableError, match=address):
+            log.read([Span(Partition(settings.features_topic, 0), 0, 1)], ())
+        with pytest.raises(UnavailableError, match=address):
+            outlet.publish(predictions(1), [])
+            outlet.flush()
+        for part in (catalogue, log, outlet):
+            part.close()
+    gc.collect()
+    eventually(lambda: set(threading.enumerate()) <= before, 10)
+
+
+def test_a_killed_broker_is_shown_and_waited_out(private_broker, closing):
+    """Both clients at once, since a broker is slow to start."""
+    before, users = set(threading.enumerate()), []
+    for client in ("kafka-python", "confluent-kafka"):
+        settings = unique_settings(
+            private_broker.address, client=client, partitions=1, timeout="3s", delivery_timeout="3s"
+        )
+        catalogue, log = closing(KafkaCatalogue(settings)), closing(KafkaLog(settings))
+        cursor, outlet, spare = (
+            catalogue.open(Cursor({}, {})),
+            KafkaOutlet(settings),
+            KafkaLog(settings),
+        )
+        produce(settings, settings.features_topic, [example("before")])
+        spare.offer(cursor.positions, 10, 0)
+        assert read_ids(log, cursor.positions, 1) == ["before"]
+        outlet.publish(predictions(1), [])
+        outlet.flush()
+        users.append((settings, catalogue, cursor, log, outlet, spare))
+
+    private_broker.kill()
+    for _, catalogue, cursor, log, outlet, spare in users:
+        catalogue.commit(cursor)
+        eventually(lambda: catalogue.lag(cursor) is None)  # noqa: B023
+        assert catalogue.refresh(cursor) == cursor
+        assert not any(len(offer.offsets) for offer in log.offer(cursor.positions, 10, 0.1))
+        with pytest.raises(UnavailableError, match=private_broker.address):
+            outlet.publish(predictions(1), [])
+            outlet.flush()
+        outlet.close()
+        spare.close()
+
+    private_broker.start()
+    for settings, catalogue, cursor, log, _, _ in users:
+        produce(settings, settings.features_topic, [example("after")])
+        eventually(lambda: catalogue.lag(cursor) == 1)  # noqa: B023
+        assert catalogue.refresh(cursor) == cursor
+        assert read_ids(log, cursor.positions, 1) == ["after"]
+        assert len(records_of(settings, settings.predictions_topic)) == 1
+        catalogue.close()
+        log.close()
+    eventually(lambda: set(threading.enumerate()) <= before, 10)

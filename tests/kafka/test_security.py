@@ -1,0 +1,120 @@
+"""TLS and SASL against a real broker, with certificates made here."""
+
+import logging
+import shutil
+import subprocess
+
+import pytest
+from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
+from msgspec.structs import replace
+
+from covary.errors import ConfigError, CovaryError
+from covary.stream.log import Cursor
+from covary_workers.kafka.broker import HOST, free_port
+from covary_workers.kafka.catalogue import KafkaCatalogue
+from covary_workers.kafka.log import KafkaLog
+from covary_workers.kafka.publisher import Publisher
+from covary_workers.kafka.settings import KEY_PASSWORD_VARIABLE, PASSWORD_VARIABLE, KafkaSettings
+from tests.brokers import own_broker, unique_settings
+from tests.kafka.helpers import admin, read_ids
+
+PASSWORD, PASSPHRASE = "open-sesame", "key-of-keys"
+
+
+@pytest.fixture(scope="module")
+def pems(tmp_path_factory):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    folder = tmp_path_factory.mktemp("pems")
+    for name, protection in [("broker", "-nodes"), ("client", f"-passout pass:{PASSPHRASE}")]:
+        command = (
+            f"openssl req -x509 -newkey rsa:2048 -days 2 {protection} -subj /CN={name} "
+            f"-addext subjectAltName=IP:{HOST} -keyout {name}.key -out {name}.crt"
+        )
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    both = (folder / "broker.key").read_text() + (folder / "broker.crt").read_text()
+    (folder / "broker.pem").write_text(both)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def ports(pems):
+    ports = {"SSL": free_port(), "SASL_SSL": free_port()}
+    login, listener = "org.apache.kafka.common.security", "listener.name.sasl_ssl"
+    properties = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": pems / "broker.pem",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": pems / "client.crt",
+        "ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        f"{listener}.plain.sasl.jaas.config": (
+            f'{login}.plain.PlainLoginModule required user_ada="{PASSWORD}";'
+        ),
+        f"{listener}.scram-sha-512.sasl.jaas.config": f"{login}.scram.ScramLoginModule required;",
+    }
+    with own_broker(pems / "data", listeners=ports, properties=properties) as broker:
+        with admin(KafkaSettings(servers=broker.address)) as client:
+            user = UserScramCredentialUpsertion("ada", ScramMechanism.SCRAM_SHA_512, PASSWORD)
+            client.alter_user_scram_credentials([user])
+        yield ports
+
+
+@pytest.fixture
+def secured(ports, pems, client, monkeypatch):
+    monkeypatch.setenv(PASSWORD_VARIABLE, PASSWORD)
+    monkeypatch.setenv(KEY_PASSWORD_VARIABLE, PASSPHRASE)
+
+    def settings(way):
+        port = ports["SSL" if way == "certificate" else "SASL_SSL"]
+        proof = {"tls_cert_file": f"{pems}/client.crt", "tls_key_file": f"{pems}/client.key"}
+        if way != "certificate":
+            proof = {"sasl": way, "username": "ada"}
+        trust = {"tls": True, "tls_ca_file": f"{pems}/broker.crt"}
+        return unique_settings(f"{HOST}:{port}", client=client, partitions=1, **trust | proof)
+
+    return settings
+
+
+@pytest.mark.parametrize("way", ["certificate", "PLAIN", "SCRAM-SHA-512"])
+def test_records_flow_and_no_secret_is_logged(secured, way, closing, caplog):
+    caplog.set_level(logging.DEBUG)
+    settings = secured(way)
+    with Publisher(settings) as publisher:
+        publisher.examples([{"id": "a", "url": "a.example"}])
+    cursor = closing(KafkaCatalogue(settings)).open(Cursor({}, {}))
+    assert read_ids(closing(KafkaLog(settings)), cursor.positions, 1) == ["a"]
+    assert caplog.text and PASSWORD not in caplog.text and PASSPHRASE not in caplog.text
+
+
+def test_what_is_wrong_is_named_without_the_secret(secured, pems, monkeypatch):
+    plain, mutual = replace(secured("PLAIN"), timeout="2s"), secured("certificate")
+    with pytest.raises(CovaryError, match="certificate verify failed"):
+        Publisher(replace(plain, tls_ca_file=f"{pems}/client.crt"))
+    with pytest.raises(ConfigError, match=r"tls_ca_file missing\.pem"):
+        Publisher(replace(plain, tls_ca_file="missing.pem"))
+    monkeypatch.setenv(PASSWORD_VARIABLE, "a-wrong-guess")
+    with pytest.raises(ConfigError, match=r"refuses us.*Invalid username or password") as caught:
+        Publisher(plain)
+    assert "a-wrong-guess" not in str(caught.value)
+    for variable, settings in [(PASSWORD_VARIABLE, plain), (KEY_PASSWORD_VARIABLE, mutual)]:
+        monkeypatch.delenv(variable)
+        with pytest.raises(ConfigError, match=variable):
+            Publisher(settings)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"servers": "ada:open-sesame@broker.example:9092"},
+        {"servers": "broker.example"},
+        {"labels_topic": "covary.features"},
+        {"tls_ca_file": "ca.pem"},
+        {"sasl": "PLAIN"},
+        {"timeout": "0s"},
+    ],
+)
+def test_settings_that_cannot_work_are_refused(fields):
+    with pytest.raises(ConfigError) as caught:
+        KafkaSettings(**fields)
+    assert PASSWORD not in str(caught.value)

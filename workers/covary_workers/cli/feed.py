@@ -1,0 +1,178 @@
+"""`covary feed`: publish files, a growing file or a polled list to the topics."""
+
+import argparse
+import contextlib
+import functools
+import logging
+import math
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from covary.errors import ConfigError, InputError, StateError
+from covary.settings import seconds
+from covary_workers.cli.inputs import add_input_arguments, read_options
+from covary_workers.cli.terminal import progress
+from covary_workers.kafka.settings import BATCH_ROWS
+
+if TYPE_CHECKING:
+    from covary_workers.feeds.feeder import Feeder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--kafka", metavar="HOST:PORT", help="the broker (default: the config's)")
+    add("--config", metavar="FILE", help="a TOML config; its [kafka] table is used")
+    add("--rate", type=_rate, metavar="N", help="rows a second (default: as fast as possible)")
+    add(
+        "--label-delay",
+        type=_delay,
+        default=(0, 0.0),
+        metavar="N",
+        help="send each label this many examples after its own, or a duration such as 30s after",
+    )
+    add("--batch", action="store_true", help=f"send Arrow batches of {BATCH_ROWS} rows, not JSON")
+    add(
+        "--as",
+        dest="role",
+        choices=("examples", "labels"),
+        default="examples",
+        help="what the rows are; as labels, a list with no labels of its own is a blocklist",
+    )
+    add("--source", metavar="NAME", help="for rows that name none (default: a polled list's host)")
+    live = parser.add_argument_group("live feeds", "These run until Ctrl-C, and resume on restart.")
+    add, mode = live.add_argument, live.add_mutually_exclusive_group().add_argument
+    mode("--follow", action="store_true", help="keep reading FILE as it grows or is rotated")
+    mode("--poll", metavar="ADDRESS", help="fetch this list again and again; publish what is new")
+    add("--interval", default="5m", metavar="DURATION", help="between polls (default: 5m)")
+    add("--label", type=int, choices=(1, 0), help="of a polled list's entries: 1 bad, 0 good")
+    add("--memory", type=Path, metavar="DIR", help="where to remember what has been published")
+    add_input_arguments(parser, required=False)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    _check(arguments)
+
+    from covary_workers.config import load_config
+    from covary_workers.feeds.feeder import Feeder, Pace
+    from covary_workers.feeds.fetch import Address
+    from covary_workers.kafka.topics import ensure_inputs
+    from covary_workers.kafka.writer import Writer
+
+    overrides = {"kafka.servers": arguments.kafka} if arguments.kafka else {}
+    settings = load_config(arguments.config, overrides).kafka
+    source = arguments.source or (Address(arguments.poll).host if arguments.poll else None)
+    count, duration = arguments.label_delay
+    pace = Pace(arguments.rate, count, duration, BATCH_ROWS if arguments.batch else None)
+    topic = settings.labels_topic if arguments.role == "labels" else settings.features_topic
+    # A topic that has been made again is a new destination, which has been sent nothing.
+    destination = ensure_inputs(settings)[topic].identity or f"{settings.servers}/{topic}"
+
+    with contextlib.closing(Writer(settings)) as writer, progress() as show:
+        feeder = Feeder(writer, pace, source=source, strict=arguments.strict, show=show)
+        _stop_on_signals(feeder)
+        try:
+            if arguments.poll:
+                _poll(arguments, feeder, destination)
+            elif arguments.follow:
+                _follow(arguments, feeder, destination)
+            else:
+                _play(arguments, feeder)
+        except (InputError, StateError):  # what came before is still delivered, with its labels
+            feeder.stopping = True
+            feeder.finish()
+            logging.getLogger("covary").info("%s", feeder)
+            raise
+        feeder.finish()
+    print(feeder)
+    return 130 if feeder.stopping and not (arguments.poll or arguments.follow) else 0
+
+
+def _play(arguments: argparse.Namespace, feeder: "Feeder") -> None:
+    from covary.files.reader import read_examples, read_labels
+
+    read = read_labels if arguments.role == "labels" else read_examples
+    for chunk in read(arguments.files, read_options(arguments)):
+        feeder.put(chunk, whole=False)
+        if feeder.stopping:
+            return
+
+
+def _follow(arguments: argparse.Namespace, feeder: "Feeder", destination: str) -> None:
+    from covary.files.growing import GrowingFile
+    from covary.files.sources import split_label
+    from covary_workers.feeds.follow import follow, follow_pipe
+    from covary_workers.feeds.memory import remembering
+
+    name, label = split_label(arguments.files[0])
+    parse = functools.partial(
+        GrowingFile, options=read_options(arguments), labels=arguments.role == "labels", label=label
+    )
+    if name == "-":
+        follow_pipe(sys.stdin.buffer, feeder, parse)
+    else:
+        with remembering(arguments.memory, os.path.abspath(name), destination) as memory:
+            follow(Path(name), feeder, memory, parse)
+
+
+def _poll(arguments: argparse.Namespace, feeder: "Feeder", destination: str) -> None:
+    from covary_workers.feeds.fetch import Address
+    from covary_workers.feeds.memory import remembering
+    from covary_workers.feeds.poll import Poller
+
+    address, options = Address(arguments.poll), read_options(arguments)
+    labels = arguments.role == "labels"
+    with remembering(arguments.memory, arguments.poll, destination) as memory:
+        poller = Poller(address, feeder, memory, options, labels=labels, label=arguments.label)
+        poller.run(seconds(arguments.interval))
+
+
+def _stop_on_signals(feeder: "Feeder") -> None:
+    """The first signal stops at a safe point; a second, at once."""
+
+    def stop(*_: object) -> None:
+        if feeder.stopping:
+            raise KeyboardInterrupt
+        feeder.stopping = True
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    live = arguments.follow or arguments.poll
+    for wrong, message in [
+        (bool(arguments.poll) == bool(arguments.files), "give either files or --poll ADDRESS"),
+        (arguments.follow and len(arguments.files) > 1, "--follow takes one file"),
+        (arguments.label is not None and not arguments.poll, "label a file as FILE=1 or FILE=0"),
+        (
+            live and (arguments.shuffle is not None or arguments.interleave),
+            "a live feed cannot be shuffled or interleaved",
+        ),
+        (
+            arguments.role == "labels" and any(arguments.label_delay),
+            "--label-delay is for labels that come with their examples, not --as labels",
+        ),
+        (not seconds(arguments.interval), "--interval must be more than 0"),
+    ]:
+        if wrong:
+            raise ConfigError(message)
+
+
+def _rate(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def _delay(text: str) -> tuple[int, float]:
+    """As a count of examples, and as seconds."""
+    try:
+        return (min(int(text), 2**62), 0.0) if text.isdecimal() else (0, seconds(text))
+    except ConfigError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a count, or a duration like 30s"
+        ) from None

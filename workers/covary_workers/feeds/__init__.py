@@ -1,0 +1,1 @@
+"""What `covary feed` publishes: files, a file that grows, or a list that is polled."""

@@ -1,0 +1,79 @@
+"""What a live feed has published, kept in SQLite so that a restart does not repeat it."""
+
+import contextlib
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from covary.errors import StateError
+
+FORGET_AFTER = 90 * 86400
+"""Seconds for which an entry must have been off its list before it counts as new again."""
+
+_SETUP = """
+    PRAGMA locking_mode = EXCLUSIVE;
+    BEGIN EXCLUSIVE;
+    CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, json TEXT);
+    CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, label INTEGER, listed REAL)
+        WITHOUT ROWID;
+    COMMIT;
+"""
+
+
+def _default_folder() -> Path:
+    home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(home) / "covary" / "feeds"
+
+
+class Memory:
+    """Changes last only once they are committed, which callers do when Kafka has acknowledged."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+
+    def recall(self, name: str) -> Any:
+        row = self._database.execute("SELECT json FROM notes WHERE name = ?", [name]).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def note(self, name: str, value: object) -> None:
+        self._database.execute("REPLACE INTO notes VALUES (?, ?)", [name, json.dumps(value)])
+
+    def sift(self, keys: Sequence[bytes], labels: Sequence[int | None], now: float) -> list[bool]:
+        """Which entries are new, or have a new label. Within one list, the first mention counts."""
+        execute, fresh = self._database.execute, []
+        for key, label in zip(keys, labels, strict=True):
+            known = execute("SELECT label, listed FROM entries WHERE key = ?", [key]).fetchone()
+            repeated = known is not None and known[1] == now
+            fresh.append(not repeated and (known is None or known[0] != label))
+            if not repeated:
+                execute("REPLACE INTO entries VALUES (?, ?, ?)", [key, label, now])
+        return fresh
+
+    def forget_old(self, now: float) -> None:
+        self._database.execute("DELETE FROM entries WHERE listed < ?", [now - FORGET_AFTER])
+
+    def commit(self) -> None:
+        self._database.commit()
+
+
+@contextlib.contextmanager
+def remembering(folder: Path | None, *subject: str) -> Iterator[Memory]:
+    """The memory of one source and its destination. A digest names it: addresses hold keys."""
+    folder = folder or _default_folder()
+    path = folder / f"{hashlib.sha256(json.dumps(subject).encode()).hexdigest()[:32]}.sqlite"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StateError(f"cannot use {folder}: {error.strerror}; see --memory") from None
+    try:
+        with contextlib.closing(sqlite3.connect(path, timeout=0)) as database:
+            database.executescript(_SETUP)
+            yield Memory(database)
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+            raise StateError(f"another covary feed is publishing this source ({path})") from None
+        raise StateError(f"cannot use {path}: {error}") from None

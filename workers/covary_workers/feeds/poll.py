@@ -1,0 +1,105 @@
+"""Publishes the new entries of a list that is fetched again and again."""
+
+import hashlib
+import io
+import logging
+import re
+import time
+
+import pyarrow as pa
+
+from covary.errors import InputError
+from covary.files.options import ReadOptions
+from covary.files.reader import Chunk, read_bytes
+from covary.files.sources import unpack
+from covary_workers.feeds.feeder import Feeder
+from covary_workers.feeds.fetch import Address, FetchError, Reply
+from covary_workers.feeds.memory import Memory
+
+_LONGEST_BACKOFF = 3600.0
+_LONGEST_RETRY_AFTER = 86400.0
+_IDENTIFYING = ("id", "url", "html", "text", "features", "indices", "values")
+_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)", re.IGNORECASE)
+
+_log = logging.getLogger("covary")
+
+
+def backoff(interval: float, failures: int, retry_after: float) -> float:
+    """
+    >>> backoff(300, 1, 0), backoff(300, 2, 0), backoff(300, 9999, 0), backoff(300, 1, 900)
+    (600, 1200, 3600.0, 900)
+    """
+    doubled = min(interval * 2 ** min(failures, 30), _LONGEST_BACKOFF)
+    return max(interval, doubled, min(retry_after, _LONGEST_RETRY_AFTER))
+
+
+class Poller:
+    def __init__(
+        self,
+        address: Address,
+        feeder: Feeder,
+        memory: Memory,
+        options: ReadOptions,
+        *,
+        labels: bool = False,
+        label: int | None = None,
+    ) -> None:
+        self._address, self._feeder, self._memory = address, feeder, memory
+        self._options, self._labels, self._label = options, labels, label
+
+    def run(self, interval: float) -> None:
+        failures = 0
+        while not self._feeder.stopping:
+            try:
+                if reply := self._address.fetch(self._memory.recall("conditions") or {}):
+                    self._publish(reply)
+                failures, pause = 0, interval
+            except (FetchError, InputError) as error:
+                if isinstance(error, InputError) and self._options.strict:
+                    raise
+                failures += 1
+                pause = backoff(interval, failures, getattr(error, "retry_after", 0))
+                _log.warning("%s: %s; trying again in %g s", self._address.host, error, pause)
+            self._feeder.wait(pause)
+
+    def _publish(self, reply: Reply) -> None:
+        if not reply.body.strip():
+            raise FetchError("the reply is empty")
+        if _WEB_PAGE.match(reply.body) and self._options.format != "html":
+            raise FetchError("the reply is a web page, not a list")
+        now, count = time.time(), 0
+        name, options = self._address.name, self._options
+        numbered = _numbered_ids(name, reply.body)
+        for chunk in read_bytes(name, reply.body, options, labels=self._labels, label=self._label):
+            if self._feeder.stopping:
+                return
+            batch, keys = self._identified(chunk.batch, numbered)
+            fresh = self._memory.sift(keys, batch["label"].to_pylist(), now)
+            self._feeder.put(Chunk(batch.filter(pa.array(fresh, pa.bool_())), chunk.rejects))
+            self._feeder.flush()
+            self._memory.commit()
+            count += sum(fresh)
+        # Only now: "not modified" must never hide entries that were not published.
+        self._memory.note("conditions", reply.conditions)
+        self._memory.forget_old(now)
+        self._memory.commit()
+        _log.info("%s: %s new", self._address.host, f"{count:,}")
+
+    def _identified(
+        self, batch: pa.RecordBatch, numbered: re.Pattern[str]
+    ) -> tuple[pa.RecordBatch, list[bytes]]:
+        """A key for each entry. Row numbers shift as a list changes, so they cannot be its ids."""
+        columns = {n: batch[n].to_pylist() for n in _IDENTIFYING if n in batch.schema.names}
+        own = [None if numbered.fullmatch(id or "") else id for id in columns["id"]]
+        rows = zip(*(columns | {"id": own}).values(), strict=True)
+        keys = [hashlib.blake2b(ascii(row).encode(), digest_size=16).digest() for row in rows]
+        if not self._labels:
+            ids = [id or f"{self._address.host}:{k.hex()}" for id, k in zip(own, keys, strict=True)]
+            batch = batch.set_column(0, "id", pa.array(ids, pa.string()))
+        return batch, keys
+
+
+def _numbered_ids(name: str, body: bytes) -> re.Pattern[str]:
+    """Matches the ids that the reader makes up for rows with none: NAME:ROW."""
+    names = "|".join(re.escape(source.name) for source in unpack(name, io.BytesIO(body)))
+    return re.compile(f"({names})(#[0-9]+)?:[0-9]+")
