@@ -1,0 +1,25 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t covary:0.1.0 .
+FROM python:3.11-slim AS build
+COPY . /source
+RUN python -m venv /opt/covary \
+    && /opt/covary/bin/pip install --no-cache-dir "/source[confluent]"
+
+FROM python:3.11-slim
+# A new volume takes its owner from the folder that it is mounted on.
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/covary covary \
+    && install -d -o covary -g covary /var/lib/covary
+COPY --from=build /opt/covary /opt/covary
+# KubeRay starts Ray from a login shell, which sets PATH afresh.
+RUN ln -s /opt/covary/bin/covary /opt/covary/bin/ray /usr/local/bin/
+ENV OPENBLAS_NUM_THREADS=1 \
+    RAY_USAGE_STATS_ENABLED=0 \
+    RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/ \
+    COVARY_HTTP=0.0.0.0:8642
+USER 10001:10001
+# The state and the compiled kernels are both kept here.
+WORKDIR /var/lib/covary
+EXPOSE 8642
+HEALTHCHECK --interval=15s --start-period=5m \
+    CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8642/readyz', timeout=5)"]
+ENTRYPOINT ["covary"]
+CMD ["run"]
