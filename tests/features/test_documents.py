@@ -45,6 +45,7 @@ def test_a_frameset():
 ATTRIBUTES = " ".join(f'a{i}=">"' for i in range(5000))
 HOSTILE = {
     "deep": "<div>" * 100_000,
+    "comments in a table": "<table>" + "x<!>" * 50_000,
     "copied formatting": "<p>" + "".join(f"<B a={i}>" for i in range(1000)) + "<p>x" * 1000,
     "attributes": f"<p {ATTRIBUTES}>",
     "attributes after a false quote": f"<!-- <a b=' --><p {ATTRIBUTES}>'",
@@ -57,9 +58,18 @@ HOSTILE = {
 def test_a_hostile_page_makes_a_small_tree_and_keeps_its_start(attack):
     page = "<title>kept</title>" + HOSTILE[attack]
     nodes = list(LexborHTMLParser(tame(page.encode())).root.traverse())
-    assert len(nodes) <= MOST_TAGS + 3
+    assert len(nodes) <= 2 * MOST_TAGS + 3
     assert max(len(node.attributes) for node in nodes) <= MOST_ATTRIBUTES
     assert field("page.title", html=page) == ["kept"]
+
+
+def test_a_page_has_a_budget_of_hosts():
+    page = (
+        "".join(f"<a href=//{'ü' * 50}{i}.example>" for i in range(1000)) + "<a href=//a.example>"
+    )
+    domains = field("page.link.domain", html=page)
+    assert "a.example" in domains
+    assert len(domains) < 70
 
 
 def test_long_text_and_values_are_not_taken_for_attributes():

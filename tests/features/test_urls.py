@@ -1,5 +1,7 @@
 import hashlib
 import random
+import re
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -157,6 +159,17 @@ def test_any_text(url):
     check_url(url)
 
 
+def test_a_name_too_long_for_dns_stays_escaped():
+    assert key("ü" * 64 + ".example") == "%C3%BC" * 64 + ".example"
+
+
 @pytest.mark.parametrize("piece", ["a", "a.", "/..", "%", "ü", "\u0301\u0316", "@", "[", "/a0"])
 def test_huge_urls_have_bounded_rows(piece):
     assert 0 < len(tokens(f"a{piece * 100_000}")) < 200
+
+
+def test_the_table_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs" / "features.md").read_text()
+    rows = re.findall(r"\| `([^`]+)` \| `([^`]+)` \|$", page, re.MULTILINE)
+    assert len(rows) >= 10
+    assert [key(given) for given, _ in rows] == [expected for _, expected in rows]

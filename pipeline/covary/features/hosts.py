@@ -7,7 +7,8 @@ from urllib.parse import quote, unquote
 
 from covary.features.unicode import fold_name
 
-_LONGEST_NAME = 253
+# DNS holds nothing longer, and punycode takes quadratic time.
+_LONGEST_NAME, _LONGEST_LABEL = 253, 63
 _IPV6 = re.compile(r"\[[0-9a-f:.]+\]")
 
 
@@ -30,4 +31,6 @@ def respell(host: str) -> str:
 
 
 def _punycode(label: str) -> str:
+    if len(label) > _LONGEST_LABEL:
+        raise ValueError("the label is too long")
     return label if label.isascii() else "xn--" + label.encode("punycode").decode()

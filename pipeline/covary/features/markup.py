@@ -14,7 +14,7 @@ from covary.features.url_parser import LOWER
 from covary.jit import kernel
 from covary.rows import Array
 
-MOST_TAGS = 4096
+MOST_TAGS = 4096  # every "<" counts, so comments do too
 MOST_ATTRIBUTES = 512
 
 PREFIX = "x-"
@@ -72,14 +72,13 @@ def _rename(page: Array) -> Array:
     out = np.empty(len(page) + len(_PREFIX) * MOST_TAGS, np.uint8)
     at = tags = 0
     for i in range(len(page)):
-        if _starts_tag(page, i):
-            tags += 1
-            if tags > MOST_TAGS:
-                break
-            if _is_renamed(page, i):
-                for byte in _PREFIX:
-                    out[at] = byte
-                    at += 1
+        tags += page[i] == _LESS
+        if tags > MOST_TAGS:
+            break
+        if _starts_tag(page, i) and _is_renamed(page, i):
+            for byte in _PREFIX:
+                out[at] = byte
+                at += 1
         out[at] = page[i]
         at += 1
     return out[:at]

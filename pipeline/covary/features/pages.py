@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from itertools import accumulate
 
 import pyarrow as pa
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
@@ -18,6 +19,7 @@ _LONGEST_TEXT = 1 << 15  # characters
 _LEAD = 256  # characters of the title and text that are also cut into n-grams
 _SCRIPT_HEAD = 256  # characters of each inline script
 _LONGEST_VALUE = 256  # characters of an attribute
+_ORIGINS = 4096  # characters of all the distinct hosts, since Unicode ones are slow to respell
 
 # Each field has the same norm, so that a page's few form fields count beside its many words.
 FIELDS = tuple(
@@ -82,7 +84,7 @@ class _Elements:
             elif tag == "meta":
                 self.meta += (_value(attributes, key) for key in ("name", "property", "http-equiv"))
             elif tag == "script" and "src" not in attributes:
-                self.code.append(node.text()[:_SCRIPT_HEAD])
+                self.code.append(node.text(deep=False)[:_SCRIPT_HEAD])
             else:
                 self.targets[tag].append(_value(attributes, _POINTERS[tag]))
 
@@ -107,7 +109,7 @@ def _split(page: bytes) -> list[bytes]:
     domain = _domains(set().union(*origins.values()))
 
     def domains(*tags: str) -> bytes:
-        return _lines(sorted({domain[origin] for tag in tags for origin in origins[tag]}))
+        return _lines(sorted({domain.get(origin, "") for tag in tags for origin in origins[tag]}))
 
     def target_words(*tags: str) -> list[str]:
         return [target for tag in tags for target in found.targets[tag] if target[:5] != "data:"]
@@ -141,7 +143,8 @@ def _value(attributes: dict[str, str | None], key: str) -> str:
 
 
 def _domains(origins: set[str]) -> dict[str, str]:
-    urls = list(origins)
+    urls = sorted(origins, key=lambda origin: (len(origin), origin))
+    del urls[sum(total <= _ORIGINS for total in accumulate(map(len, urls))) :]
     return dict(zip(urls, registered_domains(pa.array(urls, pa.string())).to_pylist(), strict=True))
 
 

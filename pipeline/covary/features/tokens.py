@@ -73,6 +73,17 @@ class Tokeniser:
         return f"{name}={''.join(c if c.isprintable() else ascii(c)[1:-1] for c in token)}"
 
 
+class _Sink(NamedTuple):
+    """Where a span's tokens go."""
+
+    indices: Array
+    origins: Array
+    seen: Array  # an owner and a hash in each slot
+    low_bits: np.uint64
+    field: int
+    explain: bool
+
+
 @kernel
 def _cut(
     text: Array,
@@ -93,103 +104,89 @@ def _cut(
     indptr = np.zeros(len(span_indptr), np.int64)
     indices, values = np.empty(total, np.int32), np.empty(total, np.float64)
     origins = np.empty((total if explain else 0, 3), np.int64)
-    hashes, places = np.empty(widest + 1, np.uint64), np.empty((widest + 1, 2), np.int64)
-    seen, owners = np.empty(slots_for(widest), np.uint64), np.zeros(slots_for(widest), np.int64)
-    low_bits = np.uint64((1 << bits) - 1)
+    seen = np.zeros((slots_for(widest), 2), np.uint64)
+    low_bits = u((1 << bits) - 1)
 
     at = 0
     for row in range(len(indptr) - 1):
         for s in range(u(span_indptr[row]), u(span_indptr[row + 1])):
-            field, start, end = u(spans[s, 0]), spans[s, 1], spans[s, 2]
-            cut, seed, value = cuts[field], seeds[field], weights[field]
-            count = 1
-            if cut == NUMBER or cut == WHOLE:
-                whole = cut == WHOLE
-                hashes[0] = (
-                    hash_bytes(text, start, end, seed) if whole else hash_number(start, seed)
-                )
-                places[0, 0], places[0, 1] = start, end
+            field, start, end = spans[s, 0], spans[s, 1], spans[s, 2]
+            cut, seed, value = cuts[u(field)], seeds[u(field)], weights[u(field)]
+            sink = _Sink(indices, origins, seen, low_bits, field, explain)
+            if cut > 0:
+                stop = _put_grams(sink, at, text, start, end, cut, seed)
+            elif cut == NUMBER:
+                stop = _put(sink, at, hash_number(start, seed), start, end)
+            elif cut == WHOLE:
+                stop = _put(sink, at, hash_bytes(text, start, end, seed), start, end)
             else:
-                if cut > 0:
-                    count = _hash_grams(text, start, end, cut, seed, hashes, places, explain)
-                else:
-                    count = _hash_words(text, start, end, cut, seed, hashes, places)
-                count = _drop_repeats(hashes, places, count, seen, owners, at + 1, explain)
-                if roots[field] and count:  # unlike a power, a square root is the same everywhere
-                    value /= np.sqrt(count) if roots[field] == 2 else np.sqrt(np.sqrt(count))
-            for t in range(count):
-                indices[u(at)], values[u(at)] = hashes[t] & low_bits, value
-                if explain:
-                    origins[at, 0], origins[at, 1] = field, places[t, 0]
-                    origins[at, 2] = places[t, 1]
+                stop = _put_words(sink, at, text, start, end, cut, seed)
+            if roots[u(field)] and stop > at:  # unlike a power, a square root is the same anywhere
+                root = np.sqrt(stop - at)
+                value /= root if roots[u(field)] == 2 else np.sqrt(root)
+            while at < stop:
+                values[u(at)] = value
                 at += 1
         indptr[row + 1] = at
     return indptr, indices[:at], values[:at], origins[:at]
 
 
 @inner
-def _hash_grams(
-    text: Array,
-    start: int,
-    end: int,
-    n: int,
-    seed: np.uint64,
-    hashes: Array,
-    places: Array,
-    explain: bool,
+def _put_grams(
+    sink: _Sink, at: int, text: Array, start: int, end: int, n: int, seed: np.uint64
 ) -> int:
-    """`hash_bytes` of every n bytes, on a rolling word. Returns their count."""
-    count = max(end - start - n + 1, 0)
-    salt, word, top = hash_number(n, seed), u(0), u(8 * n - 8)
-    for i in range(end - start):
-        word = word >> u(8) | u(text[u(start + i)]) << top
-        hashes[u(max(i + 1 - n, 0))] = mix(salt ^ word)
-    for t in range(count if explain else 0):
-        places[t, 0], places[t, 1] = start + t, start + t + n
-    return count
+    """`hash_bytes` of every n bytes, on a rolling word."""
+    owner, mask = u(at + 1), u(slots_for(end - start) - 1)
+    salt, word = hash_number(n, seed), u(0)
+    for i in range(start, end):
+        word = word >> u(8) | u(text[u(i)]) << u(8 * n - 8)
+        if i + 1 - n >= start:
+            h = mix(salt ^ word)
+            if _is_new(sink.seen, mask, owner, h):
+                at = _put(sink, at, h, i + 1 - n, i + 1)
+    return at
 
 
 @inner
-def _hash_words(
-    text: Array, start: int, end: int, cut: int, seed: np.uint64, hashes: Array, places: Array
+def _put_words(
+    sink: _Sink, at: int, text: Array, start: int, end: int, cut: int, seed: np.uint64
 ) -> int:
-    """Hash each word, pair of words or line. Returns their count."""
+    """Each word, pair of words or line."""
+    owner, mask = u(at + 1), u(slots_for(end - start) - 1)
     inside = _IN_LINE if cut == LINES else IN_WORD
-    count = 0
+    last, last_start = u(0), -1
     while start < end:
         stop = start
         while stop < end and inside[text[u(stop)]]:
             stop += 1
         if stop > start:
-            hashes[u(count)] = hash_bytes(text, start, stop, seed)
-            places[u(count), 0], places[u(count), 1] = start, stop
-            count += 1
+            word = hash_bytes(text, start, stop, seed)
+            h, first = (mix(mix(last) ^ word), last_start) if cut == PAIRS else (word, start)
+            if first >= 0 and _is_new(sink.seen, mask, owner, h):
+                at = _put(sink, at, h, first, stop)
+            last, last_start = word, start
         start = stop + 1
-    if cut == PAIRS:
-        count = max(count - 1, 0)
-        for t in range(count):
-            hashes[t] = mix(mix(hashes[t]) ^ hashes[t + 1])
-            places[t, 1] = places[t + 1, 1]
-    return count
+    return at
 
 
 @inner
-def _drop_repeats(
-    hashes: Array, places: Array, count: int, seen: Array, owners: Array, owner: int, explain: bool
-) -> int:
-    """Keep the first of each hash. Slots of the set `seen` are free unless `owner` owns them."""
-    mask, kept = u(slots_for(count) - 1), 0
-    for t in range(count):
-        h = hashes[t]
-        slot = h >> u(32) & mask
-        while owners[slot] == owner and seen[slot] != h:
-            slot = (slot + u(1)) & mask
-        hashes[u(kept)] = h
-        if explain:
-            places[kept, 0], places[kept, 1] = places[t, 0], places[t, 1]
-        kept += owners[slot] != owner
-        owners[slot], seen[slot] = owner, h
-    return kept
+def _is_new(seen: Array, mask: np.uint64, owner: np.uint64, h: np.uint64) -> bool:
+    """Add a hash to a span's set. Slots of another owner are free, so it is never cleared."""
+    slot = h >> u(32) & mask
+    while seen[slot, 0] == owner:
+        if seen[slot, 1] == h:
+            return False
+        slot = (slot + u(1)) & mask
+    seen[slot, 0], seen[slot, 1] = owner, h
+    return True
+
+
+@inner
+def _put(sink: _Sink, at: int, h: np.uint64, start: int, end: int) -> int:
+    sink.indices[u(at)] = h & sink.low_bits
+    if sink.explain:
+        sink.origins[at, 0], sink.origins[at, 1], sink.origins[at, 2] = sink.field, start, end
+    return at + 1
 
 
 @inner

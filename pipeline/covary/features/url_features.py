@@ -107,7 +107,7 @@ def _spans(suffixes: Array, text: Array, marks: Array, kinds: Array) -> tuple[Ar
     out = np.empty(2 * len(text) + _MARGIN * len(marks), np.uint8)
     table = np.empty((_FIELD_COUNT * len(marks), 3), np.int64)
     indptr = np.zeros(len(marks) + 1, np.int64)
-    at = n = np.int64(0)
+    at = n = 0
     for i in range(len(marks)):
         m = marks[i]
         if m[END] > m[SCHEME]:
@@ -202,7 +202,7 @@ def _add_path(
 def _add_outline(
     subdomain: Array, depth: int, out: Array, start: int, table: Array, n: int
 ) -> tuple[int, int]:
-    """Such as "www.*/*": the kind of subdomain and the depth, which say more together than apart."""
+    """Such as "www.*/*": the kind of subdomain and the depth, which say more as a pair."""
     at = start
     if len(subdomain) == 4 and subdomain[0] == subdomain[1] == subdomain[2] == _W:
         at = _copy(subdomain, 0, 4, out, at)

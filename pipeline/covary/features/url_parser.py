@@ -75,7 +75,7 @@ def parse_urls(source: Array, starts: Array, ends: Array) -> tuple[Array, Array,
     out = np.empty(3 * total + _GROWTH * len(starts), np.uint8)
     marks = np.empty((len(starts), END + 1), np.int64)
     kinds = np.empty(len(starts), np.uint8)
-    at = np.int64(0)
+    at = 0
     for i in range(len(starts)):
         size = _clean(source, starts[i], ends[i], scratch)
         kinds[i] = _parse(scratch[:size], out, at, marks[i])

@@ -24,7 +24,7 @@ def indexed_cells(indices: pa.ListArray, values: pa.ListArray, bits: int) -> Row
     indptr, flat_indices = _flatten(indices)
     value_indptr, flat_values = _flatten(values)
     if not np.array_equal(indptr, value_indptr):
-        row = np.argmax(indptr != value_indptr) - 1
+        row = int(np.argmax(indptr != value_indptr)) - 1
         raise InputError(f"example {row}: indices and values differ in length")
     if flat_indices.null_count:
         row = _row_of(np.argmin(is_present(flat_indices)), indptr)
