@@ -11,7 +11,7 @@ from covary.kpca.inputs import read_only, squared_lengths
 from covary.kpca.kernels import Kernel
 from covary.rows import Array, Rows
 
-_BLOCK = 192  # rows whose kernel values stay in the cache together
+_BLOCK = 384  # rows whose kernel values stay in the cache together
 _ROUNDING = 1e-9  # a loss below this share of k(x, x) is none
 
 

@@ -51,11 +51,12 @@ def _empty_table(keys: int, width: int) -> Array:
 
 
 @kernel(inline="always")
-def _slot(table: Array, column: int) -> int:
-    mask = len(table) - 1
-    slot = (column * 0x9E3779B1 >> 15) & mask
-    while table[slot, 0] != column and table[slot, 0] >= 0:
-        slot = (slot + 1) & mask
+def _slot(table: Array, column: int) -> np.uint32:
+    mask = np.uint32(len(table) - 1)
+    slot = np.uint32(column * 0x9E3779B1 >> 15) & mask
+    # One test, that is seldom true: whether a column is held or not cannot be predicted.
+    while min(table[slot, 0] ^ column, table[slot, 0] + 1) > 0:
+        slot = np.uint32(slot + 1) & mask
     return slot
 
 
@@ -114,16 +115,18 @@ def _dots(
     for row in range(len(dots)):
         longest = max(longest, indptr[row + 1] - indptr[row])
     common, factors = np.zeros(longest + 4, np.uint32), np.zeros(longest + 4)
-    spans = np.empty((longest, 2), np.uint32)
+    spans, scales = np.empty((longest, 2), np.uint32), np.empty(longest)
     for row in range(len(dots)):
         columns = indices[indptr[row] : indptr[row + 1]]
         cells, sums = values[indptr[row] : indptr[row + 1]], dots[row]
-        # Look every column up before any is used, so that the cache misses overlap.
-        count = 0
+        # Look every column up before any is used, and sort them with no branch, so that the
+        # cache misses overlap.
+        count = rare = 0
         for cell in range(len(columns)):
             slot = _slot(table, columns[cell])
-            start = table[slot, 1]
-            spans[cell, 0], spans[cell, 1] = start, start + table[slot, 2]
+            start, postings = table[slot, 1], table[slot, 2]
+            spans[rare, 0], spans[rare, 1], scales[rare] = start, start + postings, cells[cell]
+            rare += postings > 0
             common[count], factors[count] = ~start, cells[cell]
             count += start < 0
         for spare in range(count, count + 4):
@@ -134,7 +137,7 @@ def _dots(
             for j in range(len(sums)):
                 total = sums[j] + a * dense[p, j] + b * dense[q, j]
                 sums[j] = total + c * dense[r, j] + d * dense[s, j]
-        for cell in range(len(columns)):
-            value = cells[cell]
-            for place in range(spans[cell, 0], spans[cell, 1]):
-                sums[owners[place]] += value * posted[place]
+        for i in range(rare):
+            scale = scales[i]
+            for place in range(spans[i, 0], spans[i, 1]):
+                sums[owners[place]] += scale * posted[place]

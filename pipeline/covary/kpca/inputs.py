@@ -64,11 +64,16 @@ def squared_lengths(rows: Rows) -> Array:
 def _squares(indptr: Array, values: Array) -> Array:
     squares = np.empty(len(indptr) - 1)
     for row in range(len(squares)):
-        total = 0.0
-        for value in values[indptr[row] : indptr[row + 1]]:
-            total += value * value
-        squares[row] = total
+        squares[row] = _square(values[indptr[row] : indptr[row + 1]])
     return squares
+
+
+@kernel(fastmath={"reassoc"})
+def _square(values: Array) -> float:
+    total = 0.0
+    for cell in range(len(values)):
+        total += values[cell] * values[cell]
+    return total
 
 
 @kernel
@@ -85,9 +90,7 @@ def _unit(indptr: Array, values: Array) -> Array:
 @kernel
 def length(values: Array) -> float:
     """‖values‖ with no overflow on the way, held between 1e-300 and 1e308."""
-    total = 0.0
-    for value in values:
-        total += value * value
+    total = _square(values)
     if 1e-200 < total < 1e200:
         return np.sqrt(total)
     shrink = 1e-200 if total > 1 else 1e200

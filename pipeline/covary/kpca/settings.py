@@ -30,7 +30,7 @@ class NoveltySettings(Settings, kw_only=True):
     ] = "unit"
     landmarks: Annotated[
         int, Meta(description="Cluster centres that span the basis.", ge=2, le=2048)
-    ] = 256
+    ] = 128
     cells: Annotated[
         int, Meta(description="The most features kept of a row or a landmark.", ge=8, le=65536)
     ] = 1024

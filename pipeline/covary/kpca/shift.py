@@ -16,11 +16,12 @@ Describe = Callable[[int], dict[str, str | None]]
 
 _REFERENCE = 4  # windows before the latest, against which it is tested
 _TESTS = 8  # in each window
+_LEVELS = 200  # levels are tried at every such quantile
 _EVENTS = 100
 _EVIDENCE = 10
 _LONGEST_TEXT = 2048
 _SLACK = 0.002  # a smaller rise in novelty is not counted, where k(x, x) is of order 1
-_MEAN_RISE = 3  # standard errors
+_LARGEST = 1e100  # so that squares stay finite
 
 
 class ShiftAlarm:
@@ -55,10 +56,10 @@ class ShiftAlarm:
         """Take the next novelties, NaN where there is none. `describe` names one by position."""
         self._collect(novelty, describe)
         stride = self._window // _TESTS
-        start = 0
+        novelty, start = np.minimum(novelty, _LARGEST), 0
         while start < len(novelty):
             part = novelty[start : start + stride - self._seen % stride]
-            history = np.concatenate([self._history, part[np.isfinite(part)]])
+            history = np.concatenate([self._history, part[~np.isnan(part)]])
             self._history = history[-(1 + _REFERENCE) * self._window :]
             start += len(part)
             self._seen += len(part)
@@ -79,14 +80,11 @@ class ShiftAlarm:
         self._candidates = msgspec.json.decode(stored["candidates"])
 
     def _test(self) -> None:
-        latest = np.sort(self._history[-self._window :])
-        before = np.sort(self._history[: -self._window])
-        upper = latest[np.searchsorted(latest, before[len(before) // 2]) :]
-        above_now = np.arange(len(upper), 0, -1) / len(latest)
-        above_before = 1 - np.searchsorted(before, upper - self._slack) / len(before)
+        before, latest = self._history[: -self._window], self._history[-self._window :]
         self.limit = self._limit(len(before))
-        ceiling = self.limit * max(_mean_rise(before, latest), 0.0) / _MEAN_RISE
-        self.statistic = float(min((above_now - above_before).max(initial=0.0), ceiling))
+        # This is 0 up to a rise of one standard error, which saves most sorts, and `limit` at three.
+        ceiling = self.limit * (_mean_rise(before, latest) - 1) / 2
+        self.statistic = min(_excess(before, latest, self._slack), ceiling) if ceiling > 0 else 0.0
         if not self.firing and self.statistic > self.limit:
             self.events = [*self.events[1 - _EVENTS :], self._seen]
         self.firing = self.statistic > self.limit / (2 if self.firing else 1)
@@ -111,12 +109,23 @@ class ShiftAlarm:
         self._candidates = sorted(kept, key=_most_novel)
 
 
+def _excess(before: Array, latest: Array, slack: float) -> float:
+    """The largest rise in the share of values above a level, from the earlier median up."""
+    before, latest = np.sort(before), np.sort(latest)
+    levels = before[len(before) // 2 :: len(before) // _LEVELS + 1]
+    under_before = before.searchsorted(levels, "right") / len(before)
+    under_now = latest.searchsorted(levels + slack, "right") / len(latest)
+    return float((under_before - under_now).max(initial=0.0))
+
+
 def _mean_rise(before: Array, latest: Array) -> float:
-    """Welch's t for two sorted samples, clipped so that no outlier decides it."""
-    top = max(before[-len(before) // 100], latest[-len(latest) // 20], 1e-300)
-    before, latest = np.minimum(before, top) / top, np.minimum(latest, top) / top
-    error = math.sqrt(before.var() / len(before) + latest.var() / len(latest))
-    return (latest.mean() - before.mean()) / max(error, 1e-12)
+    """Welch's t: the rise of the mean, in standard errors."""
+    means, variance = [], 1e-300
+    for sample in (before, latest):
+        means.append(float(sample.sum()) / len(sample))
+        deviations = sample - means[-1]
+        variance += float(deviations @ deviations) / len(sample) ** 2
+    return (means[1] - means[0]) / math.sqrt(variance)
 
 
 def _most_novel(candidate: dict[str, Any]) -> tuple[float, int]:
