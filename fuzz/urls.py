@@ -37,7 +37,7 @@ def main() -> None:
     for number, seed in enumerate(SEEDS):
         (corpus / f"seed-{number}").write_bytes(seed.encode())
     np.seterr(over="ignore")  # the hash wraps round by design
-    suffixes.suffix_table()
+    check_url(SEEDS[0])  # compile before the clock starts
     interpreted = not hasattr(url_parser.parse_urls, "py_func")
     for module in (hosts, suffixes, url_features, url_parser) if interpreted else (hosts,):
         for function in vars(module).values():
