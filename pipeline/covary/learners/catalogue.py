@@ -2,18 +2,19 @@
 
 from functools import partial
 
+from covary.learners.adaptive import Adaptive
 from covary.learners.base import Learner
 from covary.learners.blend import Blend
 from covary.learners.diagonal import Diagonal
 from covary.learners.ensemble import Single
 from covary.learners.factored import Factored
-from covary.learners.first_order import Adagrad, Additive
+from covary.learners.first_order import Additive
 from covary.learners.full import Full
 from covary.learners.member import Member
 from covary.learners.rules import make_rule
 from covary.learners.settings import LearnerSettings, parse_name
 
-_TEAM = ("scw-fact", "adagrad")
+_TEAM = ("scw-fact", "adagrad", "zscore")
 
 
 def make_learner(settings: LearnerSettings, bits: int) -> Learner:
@@ -26,8 +27,8 @@ def make_learner(settings: LearnerSettings, bits: int) -> Learner:
 
 def make_member(name: str, settings: LearnerSettings, bits: int) -> Member:
     kind, form, rank = parse_name(name)
-    if kind == "adagrad":
-        return Adagrad(settings.learning_rate, bits)
+    if kind in ("adagrad", "zscore"):
+        return Adaptive(kind, settings.learning_rate, bits)
     if form is None:
         return Additive(kind, settings, bits)
     rule = make_rule(kind, settings)

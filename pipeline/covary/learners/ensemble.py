@@ -1,6 +1,8 @@
 """What makes a `Learner` of linear members: scaling, weights, forgetting and calibration."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +15,11 @@ from covary.learners.scaling import Scaler, Sizes
 from covary.learners.settings import LearnerSettings
 from covary.learners.sparse import between, owned, owned_rows
 from covary.learners.tables import column, record
+from covary.limits import MAX_WEIGHT
 from covary.rows import Array, Rows
 from covary.state import State, nest, unnest
 
-MAX_WEIGHT = 1e6
-"""A greater weight counts as this one."""
-
+_LONGEST_STRETCH = 2048  # rows that stay in the cache while each member passes over them
 _STEPS_PER_HALF_LIFE = 16
 _ABOVE_HALF = np.nextafter(0.5, 1)
 
@@ -45,7 +46,7 @@ class Change(NamedTuple):
     labels: int
 
 
-class Ensemble:
+class Ensemble(ABC):
     """Members whose margins a mixer turns into log odds. Each is keyed by its column of `parts`."""
 
     def __init__(self, settings: LearnerSettings, bits: int, width: int) -> None:
@@ -56,15 +57,20 @@ class Ensemble:
 
     # What a single learner and the blend do differently
 
+    @abstractmethod
     def _gains(self) -> Array:
         """What multiplies each member's margin in the score."""
-        raise NotImplementedError
 
-    def _score(self, parts: Array, odds: Array) -> Array:
-        raise NotImplementedError
+    @abstractmethod
+    def _score(self, parts: Array, odds: Array) -> Array: ...
 
+    @abstractmethod
     def _name(self, key: int) -> str:
-        raise NotImplementedError
+        """The prefix of a member's tables."""
+
+    @abstractmethod
+    def _follow(self, kept: list[int]) -> None:
+        """Keep these members, and make new ones for the mixer's other inputs in use."""
 
     def _mix(self, parts: Array, y: Array, weight: Array, lesson: Lesson | None) -> Array:
         """Teach the mixer, and return its log odds. `lesson` is given when learning alone."""
@@ -120,14 +126,12 @@ class Ensemble:
 
     def _stretches(self, weight: Array) -> Iterator[tuple[int, int]]:
         """Cut a lesson wherever it is time to forget, so that batch sizes do not matter."""
-        start = 0
+        cuts = set(range(0, len(weight), _LONGEST_STRETCH)) | {len(weight)}
         if self.settings.half_life:
             period = self._period()
-            for last in np.flatnonzero(weight)[period - 1 - self.labels % period :: period]:
-                yield start, last + 1
-                start = last + 1
-        if start < len(weight):
-            yield start, len(weight)
+            due = np.flatnonzero(weight)[period - 1 - self.labels % period :: period]
+            cuts.update((due + 1).tolist())
+        return pairwise(sorted(cuts))
 
     def _period(self) -> int:
         return max(1, self.settings.half_life // _STEPS_PER_HALF_LIFE)
@@ -190,9 +194,6 @@ class Ensemble:
         self._follow(kept=list(change.members))
         self._age(change.labels)
 
-    def _follow(self, kept: list[int]) -> None:
-        """Keep these members, and make new ones for the mixer's other inputs in use."""
-
     # State
 
     def state(self) -> State:
@@ -244,3 +245,6 @@ class Single(Ensemble):
 
     def _name(self, key: int) -> str:
         return "model"
+
+    def _follow(self, kept: list[int]) -> None:
+        """The one member always stays."""

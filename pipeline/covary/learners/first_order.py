@@ -11,7 +11,7 @@ import numpy as np
 
 from covary.jit import kernel
 from covary.learners.base import Lesson
-from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT, Patch, TableMember
+from covary.learners.member import EXTRA, SEEN, WEIGHT, Patch, TableMember
 from covary.learners.rules import sigmoid
 from covary.learners.settings import FIRST_ORDER, LearnerSettings
 from covary.learners.sparse import dot, localise, look_ahead
@@ -21,8 +21,8 @@ PERCEPTRON, PA, PA1, PA2, SGD, OGD = range(6)
 SCALE, NORM, FOLDS = 1, 2, 3
 """ogd's scalars: w = scale × the table, ‖w‖², and how often a tiny scale was multiplied in."""
 
-_LEAST_GRADIENT = 0.01  # an example with a smaller logistic gradient is not worth sending
-_EPSILON = 1e-4
+LEAST_GRADIENT = 0.01
+"""An example with a smaller logistic gradient is neither learned from nor sent."""
 
 
 class Relearner(TableMember):
@@ -43,50 +43,6 @@ class Relearner(TableMember):
         self.learn(lesson)
         self.scalars[SEEN] += unsent
         return self.patch(localise(lesson.rows)[0])
-
-
-class Adagrad(Relearner):
-    """Logistic loss with gradient d: Gᵢ += dᵢ², wᵢ −= rate dᵢ/√(Gᵢ + ε) (Duchi and others, 2011)."""
-
-    extra = "squared_gradient"
-
-    def __init__(self, rate: float, bits: int, epsilon: float = _EPSILON) -> None:
-        super().__init__(bits)
-        self.rate, self.epsilon = float(rate), epsilon
-
-    def sweep(self, table: Array, scalars: Array, lesson: Lesson, acted: Array) -> Array:
-        return _adagrad(self.rate, self.epsilon, table, scalars, *lesson, acted)
-
-
-@kernel
-def _adagrad(
-    rate: float,
-    epsilon: float,
-    table: Array,
-    scalars: Array,
-    rows: Rows,
-    y: Array,
-    h: Array,
-    acted: Array,
-) -> Array:
-    indptr, indices, values = rows
-    decay, growth = scalars[DECAY], 1 / scalars[DECAY]
-    scores = np.empty(len(y))
-    for n in range(len(y)):
-        score = 0.0
-        for p in range(indptr[n], indptr[n + 1]):
-            look_ahead(table, indices, p)
-            score += table[indices[p], WEIGHT] * values[p]
-        scores[n] = score
-        scalars[SEEN] += h[n] > 0
-        gradient = sigmoid(-y[n] * score)
-        if h[n] > 0 and gradient > _LEAST_GRADIENT:
-            acted[n] = 1.0
-            for p in range(indptr[n], indptr[n + 1]):
-                i, d = indices[p], -y[n] * h[n] * gradient * values[p]
-                table[i, EXTRA] += growth * d * d
-                table[i, WEIGHT] -= rate * d / sqrt(decay * table[i, EXTRA] + epsilon)
-    return scores
 
 
 class Steps(NamedTuple):
@@ -155,7 +111,7 @@ def _step_length(steps: Steps, m: float, h: float, seen: float) -> float:
         return loss * 2 * c / (2 * c + 1)
     if steps.kind == SGD:
         gradient = sigmoid(-m)
-        return h * steps.rate * gradient if gradient > _LEAST_GRADIENT else 0.0
+        return h * steps.rate * gradient if gradient > LEAST_GRADIENT else 0.0
     # Zinkevich, 2003, on the hinge loss. No step need be longer than the radius.
     return min(h * steps.rate / sqrt(seen + 1), 1.0) * steps.radius if loss > 0 else 0.0
 

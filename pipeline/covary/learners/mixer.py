@@ -22,6 +22,7 @@ _INPUTS = ("weight", "mean_square", "count")
 _WATCH = ("seen", "error", "alarm")
 
 _HALF_LIFE = 5_000
+_SIZE_MEMORY = 250  # short, since hard cw's margins can shrink a thousandfold on noise
 _RELAX_EVERY = 16
 _FLOOR = 1e-3
 _MAX_WEIGHT = 100.0  # of one example
@@ -110,7 +111,7 @@ def _learn(
         for i in range(width):
             if x[i] != 0:
                 count = inputs[i, COUNT] = inputs[i, COUNT] + 1
-                rate = 1 / min(count, _HALF_LIFE)
+                rate = 1 / min(count, _SIZE_MEMORY)
                 inputs[i, MEAN_SQUARE] += rate * (parts[n, i] ** 2 - inputs[i, MEAN_SQUARE])
                 x[i] = parts[n, i] / sqrt(inputs[i, MEAN_SQUARE] + 1e-300)
                 m += y[n] * inputs[i, WEIGHT] * x[i]
@@ -154,9 +155,9 @@ def _relax(covariance: Array, square: Array) -> None:
 @kernel
 def _watch(watch: Array, wrong: bool) -> bool:
     """Page's CUSUM, of the usual error rate against one that is a third of the way to chance."""
-    usual = min(max(watch[ERROR], 0.005), 0.9)
+    usual = max(watch[ERROR], 0.005)
     watch[ERROR] += (wrong - watch[ERROR]) / min(watch[SEEN], _ERROR_MEMORY)
-    if watch[SEEN] > _WARM_UP:
+    if watch[SEEN] > _WARM_UP and usual < 0.5:
         raised = usual + max((0.5 - usual) / 3, 0.05)
         ratio = raised / usual if wrong else (1 - raised) / (1 - usual)
         watch[ALARM] = max(0.0, watch[ALARM] + log(ratio))

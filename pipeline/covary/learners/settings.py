@@ -9,7 +9,7 @@ from covary.errors import ConfigError
 from covary.settings import Settings
 
 RULES = ("cw", "scw", "arow", "sop", "ellipsoid", "bayes-logistic")
-FIRST_ORDER = ("perceptron", "pa", "pa1", "pa2", "sgd", "ogd", "adagrad")
+FIRST_ORDER = ("perceptron", "pa", "pa1", "pa2", "sgd", "ogd", "adagrad", "zscore")
 DEFAULT_RANK = 16
 MAX_RANK = 256
 
@@ -61,7 +61,7 @@ class LearnerSettings(Settings, frozen=True, kw_only=True):
         _Positive, Meta(description="C of scw, pa1 and pa2, and 1/r of arow: lower it for noise")
     ] = 1.0
     learning_rate: Annotated[
-        _Positive, Meta(description="Multiplies the steps of sgd, ogd and adagrad")
+        _Positive, Meta(description="Multiplies the steps of sgd, ogd, adagrad and zscore")
     ] = 1.0
     radius: Annotated[_Positive, Meta(description="The longest weight vector of ogd")] = 100.0
     average: Annotated[

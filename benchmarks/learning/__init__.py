@@ -1,0 +1,1 @@
+"""What the benchmarks of the learners share: data, peers and plots."""

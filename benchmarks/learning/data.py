@@ -1,0 +1,54 @@
+"""The real data sets, from the folder that COVARY_DATA names, as Covary featurises them."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from covary.features.featuriser import Featuriser
+from covary.files.options import ReadOptions
+from covary.files.reader import read_examples
+from covary.learners.base import Lesson
+from covary.learners.catalogue import make_learner
+from covary.learners.settings import LearnerSettings
+from covary.rows import Rows
+
+BITS = 22
+SETS = {
+    "url-reputation": "url-reputation",
+    "urls/hannousse": "urls/hannousse.csv",
+    "urls/mixed": "urls/mixed.csv.gz",
+    "pages": "pages/pages.jsonl.gz",
+    "sentiment-books": "text/sentiment-books.svm.gz",
+    "sentiment-kitchen": "text/sentiment-kitchen.svm.gz",
+    "newsgroups-pc-mac": "text/newsgroups-pc-mac.svm.gz",
+}
+
+
+def load(name):
+    if not os.environ.get("COVARY_DATA"):
+        sys.exit("COVARY_DATA must name the folder of real data")
+    path = Path(os.environ["COVARY_DATA"], SETS[name])
+    batches = [chunk.batch for chunk in read_examples([str(path)], ReadOptions())]
+    y = np.concatenate([batch["label"].to_numpy() for batch in batches]) * 2.0 - 1
+    return Lesson(Rows.concat(list(map(Featuriser(BITS).transform, batches))), y, np.ones(len(y)))
+
+
+def learner(name, bits=BITS, **settings):
+    return make_learner(LearnerSettings(name=name, **settings), bits)
+
+
+def mistakes(scores, y):
+    return int(np.count_nonzero((np.asarray(scores) > 0) != (y > 0)))
+
+
+def print_row(*cells):
+    """One row of a Markdown table."""
+    print("|", " | ".join(f"{c:,}" if isinstance(c, int) else c for c in cells), "|", flush=True)
+
+
+def print_head(*titles):
+    print()
+    print_row(*titles)
+    print("|---|" + "--:|" * (len(titles) - 1))

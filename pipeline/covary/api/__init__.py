@@ -1,0 +1,1 @@
+"""The Python API. It loads neither Ray nor Kafka."""

@@ -1,0 +1,172 @@
+"""A learner with its featuriser, for examples that are dicts. River accepts it as a classifier."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from math import inf
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from covary.api.learning import PortableLearner, learner_settings
+from covary.batches import EXAMPLES
+from covary.errors import InputError
+from covary.features.featuriser import Featuriser
+from covary.learners.base import Lesson
+from covary.rows import Rows
+
+Example = Mapping[Any, Any] | str
+
+_CONTENT = pa.schema(
+    [EXAMPLES.field(name) for name in ("url", "html", "text", "features", "indices", "values")]
+)
+_NOT_CONTENT = ("id", "time", "source", "label", "weight")
+
+
+class Prediction(NamedTuple):
+    score: float
+    probability: float
+    variance: float | None  # of the score, if the learner is Gaussian or the blend
+
+
+class Model:
+    """An online classifier of URLs, pages, text and named features.
+
+    An example is a URL, or a dict. A dict is an example message (`url`, `html`, `text`,
+    `features`, `indices` with `values`), or a flat dict of features as in River, or both at once.
+    `settings` are those of the config's `learner` table.
+
+    >>> model = Model("cw-diag")
+    >>> model.learn_one("http://verify-account.example/login", True)
+    >>> model.learn_one("https://docs.example/guide", False)
+    >>> model.predict_one("http://verify-payment.example/login")
+    True
+    """
+
+    _supervised, _multiclass = True, False  # River asks
+
+    def __init__(self, learner: str = "blend", *, bits: int = 22, **settings: Any) -> None:
+        self._featuriser = Featuriser(bits)
+        self._core = PortableLearner(learner_settings(learner, settings), bits)
+        self._introduce()
+
+    @classmethod
+    def load(cls, state: str | os.PathLike[str], snapshot: int | None = None) -> Self:
+        """The model in a pipeline's state folder, from its last snapshot or the one named."""
+        from covary.snapshots.open import stored_model
+
+        stored, tables = stored_model(state, snapshot)
+        if stored.get("novelty", {}).get("feed_learner"):
+            raise InputError(f"{state}: this model needs kernel PCA coordinates: use covary score")
+        settings = dict(stored["learner"])
+        model = cls(settings.pop("name"), bits=stored["features"]["bits"], **settings)
+        model._core.learner.load(tables)
+        return model
+
+    def __repr__(self) -> str:
+        return f"Model({self._core.settings.name!r}, bits={self._core.bits})"
+
+    def predict_many(self, examples: Iterable[Example]) -> list[Prediction]:
+        score, p, _, variance = self._core.learner.score(self._rows(examples), variance=True)
+        variances = [None] * len(score) if variance is None else variance.tolist()
+        return list(map(Prediction, score.tolist(), p.tolist(), variances))
+
+    def learn_many(
+        self,
+        examples: Iterable[Example],
+        labels: Iterable[Any],
+        weights: Iterable[float] | None = None,
+    ) -> None:
+        """As `learn_one` on each in turn, and far faster."""
+        rows, y = self._rows(examples), [_sign(label) for label in labels]
+        weight = [1.0] * len(y) if weights is None else list(weights)
+        if not all(isinstance(w, Real) and 0 <= float(w) < inf for w in weight):
+            raise InputError("a weight must be a finite number, and not negative")
+        self._core.learner.learn(Lesson(rows, np.array(y), np.array(weight, np.float64)))
+
+    def learn_one(self, x: Example, y: Any, w: float = 1.0) -> None:
+        """`y` is True or 1 for the bad class, and False, 0 or -1 for the good."""
+        self.learn_many([x], [y], [w])
+
+    def predict_proba_one(self, x: Example) -> dict[bool, float]:
+        p = float(self._core.learner.score(self._rows([x])).probability[0])
+        return {False: 1 - p, True: p}
+
+    def predict_one(self, x: Example) -> bool:
+        return self.predict_proba_one(x)[True] > 0.5
+
+    def explain_one(self, x: Example) -> list[tuple[str, float]]:
+        """The example's tokens with their shares of its score, the largest first."""
+        batch = _batch([x])
+        rows = self._featuriser.transform(batch)
+        per_unit = self._core.learner.contributions(rows) / rows.values
+        rates = dict(zip(rows.indices.tolist(), per_unit.tolist(), strict=True))
+        shares: dict[str, float] = {}
+        for token, index, value in self._featuriser.tokens(batch):
+            shares[token] = shares.get(token, 0.0) + value * rates.get(index, 0.0)
+        return sorted(shares.items(), key=lambda share: -abs(share[1]))
+
+    def _rows(self, examples: Iterable[Example]) -> Rows:
+        if isinstance(examples, str | Mapping):
+            raise InputError("expected many examples and got one: put it in a list")
+        return self._featuriser.transform(_batch(examples))
+
+    def _introduce(self) -> None:
+        """Register with River, if it is loaded, since it tells a classifier by `isinstance`."""
+        if river := sys.modules.get("river.base"):
+            river.Classifier.register(type(self))
+
+    @property
+    def _last_step(self) -> Self:
+        # River looks here when `isinstance` fails, which covers its being imported after us.
+        river = sys.modules.get("river.base")
+        if river is None or issubclass(type(self), river.Classifier):
+            raise AttributeError("_last_step")
+        self._introduce()
+        return self
+
+
+def _sign(label: Any) -> float:
+    if not isinstance(label, Real | np.bool_) or label not in (1, 0, -1):
+        raise InputError(f"a label is True or 1 (bad), or False, 0 or -1 (good), not {label!r}")
+    return 1.0 if label == 1 else -1.0
+
+
+def _batch(examples: Iterable[Example]) -> pa.RecordBatch:
+    messages = [_message(example) for example in examples]
+    try:
+        return pa.RecordBatch.from_pylist(messages, _CONTENT)
+    except (pa.ArrowException, OverflowError, UnicodeError) as error:
+        raise InputError(f"an example cannot be used: {error}") from None
+
+
+def _message(example: Example) -> dict[str, Any]:
+    if isinstance(example, str):
+        return {"url": example}
+    if not isinstance(example, Mapping):
+        raise InputError(f"an example is a URL or a dict, not {type(example).__name__}")
+    message = {
+        key: example[key]
+        for key in _CONTENT.names
+        if example.get(key) is not None and not isinstance(example[key], Real)
+    }
+    if "indices" in message:
+        message.setdefault("values", np.ones(np.size(message["indices"])))
+    named = message.get("features", {})
+    if not isinstance(named, Mapping):
+        raise InputError(f"features is a dict of names and values, not {type(named).__name__}")
+    skipped = {*message, *_NOT_CONTENT} if message else ()  # a message's label must not leak in
+    loose = [item for item in example.items() if item[0] not in skipped]
+    pairs = [_feature(*item) for item in (*named.items(), *loose) if item[1] is not None]
+    return message | {"features": pairs or None}
+
+
+def _feature(name: Any, value: Any) -> tuple[str, float]:
+    if isinstance(value, str):
+        return f"{name}={value}", 1.0
+    try:
+        return str(name), float(value)
+    except (TypeError, OverflowError):
+        raise InputError(f"feature {name!r} is neither a string nor a finite number") from None

@@ -1,0 +1,1 @@
+"""Progressive validation: score each example, then learn from it."""

@@ -1,0 +1,69 @@
+"""Several learners on one pass over the same examples."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from covary.evaluation.tally import Figures, Tally
+from covary.features.featuriser import Featuriser
+from covary.learners.base import Lesson
+from covary.learners.catalogue import make_learner
+from covary.learners.settings import LearnerSettings
+from covary.rows import Rows
+
+
+def lesson_of(examples: pa.RecordBatch, featuriser: Featuriser) -> Lesson:
+    """The examples that have a label."""
+    if examples["label"].null_count:
+        examples = examples.filter(examples["label"].is_valid())
+    weight = np.ones(len(examples))
+    if examples["weight"].null_count < len(examples):
+        weight = np.nan_to_num(examples["weight"].to_numpy(zero_copy_only=False), nan=1.0)
+    y = np.where(examples["label"].to_numpy() > 0, 1.0, -1.0)
+    return Lesson(featuriser.transform(examples), y, weight)
+
+
+class Entrant:
+    def __init__(self, settings: LearnerSettings, bits: int) -> None:
+        self.settings, self.learner = settings, make_learner(settings, bits)
+        self.tally = Tally()
+        self.seconds = 0.0
+
+    def learn(self, lesson: Lesson) -> None:
+        start = time.thread_time()
+        scores = self.learner.learn(lesson)
+        self.seconds += time.thread_time() - start
+        self.tally.add(scores.probability, lesson.y > 0)
+
+    def warm_up(self) -> None:
+        """Load or compile the kernels on a throwaway learner, so that this is not timed."""
+        row = Rows(np.array([0, 1]), np.zeros(1, np.int32), np.ones(1))
+        learner = make_learner(replace(self.settings, buffer=1), bits=1)
+        learner.learn(Lesson(row, np.ones(1), np.ones(1)))
+
+    def figures(self) -> Figures:
+        speed = round(self.tally.examples / self.seconds) if self.seconds else None
+        return self.tally.figures() | {"examples_per_second": speed}
+
+
+class Contest:
+    def __init__(self, learners: Sequence[LearnerSettings], bits: int) -> None:
+        self.entrants = {settings.name: Entrant(settings, bits) for settings in learners}
+        self.labelled = self.bad = 0
+
+    def warm_up(self) -> None:
+        for entrant in self.entrants.values():
+            entrant.warm_up()
+
+    def learn(self, lesson: Lesson) -> None:
+        for entrant in self.entrants.values():
+            entrant.learn(lesson)
+        self.labelled += len(lesson.y)
+        self.bad += int(np.count_nonzero(lesson.y > 0))
+
+    def baseline(self) -> Figures:
+        """Calling every example good."""
+        return {"mistakes": self.bad, "error_rate": self.bad / max(self.labelled, 1)}

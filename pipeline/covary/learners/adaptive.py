@@ -1,0 +1,76 @@
+"""Logistic regression with a step size for each feature (Duchi, Hazan and Singer, 2011).
+
+With d the gradient, Gᵢ += dᵢ², and
+
+    adagrad     wᵢ −= rate dᵢ/√Gᵢ
+    zscore      wᵢ = rate f(zᵢ), where zᵢ = −Σdᵢ/√Gᵢ and f(z) = z(a + b|z|)
+
+zscore is dual averaging with a link of our own. zᵢ says how many standard deviations a feature's
+gradients stand from chance. Squaring it favours the few features with steady evidence over the many
+with a little, which suits text and makes its mistakes unlike those of the other learners.
+"""
+
+from math import sqrt
+
+import numpy as np
+
+from covary.jit import kernel
+from covary.learners.base import Lesson
+from covary.learners.first_order import LEAST_GRADIENT, Relearner
+from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
+from covary.learners.rules import sigmoid
+from covary.learners.sparse import look_ahead
+from covary.rows import Array, Rows
+
+EPSILON = 1e-6  # G starts here
+A, B = 0.15, 0.45
+
+
+class Adaptive(Relearner):
+    extra = "squared_gradient"
+
+    def __init__(self, name: str, rate: float, bits: int) -> None:
+        super().__init__(bits)
+        self.zscore, self.rate = name == "zscore", float(rate)
+
+    def sweep(self, table: Array, scalars: Array, lesson: Lesson, acted: Array) -> Array:
+        return _learn(self.zscore, self.rate, table, scalars, *lesson, acted)
+
+
+@kernel
+def _learn(
+    zscore: bool,
+    rate: float,
+    table: Array,
+    scalars: Array,
+    rows: Rows,
+    y: Array,
+    h: Array,
+    acted: Array,
+) -> Array:
+    indptr, indices, values = rows
+    decay, growth = scalars[DECAY], 1 / scalars[DECAY]
+    scores = np.empty(len(y))
+    for n in range(len(y)):
+        score = 0.0
+        for p in range(indptr[n], indptr[n + 1]):
+            look_ahead(table, indices, p)
+            score += table[indices[p], WEIGHT] * values[p]
+        scores[n] = score
+        scalars[SEEN] += h[n] > 0
+        gradient = sigmoid(-y[n] * score)
+        if not (h[n] > 0 and gradient > LEAST_GRADIENT):
+            continue
+        acted[n] = 1.0
+        for p in range(indptr[n], indptr[n + 1]):
+            i, d = indices[p], -y[n] * h[n] * gradient * values[p]
+            before = decay * table[i, EXTRA] + EPSILON
+            table[i, EXTRA] += growth * d * d
+            if zscore:  # z is not stored, but found again from the weight
+                f = table[i, WEIGHT] / rate
+                z = 2 * f / (A + sqrt(A * A + 4 * B * abs(f)))
+                z = (z * sqrt(before) - d) / sqrt(before + d * d)
+                table[i, WEIGHT] = rate * z * (A + B * abs(z))
+            else:
+                table[i, WEIGHT] -= rate * d / sqrt(before + d * d)
+    return scores
