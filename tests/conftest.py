@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -19,3 +20,11 @@ def data():
     if not os.environ.get("COVARY_DATA"):
         pytest.skip("COVARY_DATA does not name a folder of real data")
     return Path(os.environ["COVARY_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def logs_reach_caplog():
+    """`main` takes the logger over, and tests call it in this process."""
+    yield
+    logger = logging.getLogger("covary")
+    logger.handlers, logger.propagate = [], True

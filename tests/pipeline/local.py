@@ -180,7 +180,11 @@ def drain(coordinator, *requests):
     def stop_when_idle(_):
         health, progress = coordinator.health, coordinator.rounds.progress
         idle = health.state == "running" and not health.lag and not progress.owes_work
-        if idle and all(future.done() for future in futures):
+        if (
+            idle
+            and isinstance(coordinator.feed, Topics)
+            and all(future.done() for future in futures)
+        ):
             coordinator.stop()
 
     coordinator.watchers.append(stop_when_idle)

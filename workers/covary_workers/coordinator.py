@@ -50,7 +50,7 @@ class Coordinator:
         settings: PipelineSettings,
         snapshots: SnapshotSettings,
     ) -> None:
-        self._crew, self._feed, self.store = crew, feed, store
+        self._crew, self.feed, self.store = crew, feed, store
         self._wanted: PipelineSettings | None = settings  # until the state has taken them up
         self._interval = seconds(snapshots.interval)
         self._pruner = Pruner(store, snapshots)
@@ -89,20 +89,20 @@ class Coordinator:
 
     def _stream(self) -> None:
         wait = 0.0
+        self._show("running")
         while not self.stopping:
             started, rounds = time.monotonic(), self.rounds
             progress = rounds.progress
             if not self._requests.empty():
                 self._serve(*self._requests.get())
                 continue
-            progress.move_to(self._feed.catalogue.refresh(progress.cursor))
+            progress.move_to(self.feed.catalogue.refresh(progress.cursor))
             offers = rounds.offers(0 if progress.owes_work else wait)
             spans, timestamps = progress.choose(offers, rounds.settings)
             if spans or progress.owes_work:
                 self._play(self._logged(Plan(progress.round + 1, time.time(), spans, timestamps)))
             if time.monotonic() >= self._snapshot_due:
                 self._snapshot_if_possible()
-            self.health.lag = self._feed.catalogue.lag(progress.cursor)
             self._show("running")
 
             ends = {span.partition: span.end for span in spans}
@@ -110,9 +110,9 @@ class Coordinator:
             wait = 0.0 if spans else min(_LONGEST_WAIT, wait + _LINGER / 2)
             if more or progress.owes_work or any(offer.behind for offer in offers):
                 continue
-            if not isinstance(self._feed, Files):
+            if not isinstance(self.feed, Files):
                 time.sleep(max(0, started + _LINGER - time.monotonic()))
-            elif self._feed.catalogue.ended:
+            elif self.feed.catalogue.ended:
                 return
 
     def _logged(self, plan: Plan) -> Plan:
@@ -210,7 +210,7 @@ class Coordinator:
 
     def _load(self, manifest: Manifest) -> None:
         try:
-            self.rounds = Rounds(self._crew, self._feed, self.store, manifest)
+            self.rounds = Rounds(self._crew, self.feed, self.store, manifest)
         except CrashError:
             self._crashes[-1] += 1
             raise
@@ -242,7 +242,7 @@ class Coordinator:
             self._crashes[-1] += 1
         if self.health.state == "starting" and not isinstance(error, CrashError):
             raise error
-        if lasting and isinstance(self._feed, Files):
+        if lasting and isinstance(self.feed, Files):
             raise error
         if self.stopping:
             raise StateError(f"stopped with no last snapshot ({error}); a restart loses nothing")
@@ -260,5 +260,6 @@ class Coordinator:
     def _show(self, state: str) -> None:
         self.health.state = state
         if hasattr(self, "rounds"):
+            self.health.lag = self.feed.catalogue.lag(self.rounds.progress.cursor)
             for watcher in self.watchers:
                 watcher(self)

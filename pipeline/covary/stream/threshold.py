@@ -15,7 +15,7 @@ class GoodScores:
 
     def __init__(self, state: State) -> None:
         stored = state.get("histogram")
-        self._weights = np.array(stored["weight"]) if stored else np.zeros(len(_EDGES))
+        self._weights = stored["weight"].to_numpy().copy() if stored else np.zeros(len(_EDGES))
 
     def add(self, outcomes: pa.RecordBatch, budget: float | None) -> None:
         good = outcomes["label"].to_numpy() == 0

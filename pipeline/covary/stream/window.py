@@ -82,7 +82,9 @@ class Window:
         self._examples.reserve(count)
         self._verdicts.reserve(count)
         self._reserve_joins(count)
-        identity, key, unit = (np.array(examples[name]) for name in ("identity", "key", "unit"))
+        identity, key, unit = (
+            examples[name].to_numpy().copy() for name in ("identity", "key", "unit")
+        )
         fresh = np.empty(count, np.bool_)
         join.admit_examples(self._logs(), identity, key, unit, segments.end, fresh)
         examples = examples.append_column("round", pa.array(np.full(count, self._round)))
@@ -98,7 +100,7 @@ class Window:
         facts["stated"] = pc.fill_null(labels["time"].cast(pa.int64()), join.UNSTATED)
         facts["source"] = self.sources.numbers(pc.fill_null(labels["source"], ""))
         self._verdicts.reserve(len(labels))
-        keys, done, room = np.array(labels["key"]), 0, len(labels)
+        keys, done, room = labels["key"].to_numpy().copy(), 0, len(labels)
         while done < len(labels):  # a URL or a domain may match any number of examples
             self._reserve_joins(room)
             done, room = join.admit_labels(self._logs(), keys, facts, done), 4 * room

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    fallbacks = {"state": "covary-state"}
+    fallbacks = {"state": "covary-state", "http": "auto"}
     config = configure(arguments, fallbacks, **{"kafka.servers": arguments.kafka})
 
     from covary_workers.cli.summary import run_with_progress

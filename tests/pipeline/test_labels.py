@@ -1,0 +1,181 @@
+"""Labels that come early, late, twice, reversed or never, through the whole pipeline."""
+
+import numpy as np
+import pytest
+
+from covary.stream.ledger import named
+from tests.pipeline.local import MemoryTopics, drain, local_coordinator
+from tests.pipeline.streams import example, send_labelled
+
+DAY = 86_400_000
+
+
+@pytest.fixture
+def topics():
+    return MemoryTopics()
+
+
+@pytest.fixture
+def run(topics, tmp_path):
+    """Each call is a restart. Gives the ledger's entries that are not 0."""
+
+    def run(settings=None):
+        run.progress = drain(local_coordinator(topics, tmp_path, settings))
+        accounts = named(run.progress.ledger).values()
+        return tuple({name: n for name, n in account.items() if n} for account in accounts)
+
+    return run
+
+
+def traffic(topics, start, count=10):
+    topics.send("features", *(example(i, False, label=0) for i in range(start, start + count)))
+
+
+def test_an_early_label_waits_for_its_example_across_a_restart(topics, run):
+    topics.send("labels", {"id": "e1", "label": 1})
+    assert run() == ({}, {"received": 1, "waiting": 1})
+    topics.send("features", example(1, True))
+    assert run() == ({"accepted": 1, "joined": 1}, {"received": 1, "joined": 1, "learned": 1})
+    assert topics.predictions[0]["score"] == 0
+
+
+def test_a_reversal_corrects_the_metrics_and_is_learned(topics, run):
+    topics.send("features", example(1, True))
+    topics.send("labels", {"id": "e1", "label": 1}, {"id": "e1", "label": 1})
+    assert run()[1] == {"received": 2, "joined": 1, "duplicate": 1, "learned": 1}
+    assert run.progress.mistakes == 1
+    topics.send("labels", {"id": "e1", "label": 0})
+    assert run()[1].items() >= {"conflicting": 1, "reversed": 1, "learned": 2}.items()
+    assert run.progress.mistakes == 0
+
+
+def test_a_repeated_id_is_scored_again_but_its_first_score_counts(topics, run):
+    topics.send("features", example(0, True))
+    send_labelled(topics, range(1, 200))
+    run()
+    topics.send("features", example(0, True))
+    before = run.progress.mistakes
+    topics.send("labels", {"id": "e0", "label": 1})
+    examples, labels = run()
+    assert [p["label"] for p in topics.predictions if p["id"] == "e0"] == [0, 1]
+    assert (examples["repeated"], labels["learned"], run.progress.mistakes) == (1, 200, before + 1)
+
+
+@pytest.mark.parametrize(("key", "joined", "learned"), [("url", 3, 1), ("domain", 4, 2)])
+def test_a_blocklist_joins_every_match_and_each_url_is_learned_once(
+    topics, run, key, joined, learned
+):
+    urls = ["http://a.evil.example/x", "https://A.evil.example/x#top", "http://b.evil.example/"]
+    topics.send("features", *({"id": i, "url": url} for i, url in enumerate(urls)))
+    topics.send("features", {"id": "other", "url": "http://good.example/x"})
+    run({"join.key": key})
+    topics.send("labels", {"url": "hxxp://a.evil[.]example/x", "label": 1}, {"id": "0", "label": 0})
+    topics.send("features", {"id": "later", "url": "a.evil.example/x"})
+    examples, labels = run({"join.key": key})
+    assert (examples["joined"], labels["learned"]) == (joined, learned)
+    assert [reject.reason for reject in topics.rejects] == [
+        f"id: join.key is '{key}', but the label has no url"
+    ]
+
+
+def test_what_waits_longer_than_the_window_is_counted_and_gone(topics, run):
+    topics.send("features", example(1, True))
+    topics.send("labels", {"id": "nobody", "label": 1})
+    traffic(topics, 100)
+    topics.now += 6 * DAY
+    traffic(topics, 200)
+    assert run()[0]["waiting"] == 1
+    topics.now += 2 * DAY
+    traffic(topics, 300)
+    topics.send("labels", {"id": "e1", "label": 1})
+    examples, labels = run()
+    assert (examples["expired"], labels["orphaned"], labels["waiting"]) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("absurd", [0, 4_000_000_000_000])
+@pytest.mark.parametrize("size", [1, 16])
+def test_an_absurd_timestamp_neither_empties_the_window_nor_stops_it(topics, run, absurd, size):
+    settings = {"rounds.size": size}
+    topics.send("features", *(example(i, False) for i in range(10)))
+    topics.send("features", example(10, False), at=absurd)
+    run(settings)
+    traffic(topics, 100)
+    assert run(settings)[0]["waiting"] == 11
+    topics.now += 8 * DAY
+    traffic(topics, 200)
+    assert run(settings)[0]["expired"] == 11
+
+
+def test_the_first_examples_after_a_long_gap_get_their_full_window(topics, run):
+    traffic(topics, 100)
+    topics.now += 30 * DAY
+    topics.send("features", example(1, True))
+    run()
+    traffic(topics, 200, 30)
+    assert run({"rounds.size": 2})[0]["waiting"] == 1
+
+
+def test_a_backlog_expires_nothing_and_an_idle_partition_stalls_nothing(topics, run):
+    """A year of records, with forty labels for each example, so the topics differ in pace."""
+    for i in range(60):
+        topics.now += 6 * DAY
+        topics.send("features", example(i, True), partition=0)
+        topics.send("labels", *[{"id": f"e{i}", "label": 1}] * 40, at=topics.now + DAY, partition=1)
+    examples, labels = run({"rounds.size": 8})
+    assert examples == {"accepted": 60, "joined": 60}
+    assert labels["duplicate"] == 39 * 60
+
+
+def test_at_the_limit_the_oldest_go_counted(topics, run):
+    settings = {"join.max_examples": 100, "rounds.size": 10}
+    topics.send("features", *(example(i, False) for i in range(300)))
+    examples, _ = run(settings)
+    assert 90 <= examples["waiting"] <= 110
+    assert examples["evicted"] == 300 - examples["waiting"]
+    topics.send("labels", {"id": "e0", "label": 0}, {"id": "e299", "label": 0})
+    assert run(settings)[1] == {"received": 2, "joined": 1, "waiting": 1, "learned": 1}
+
+
+def test_assuming_good_pauses_while_the_label_feed_is_silent(topics, run):
+    settings = {"join.assume_good_after": "1h", "join.silence": "30m", "rounds.size": 10}
+
+    def ten_minutes(times, labels):
+        for _ in range(times):
+            topics.now += 600_000
+            topics.send("features", *(example(topics.now + i, False) for i in range(10)))
+            topics.send("labels", *[{"id": "someone", "label": 1}] * labels)
+        return run(settings)[0].get("assumed", 0)
+
+    assert ten_minutes(6, labels=1) == 0
+    assert 50 <= ten_minutes(6, labels=1) <= 60
+    paused = ten_minutes(5, labels=0)
+    assert ten_minutes(12, labels=0) == paused
+    assert ten_minutes(5, labels=1) == paused  # the feed gets its hour to catch up
+    assert ten_minutes(4, labels=1) >= 310
+
+
+def test_any_label_overrules_an_assumption(topics, run):
+    settings = {"join.assume_good_after": "1m", "join.priorities": {"crowd": -1000}}
+    topics.send("features", example(1, True))
+    traffic(topics, 100)
+    topics.now += 120_000
+    traffic(topics, 200)
+    assert run(settings)[0]["assumed"] == 1
+    before = run.progress.mistakes
+    topics.send("labels", {"id": "e1", "label": 1, "source": "crowd"})
+    assert run(settings)[0] == {"accepted": 21, "joined": 21}
+    assert run.progress.mistakes == before + 1
+
+
+@pytest.mark.parametrize("learner", ["cw-diag", "blend"])
+def test_no_label_leaks_into_a_score(topics, run, learner):
+    """Each example has a token of its own, so a leak would give away its random label."""
+    for i, label in enumerate(np.random.default_rng(0).integers(2, size=3000).tolist()):
+        body, early = {"id": i, "features": {f"token{i}": 1}}, {"id": i, "label": label}
+        if i % 3 == 0:
+            topics.send("features", body | {"label": label})
+        else:
+            topics.send("labels", early, at=topics.now + (200 if i % 3 == 1 else -200))
+            topics.send("features", body)
+    assert run({"learner.name": learner, "features.bits": 22})[0]["joined"] == 3000
+    assert 0.46 < run.progress.mistakes / 3000 < 0.54

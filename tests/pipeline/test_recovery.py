@@ -1,0 +1,176 @@
+"""Faults that leave something behind: a bad record, a damaged file, a full disk, another config."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from covary.errors import ConfigError, DamageError, StateError, StoreError
+from covary.snapshots.manifest import folders, manifests
+from covary.snapshots.store import Store
+from covary.stream.commands import Rescale
+from covary.stream.ledger import named
+from covary.stream.model import Model
+from covary_workers.hosts import Host, StaleEpochError
+from tests.pipeline.local import LocalCrew, MemoryTopics, drain, local_coordinator
+from tests.pipeline.streams import example, send_labelled
+
+
+def ending(topics, state, settings=None, *requests, **more):
+    coordinator = local_coordinator(topics, state, settings, **more)
+    progress = drain(coordinator, *requests)
+    return coordinator.rounds.manifest.model_hash, named(progress.ledger)
+
+
+@pytest.fixture
+def topics():
+    topics = MemoryTopics()
+    send_labelled(topics, range(60))
+    return topics
+
+
+def crash_on(monkeypatch, wanted):
+    rows = Model.rows
+
+    def fragile(self, examples):
+        if any(map(wanted, examples["id"].to_pylist())):
+            raise MemoryError
+        return rows(self, examples)
+
+    monkeypatch.setattr(Model, "rows", fragile)
+
+
+def test_records_that_keep_crashing_a_round_are_skipped(topics, tmp_path, monkeypatch, caplog):
+    crash_on(monkeypatch, lambda id: id in ("e21", "e22"))
+    _, ledger = ending(topics, tmp_path, crew=LocalCrew(forgiving=True))
+    skipped = {json.loads(reject.record)["id"] for reject in topics.rejects}
+    assert skipped == {"e21", "e22"}
+    assert {p["id"] for p in topics.predictions} == {f"e{i}" for i in range(60)} - skipped
+    assert ledger["examples"]["joined"] == 58
+    assert caplog.text.count("skipped features, partition") == 2
+
+
+def test_a_crash_that_no_record_causes_stops_the_run(topics, tmp_path, monkeypatch):
+    monkeypatch.setattr(Model, "merge", lambda *_: 1 / 0)
+    with pytest.raises(StateError, match=r"giving up .* division by zero"):
+        ending(topics, tmp_path, crew=LocalCrew(forgiving=True))
+    assert not topics.rejects
+
+
+@pytest.mark.parametrize("victim", ["manifest.json", "*weights.parquet", "threshold*", "segment"])
+@pytest.mark.parametrize("harm", ["flip", "cut"])
+def test_a_damaged_snapshot_is_named_and_the_one_before_is_used(
+    topics, tmp_path, caplog, victim, harm
+):
+    ending(topics, tmp_path)
+    send_labelled(topics, range(60, 120))
+    expected = ending(topics, tmp_path)
+    newest = next(manifests(Store(str(tmp_path))))
+    if victim == "segment":
+        path = tmp_path / max(newest.segments, key=lambda segment: segment.last_round).file.name
+    else:
+        path = next((tmp_path / newest.folder).glob(victim))
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content if harm == "flip" else content[:10])
+
+    assert ending(topics, tmp_path) == expected
+    assert f"{path} is damaged" in caplog.text
+    assert newest.folder not in folders(Store(str(tmp_path)))
+
+
+def test_a_state_with_no_sound_snapshot_is_not_started_afresh(topics, tmp_path):
+    ending(topics, tmp_path)
+    for path in tmp_path.glob("snapshots/*/manifest.json"):
+        path.write_text("")
+    with pytest.raises(DamageError, match=r"manifest\.json is damaged"):
+        ending(topics, tmp_path)
+
+
+def test_a_newer_format_is_refused(topics, tmp_path):
+    ending(topics, tmp_path)
+    max(tmp_path.glob("snapshots/*/manifest.json")).write_text('{"format": 2}')
+    with pytest.raises(StateError, match=r"format 2.*upgrade"):
+        ending(topics, tmp_path)
+
+
+def test_scoring_goes_on_while_snapshots_fail_and_the_last_good_one_stands(topics, tmp_path):
+    class Full(Store):
+        def write(self, name, content):
+            if "threshold" in name or "weights" in name:
+                raise StoreError("No space left on device")
+            super().write(name, content)
+
+    ending(topics, tmp_path)
+    good = folders(Store(str(tmp_path)))
+    send_labelled(topics, range(60, 120))
+    coordinator = local_coordinator(
+        topics, None, {"snapshots.interval": "0s"}, store=Full(str(tmp_path))
+    )
+    with pytest.raises(StateError, match="no last snapshot"):
+        drain(coordinator)
+    assert coordinator.health.snapshot_problem == "No space left on device"
+    assert coordinator.rounds.progress.ledger[0] == 120
+    assert folders(Store(str(tmp_path))) == good
+    assert ending(topics, tmp_path)[1]["labels"]["learned"] == 120
+
+
+def test_a_second_coordinator_on_one_state_is_refused(tmp_path):
+    second = (
+        f"from covary.snapshots.store import Store; Store({str(tmp_path)!r}).lock().__enter__()"
+    )
+    with Store(str(tmp_path)).lock():
+        refused = subprocess.run([sys.executable, "-c", second], capture_output=True, text=True)
+    assert "is in use by another Covary (process" in refused.stderr
+    subprocess.run([sys.executable, "-c", second], check=True)
+
+
+@pytest.mark.parametrize(
+    "change", [{"features.bits": 18}, {"learner.name": "pa"}, {"join.key": "url"}]
+)
+def test_a_config_that_does_not_fit_the_state_is_refused_by_field(topics, tmp_path, change):
+    ending(topics, tmp_path)
+    with pytest.raises(ConfigError, match=f"^{next(iter(change))} is "):
+        ending(topics, tmp_path, change)
+
+
+def test_rescaling_loses_no_waiting_example(tmp_path):
+    topics = MemoryTopics()
+    for step, (settings, requests) in enumerate(
+        [({}, []), ({}, [Rescale(5)]), ({"shards": 1}, [])]
+    ):
+        topics.send("features", *(example(100 * step + i, True) for i in range(100)))
+        ending(topics, tmp_path, settings, *requests)
+    assert [m.settings["shards"] for m in manifests(Store(str(tmp_path)))][:3] == [1, 1, 5]
+    topics.send("labels", *({"id": f"e{i}", "label": 1} for i in range(300)))
+    _, ledger = ending(topics, tmp_path, {"shards": 3})
+    assert ledger["examples"]["joined"] == ledger["labels"]["learned"] == 300
+
+
+def test_a_new_state_can_start_from_anothers_model(topics, tmp_path):
+    trained, _ = ending(topics, tmp_path / "first")
+    model, ledger = ending(MemoryTopics(), tmp_path / "second", init_model=tmp_path / "first")
+    assert (model, ledger["examples"]["accepted"]) == (trained, 0)
+
+
+def test_pruning_leaves_exactly_the_files_that_kept_snapshots_need(topics, tmp_path):
+    ending(
+        topics, tmp_path, {"snapshots.interval": "0s", "snapshots.history": "0s", "rounds.size": 5}
+    )
+    store = Store(str(tmp_path))
+    kept = list(manifests(store))
+    assert len(kept) == 3
+    assert set(store.names("segments")) == {s.file.name for m in kept for s in m.segments}
+    assert store.names("plans") == [f"plans/{m.round:012d}.json" for m in kept[1::-1]]
+    assert topics.committed == {p: len(held) for p, held in topics.records.items()}
+
+
+def test_a_call_from_an_earlier_epoch_is_refused(topics, tmp_path):
+    ending(topics, tmp_path)
+    host = Host()
+    host.call(2, "load", lambda store: [], Store(str(tmp_path)))
+    assert host.call(2, "copy") == []
+    for method in "copy", "load":
+        with pytest.raises(StaleEpochError):
+            host.call(1, method)
