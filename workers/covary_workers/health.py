@@ -1,13 +1,19 @@
 """How this run is going. Unlike the metrics, none of it is stored or repeatable."""
 
-from dataclasses import dataclass
+import itertools
+import time
+from dataclasses import dataclass, field
 
+from covary.monitor.spread import Spread
 from covary.stream.result import Cost, Result
+from covary_workers.status import Phase
+
+_LATENCY_HALF_LIFE = 10.0  # seconds
 
 
 @dataclass
 class Health:
-    state: str = "starting"  # then running, recovering, waiting or stopped
+    state: Phase | str = "starting"
     problem: str | None = None  # what it is recovering from, or waiting for
     snapshot_problem: str | None = None
     recoveries: int = 0
@@ -15,5 +21,20 @@ class Health:
     result: Result | None = None  # of the last round
     cost: Cost | None = None
 
+    shard_seconds: list[float] = field(default_factory=list)  # these three are totals
+    merge_seconds: float = 0.0
+    updates: int = 0
+    latency: Spread = field(default_factory=Spread)
+    _timed_at: float = 0.0
+
     def note(self, result: Result, cost: Cost) -> None:
         self.result, self.cost = result, cost
+        totals = itertools.chain(self.shard_seconds, itertools.repeat(0.0))
+        self.shard_seconds = [a + b for a, b in zip(cost.shard_seconds, totals, strict=False)]
+        self.merge_seconds += cost.merge_seconds
+        self.updates += cost.updates
+        if len(result.arrivals):
+            now = time.time()
+            keep = 0.5 ** (max(now - self._timed_at, 0) / _LATENCY_HALF_LIFE)
+            self.latency.add(1000 * now - result.arrivals["timestamp"].to_numpy(), keep)
+            self._timed_at = now

@@ -11,14 +11,25 @@ from covary_workers.cluster import ray_cluster
 from covary_workers.config import Config
 from covary_workers.coordinator import Coordinator
 from covary_workers.origin import prepare_state
+from covary_workers.watch import Watch
 from covary_workers.wiring import Feed, Files
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 @contextlib.contextmanager
-def launched(config: Config, feed: Feed, init_model: str | None = None) -> Iterator[Coordinator]:
-    """A coordinator that is ready to `run`. With no `config.state`, its state is thrown away."""
+def launched(
+    config: Config,
+    feed: Feed,
+    init_model: str | None = None,
+    *,
+    note: str | None = None,
+    on_serving: Callable[[str], object] = lambda url: None,
+) -> Iterator[Coordinator]:
+    """A coordinator that is ready to `run`. With no `config.state`, its state is thrown away.
+
+    HTTP is served until the context ends. The `note` goes in every status, for the dashboard.
+    """
     with contextlib.ExitStack() as stack:
         stack.enter_context(on_signal(_interrupt))
         stack.callback(feed.catalogue.close)
@@ -31,10 +42,21 @@ def launched(config: Config, feed: Feed, init_model: str | None = None) -> Itera
         stack.enter_context(store.lock())
         prepare_state(store, feed, config.pipeline, Store(init_model) if init_model else None)
 
+        # The server comes first: a port that is taken is told at once, and health checks answer.
+        setting = None if config.http == "off" else config.http
+        watch = Watch(endless=not isinstance(feed, Files), publish=bool(setting), note=note)
+        if setting:
+            from covary_workers.http.server import serving
+
+            # It submits nothing before the first view, and so before there is a coordinator.
+            server = serving(setting, lambda: watch.view, lambda it: coordinator.submit(it), store)
+            on_serving(f"http://{stack.enter_context(server)}/")
+
         stack.enter_context(ray_cluster(config.ray))
         from covary_workers.actors import RayCrew
 
         coordinator = Coordinator(RayCrew(), feed, store, config.pipeline, config.snapshots)
+        coordinator.watchers.append(watch)
 
         def stop() -> None:
             if coordinator.stopping:

@@ -1,24 +1,214 @@
 """Follows the results of rounds. Its state is part of every snapshot."""
 
+import math
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct, field
+
+from covary.codec import KINDS
 from covary.kpca.shift import ShiftAlarm
+from covary.kpca.tables import from_table, to_table
+from covary.monitor.detectors import ErrorAlarm, OneClassAlarm
+from covary.monitor.history import History, Row
+from covary.monitor.recent import LONGEST_TEXT, Recent
+from covary.monitor.shapes import (
+    WINDOWS,
+    Alarm,
+    AlarmName,
+    Event,
+    Examples,
+    MapPoint,
+    Mistake,
+    Novel,
+    Window,
+)
+from covary.monitor.spread import Spread
+from covary.monitor.tally import Judged, Tally
 from covary.state import State, nest, unnest
+from covary.stream.commands import Command, Reconfigure
+from covary.stream.ledger import ACCEPTED, WAITING
+from covary.stream.outcomes import OUTCOMES
 from covary.stream.progress import Progress
 from covary.stream.result import Result
 from covary.stream.settings import PipelineSettings
+from covary.stream.shard import ARRIVALS
+
+REJECT_KINDS = (*KINDS, "skipped", "other")
+
+_MAP_COLUMNS = ("id", "url", "x", "y", "novelty", "probability", "label")
+_MAP_POINTS = 800
+_MAP_POINTS_A_ROUND = 24
+_MISTAKES = 50
+_EVENTS = 200
+_DELAY_HALF_LIFE = 5_000  # labels
+_TELLING = 30  # labels from one source, before it is named as the likely cause of an alarm
+
+
+class Notes(Struct):
+    """What is small enough to be stored as JSON."""
+
+    errors: ErrorAlarm = field(default_factory=ErrorAlarm)
+    one_class: OneClassAlarm = field(default_factory=OneClassAlarm)
+    alarms: dict[AlarmName, Alarm] = {}
+    events: list[Event] = []
+    rejects: dict[str, int] = {}  # by kind
+    diagnostics: dict[str, float] = {}
 
 
 class Monitor:
+    """A pure function of the results. Wall time enters only as the plans' time stamps."""
+
     def __init__(self, settings: PipelineSettings, state: State) -> None:
+        self._settings = settings
+        self.tally = Tally(state.get("tally"))
+        self.history = History(state.get("history"))
+        self._map = Recent(ARRIVALS, _MAP_COLUMNS, _MAP_POINTS, state.get("map"))
+        self._mistakes = Recent(
+            OUTCOMES, Mistake.__struct_fields__, _MISTAKES, state.get("mistakes")
+        )
+        stored = from_table(state["notes"]) if "notes" in state else {}
+        self.notes = msgspec.json.decode(stored.get("json", "{}"), type=Notes)
+        self.delays = Spread(stored.get("delays"))
         self.shift = ShiftAlarm(settings.novelty)
-        if stored := unnest("shift", state):
-            self.shift.load(stored)
+        if shift := unnest("shift", state):
+            self.shift.load(shift)
 
     def add(self, result: Result, progress: Progress) -> None:
-        arrivals = result.arrivals
-        self.shift.add(
-            arrivals["novelty"].to_numpy(zero_copy_only=False),
-            lambda i: {name: arrivals[name][i].as_py() for name in ("id", "url")},
+        notes, last = self.notes, self.history.last
+        self.tally.compare_after(progress.controls.since)
+        flagged, novelties, novelty_sum = self._arrive(result.arrivals)
+        labels, false_positives, false_negatives = self._judge(result.outcomes)
+        self.history.add(
+            Row(
+                time=result.plan.time,
+                round=result.plan.round,
+                model_version=result.model_version,
+                threshold=progress.threshold,
+                waiting=progress.ledger[WAITING],
+                examples=progress.ledger[ACCEPTED],
+                labels=last.labels + labels,
+                false_positives=last.false_positives + false_positives,
+                false_negatives=last.false_negatives + false_negatives,
+                rejected=progress.rejected,
+                flagged=last.flagged + flagged,
+                novelties=last.novelties + novelties,
+                novelty_sum=last.novelty_sum + novelty_sum,
+            )
         )
+        for reject in result.rejects:
+            kind = reject.reason.partition(":")[0]
+            kind = kind if kind in REJECT_KINDS else "other"
+            notes.rejects[kind] = notes.rejects.get(kind, 0) + 1
+        notes.diagnostics = {k: float(v) for k, v in result.diagnostics.items() if math.isfinite(v)}
+        if command := result.plan.command:
+            self._record("command", *_in_words(command))
+        self._sound(progress)
+
+    def _arrive(self, arrivals: pa.RecordBatch) -> tuple[int, int, float]:
+        if not len(arrivals):
+            return 0, 0, 0.0
+        self.tally.arrive(arrivals["source"])
+        novelty = arrivals["novelty"].to_numpy(zero_copy_only=False)
+        self.shift.add(novelty, lambda i: {n: arrivals[n][i].as_py() for n in ("id", "url")})
+        known = np.flatnonzero(np.isfinite(novelty))
+        self._map.add(arrivals, known[:: len(known) // _MAP_POINTS_A_ROUND + 1])
+        flagged = int(np.count_nonzero(arrivals["label"].to_numpy()))
+        return flagged, len(known), float(novelty[known].sum())
+
+    def _judge(self, outcomes: pa.RecordBatch) -> tuple[int, int, int]:
+        if not len(outcomes):
+            return 0, 0, 0
+        judged = Judged.of(outcomes)
+        self.tally.add(outcomes, judged)
+        given = judged.real & (judged.counts > 0)
+        self._mistakes.add(outcomes, np.flatnonzero(given & (judged.label != judged.flagged)))
+        delays = outcomes["delay"].drop_null().to_numpy()
+        self.delays.add(delays, keep=0.5 ** (len(delays) / _DELAY_HALF_LIFE))
+
+        # Alarms hear each label as it is given. Only the totals take back what was corrected.
+        kinds = 2 * judged.label + judged.flagged
+        heard = np.bincount(kinds[given], minlength=4)
+        tn, fp, fn, tp = heard.tolist()
+        self.notes.errors.add(tn + fp + fn + tp, fp + fn)
+        self.notes.one_class.add(good=tn + fp, bad=fn + tp)
+        net = (heard - np.bincount(kinds[judged.real & ~given], minlength=4)).tolist()
+        return sum(net), net[1], net[2]
+
+    def _sound(self, progress: Progress) -> None:
+        notes, join = self.notes, self._settings.join
+        blocklist = join.assume_good_after is not None and notes.one_class.label == 1
+        firing: dict[AlarmName, bool] = {
+            "error_rate": notes.errors.firing,
+            "input_shift": self.shift.firing and self._settings.novelty.enabled,
+            "labels_silent": progress.labels_silent(join),
+            "labels_one_class": notes.one_class.firing and not blocklist,
+        }
+        for name, now in firing.items():
+            if now and name not in notes.alarms:
+                detail = "; ".join(self._reasons(name))
+                notes.alarms[name] = Alarm(name, self.history.last.time, detail)
+                self._record("raised", name, detail)
+            elif not now and notes.alarms.pop(name, None):
+                self._record("cleared", name, "")
+
+    def _reasons(self, name: AlarmName) -> Iterator[str]:
+        match name:
+            case "error_rate":
+                yield f"mistakes are well above their usual {self.notes.errors.usual:.1%}"
+                recent = self.tally.window(WINDOWS["1k"], [""], "").by_label_source
+                rates = {s: q.mistakes / q.labels for s, q in recent.items() if q.labels > _TELLING}
+                if len(rates) > 1:
+                    worst = max(rates, key=rates.__getitem__)
+                    yield f"they are highest, at {rates[worst]:.1%}, on labels from {worst!r}"
+            case "input_shift":
+                yield "recent examples are more novel than those before them"
+            case "labels_silent":
+                yield f"no label has come for {self._settings.join.silence}"
+            case "labels_one_class":
+                run = self.notes.one_class
+                yield f"{run.run:,} labels in a row are {'bad' if run.label else 'good'}"
+
+    def _record(self, kind: str, name: str, detail: str) -> None:
+        now = self.history.last
+        event = Event(now.time, now.round, now.examples, kind, name, detail)  # type: ignore[arg-type]
+        self.notes.events = [*self.notes.events[1 - _EVENTS :], event]
+
+    def windows(self, champion: str) -> dict[str, Window]:
+        sizes = {**WINDOWS, "all": None}
+        learners = self._settings.learners
+        if champion not in learners:  # for the moment between a new config's round and its loading
+            learners = [champion]
+        return {name: self.tally.window(size, learners, champion) for name, size in sizes.items()}
+
+    def examples(self) -> Examples:
+        points = zip(*self._map.table().to_pydict().values(), strict=True)
+        novel = [
+            Novel(**it | {name: it[name] and it[name][:LONGEST_TEXT] for name in ("id", "url")})
+            for it in self.shift.evidence
+        ]
+        mistakes = [Mistake(**row) for row in reversed(self._mistakes.table().to_pylist())]
+        return Examples([MapPoint(*point) for point in points], novel, mistakes)
 
     def state(self) -> State:
-        return nest("shift", self.shift.state())
+        """It shares nothing that changes, so another thread may build a monitor from it."""
+        notes = {"json": msgspec.json.encode(self.notes).decode(), "delays": self.delays.weights}
+        return nest("shift", self.shift.state()) | {
+            "tally": self.tally.state(),
+            "history": self.history.state(),
+            "map": self._map.table(),
+            "mistakes": self._mistakes.table(),
+            "notes": to_table(notes),
+        }
+
+
+def _in_words(command: Command) -> tuple[str, str]:
+    fields = msgspec.to_builtins(command)
+    name = fields.pop("command")
+    if isinstance(command, Reconfigure):
+        return name, "restarted with other settings"
+    given = {k: v for k, v in fields.items() if v or type(v) is int}
+    detail = ", ".join(f"{k} {msgspec.json.encode(v).decode()}" for k, v in given.items())
+    return name, detail[:LONGEST_TEXT]

@@ -19,6 +19,18 @@ COMMANDS = {
     "broker": "run a local single-node Apache Kafka",
     "score": "score files with a stored model",
     "status": "show how a pipeline is doing",
+    "explain": "show the tokens behind the score of a URL, or of each example in a file",
+    "snapshots": "list the snapshots that are kept",
+}
+CONTROLS = {  # these share one module
+    "pause": "stop a running pipeline's learning, while its scoring goes on",
+    "resume": "let it learn again",
+    "threshold": "fix its threshold, or have that follow a false-positive budget",
+    "override": "allow or block a URL or a domain, whatever the model says",
+    "rollback": "return its model to a snapshot, perhaps without a label source",
+    "admit": "take labels again from a source that a rollback excluded",
+    "promote": "let a challenger make its predictions",
+    "rescale": "change its number of shards",
 }
 
 
@@ -47,10 +59,11 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         prog="covary", description="Online learning for feeds whose labels arrive late."
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name, summary in (COMMANDS | CONTROLS).items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name == chosen:  # importing the others would only slow the start
-            module = importlib.import_module(f"covary_workers.cli.{name}")
+            file = "control" if name in CONTROLS else name
+            module = importlib.import_module(f"covary_workers.cli.{file}")
+            command.set_defaults(run=module.run, command=name)
             module.add_arguments(command)
-            command.set_defaults(run=module.run)
     return parser

@@ -8,7 +8,8 @@ from covary.monitor.monitor import Monitor
 from covary.snapshots.manifest import Manifest
 from covary.stream.ledger import ACCEPTED, JOINED, named
 from covary.stream.progress import Progress
-from covary_workers.cli.terminal import inert, progress
+from covary_workers.cli.layout import counts, fields
+from covary_workers.cli.terminal import progress
 from covary_workers.coordinator import Coordinator
 
 
@@ -44,6 +45,7 @@ def summary(manifest: Manifest, monitor: Monitor) -> dict[str, Any]:
         "model_version": manifest.model_version,
         "model_hash": manifest.model_hash,
         "round": manifest.round,
+        "alarms": list(monitor.notes.alarms),
         "shift": {
             "firing": shift.firing,
             "raised_at": list(shift.events),
@@ -53,15 +55,14 @@ def summary(manifest: Manifest, monitor: Monitor) -> dict[str, Any]:
 
 
 def in_words(totals: dict[str, Any]) -> str:
-    def account(counts: dict[str, int]) -> str:
-        return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "none"
-
     error, shift = totals["error_rate"], totals["shift"]
     lines = {
-        "examples": account(totals["ledger"]["examples"] | {"rejected": totals["rejected"]}),
-        "labels": account(totals["labels"]),
+        "examples": counts(totals["ledger"]["examples"] | {"rejected": totals["rejected"]}),
+        "labels": counts(totals["labels"]),
         "mistakes": "no labels yet" if error is None else f"{totals['mistakes']:,} ({error:.2%})",
         "model": "{learner}, version {model_version}, hash {model_hash:.16}".format(**totals),
         "shift": ", ".join(f"at example {at:,}" for at in shift["raised_at"]) or "no alarm",
     }
-    return "\n".join(f"{name:<10}{inert(text)}" for name, text in lines.items())
+    if totals["alarms"]:
+        lines["alarms"] = ", ".join(totals["alarms"])
+    return fields(lines.items())

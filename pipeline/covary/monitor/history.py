@@ -1,0 +1,123 @@
+"""Running totals at the ends of rounds. Old ones are thinned, which leaves the rest exact."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from covary.monitor.quality import ratio
+from covary.monitor.shapes import WINDOWS, Point
+from covary.rows import Array
+
+_DENSITY = 128  # rows kept for each doubling of age
+
+
+class Row(NamedTuple):
+    time: float = 0
+    round: int = 0
+    model_version: int = 0
+    threshold: float = 0
+    waiting: int = 0
+    # The rest are totals since the stream began.
+    examples: int = 0
+    labels: int = 0
+    false_positives: int = 0
+    false_negatives: int = 0
+    rejected: int = 0
+    flagged: int = 0
+    novelties: int = 0
+    novelty_sum: float = 0
+
+    @property
+    def mistakes(self) -> int:
+        return self.false_positives + self.false_negatives
+
+
+_ROW = np.dtype(list(Row.__annotations__.items()))
+
+
+class History:
+    def __init__(self, stored: pa.Table | None = None) -> None:
+        self._old = np.zeros(0 if stored is None else len(stored), _ROW)
+        for name in () if stored is None else Row._fields:
+            self._old[name] = stored[name].to_numpy()  # type: ignore[index]
+        self._new: list[Row] = []
+        self.last = Row(*self._old[-1].item()) if len(self._old) else Row()
+
+    def add(self, row: Row) -> None:
+        self.last = row
+        self._new.append(row)
+        if row.round % _DENSITY == 0:
+            rows = self._rows()
+            ages = np.maximum((row.round - rows["round"]) // _DENSITY, 1)
+            kept = rows["round"] % 2 ** np.log2(ages).astype(np.int64) == 0
+            kept[0] = True  # it tells when the stream began
+            self._old = rows[kept]
+
+    def points(self, count: int, start: float = 0) -> list[Point]:
+        """At most `count`, as evenly spread over the time since `start` as the kept rows allow."""
+        rows = self._rows()
+        if not len(rows):
+            return []
+        times = np.maximum.accumulate(rows["time"])  # the wall clock may have been set back
+        start = max(start, times[0])
+        grid = np.linspace(start, max(start, times[-1]), count + 1)
+        first, *ends = (np.searchsorted(times, grid, "right") - 1).tolist()
+        first = first if start > times[0] else -1
+        labels = np.maximum.accumulate(rows["labels"])
+
+        def row(at: int) -> Row:
+            return Row(*rows[at].item()) if at >= 0 else Row()
+
+        points = []
+        for end in ends:
+            if end > first:
+                back = int(np.searchsorted(labels, labels[end] - WINDOWS["1k"], "right")) - 1
+                points.append(_point(row(end), row(first), row(min(first, back))))
+                first = end
+        return points
+
+    def recent_novelty(self) -> float | None:
+        """The mean over the last rounds that hold 1,000 examples."""
+        rows, last = self._rows(), self.last
+        at = np.searchsorted(rows["novelties"], last.novelties - WINDOWS["1k"], "right") - 1
+        before = Row(*rows[at].item()) if at >= 0 else Row()
+        return ratio(last.novelty_sum - before.novelty_sum, last.novelties - before.novelties)
+
+    def state(self) -> pa.Table:
+        rows = self._rows()
+        return pa.table({name: rows[name].copy() for name in Row._fields})
+
+    def _rows(self) -> Array:
+        if self._new:
+            self._old, self._new = np.concatenate([self._old, np.array(self._new, _ROW)]), []
+        return self._old
+
+
+def _point(now: Row, before: Row, earlier: Row) -> Point:
+    step = Row(*(a - b for a, b in zip(now, before, strict=True)))  # type: ignore[arg-type]
+    return Point(
+        time=now.time,
+        round=now.round,
+        total_examples=now.examples,
+        model_version=now.model_version,
+        threshold=now.threshold,
+        waiting=now.waiting,
+        examples=step.examples,
+        labels=step.labels,
+        mistakes=step.mistakes,
+        false_positives=step.false_positives,
+        false_negatives=step.false_negatives,
+        rejected=step.rejected,
+        error_rate=_error_rate(now, before),
+        recent_error_rate=_error_rate(now, earlier),
+        total_error_rate=_error_rate(now, Row()),
+        flagged_share=ratio(step.flagged, step.examples),
+        novelty=ratio(step.novelty_sum, step.novelties),
+    )
+
+
+def _error_rate(now: Row, before: Row) -> float | None:
+    """Corrections to earlier labels could take it out of range."""
+    labels = now.labels - before.labels
+    return ratio(min(max(now.mistakes - before.mistakes, 0), labels), labels)

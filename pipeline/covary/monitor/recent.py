@@ -1,0 +1,46 @@
+"""The latest few rows of a stream of batches, to show to an operator."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.rows import Array
+
+LONGEST_TEXT = 300
+_ROOMY = 2**14  # bytes, below which cutting the text can wait
+
+
+class Recent:
+    def __init__(
+        self, source: pa.Schema, columns: Sequence[str], size: int, stored: pa.Table | None = None
+    ) -> None:
+        self._schema = pa.schema([source.field(name) for name in columns])
+        self._size = size
+        self._batches = [] if stored is None else stored.to_batches()
+        self._held = sum(map(len, self._batches))
+
+    def add(self, batch: pa.RecordBatch, positions: Array) -> None:
+        if not len(positions):
+            return
+        chosen = batch.select(self._schema.names).take(positions[-self._size :])
+        small = chosen.get_total_buffer_size() < _ROOMY
+        self._batches.append(chosen if small else _shortened(chosen))
+        self._held += len(chosen)
+        while self._held - len(self._batches[0]) >= self._size:
+            self._held -= len(self._batches.pop(0))
+
+    def table(self) -> pa.Table:
+        """Oldest first."""
+        if self._batches:
+            latest = pa.concat_batches(self._batches).slice(max(self._held - self._size, 0))
+            self._batches, self._held = [_shortened(latest)], len(latest)
+        return pa.Table.from_batches(self._batches, self._schema)
+
+
+def _shortened(batch: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [
+        pc.utf8_slice_codeunits(column, 0, LONGEST_TEXT) if column.type == pa.string() else column
+        for column in batch.columns
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)

@@ -1,0 +1,159 @@
+"""What the monitor reports, as the JSON API and `covary status --json` give it.
+
+Times are epoch seconds, and rates are shares from 0 to 1. A figure that cannot be told yet is null.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+WINDOWS = {"1k": 1_000, "10k": 10_000, "100k": 100_000}
+"""Recent windows hold this many outcomes. One more, `all`, is the whole stream."""
+
+OTHER = "(other)"
+"""The name under which sources past the limit are counted."""
+
+AlarmName = Literal[
+    "error_rate",
+    "input_shift",
+    "labels_silent",
+    "labels_one_class",
+    "lag_growing",
+    "snapshots_failing",
+    "unavailable",
+]
+
+
+class Quality(Struct, frozen=True):
+    """Scores given on arrival, against real labels. Assumed labels count only in their fields."""
+
+    labels: int
+    mistakes: int
+    true_positives: int
+    false_positives: int
+    true_negatives: int
+    false_negatives: int
+    error_rate: float | None
+    false_positive_rate: float | None
+    precision: float | None
+    recall: float | None
+    auc: float | None
+    calibration_error: float | None
+    labelled_share: float | None  # labels joined, over the examples that came meanwhile
+    assumed: int
+    assumed_flagged: int
+
+
+class Calibration(Struct, frozen=True):
+    """The examples in one tenth of the range of probabilities."""
+
+    labels: int
+    predicted: float
+    observed: float
+
+
+class Comparison(Struct, frozen=True):
+    """A challenger against the champion on the same examples, each judged by its score's sign."""
+
+    learner: str
+    labels: int
+    error_rate: float | None
+    champion_error_rate: float | None
+    difference: float  # below 0 if the challenger errs less
+    low: float  # of the difference's 95% interval
+    high: float
+    verdict: Literal["better", "worse", "undecided"]
+
+
+class Window(Struct, frozen=True):
+    """A source that is not named is ""."""
+
+    overall: Quality
+    by_source: dict[str, Quality]
+    by_label_source: dict[str, Quality]
+    calibration: list[Calibration]
+    challengers: list[Comparison]
+
+
+class Quantiles(Struct, frozen=True):
+    """In seconds."""
+
+    p50: float
+    p90: float
+    p99: float
+
+
+class Alarm(Struct, frozen=True):
+    """One that is firing."""
+
+    name: AlarmName
+    since: float
+    detail: str
+
+
+class Event(Struct, frozen=True):
+    time: float
+    round: int
+    examples: int
+    kind: Literal["raised", "cleared", "command"]
+    name: str  # of the alarm or the command
+    detail: str
+
+
+class Point(Struct, frozen=True):
+    """The stretch of the stream since the point before."""
+
+    time: float  # this and the next five are as at its end
+    round: int
+    total_examples: int
+    model_version: int
+    threshold: float
+    waiting: int
+    examples: int
+    labels: int
+    mistakes: int
+    false_positives: int
+    false_negatives: int
+    rejected: int
+    error_rate: float | None
+    recent_error_rate: float | None  # reaches back, if it must, to hold 1,000 labels
+    total_error_rate: float | None
+    flagged_share: float | None
+    novelty: float | None  # the mean
+
+
+class MapPoint(Struct, frozen=True):
+    """A recent example, at its first two kernel PCA coordinates."""
+
+    id: str
+    url: str | None
+    x: float
+    y: float
+    novelty: float
+    probability: float
+    flagged: int
+
+
+class Novel(Struct, frozen=True):
+    id: str
+    url: str | None
+    novelty: float
+    example: int  # its place in the stream, from 1
+
+
+class Mistake(Struct, frozen=True):
+    id: str
+    url: str | None
+    source: str | None
+    label_source: str
+    label: int
+    probability: float
+    round: int  # in which it was scored
+
+
+class Examples(Struct, frozen=True):
+    """Long text is cut short. All of it comes from the feed, and must be shown as inert text."""
+
+    map: list[MapPoint]  # oldest first
+    novel: list[Novel]  # most novel first
+    mistakes: list[Mistake]  # newest first

@@ -1,0 +1,162 @@
+"""Counts of outcomes: totals by source, and the latest ones singly, for the recent windows."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from covary.kpca.tables import from_table, to_table
+from covary.monitor.names import MAX_NAMES, Names
+from covary.monitor.quality import ASSUMED, CELLS, calibration, cells_of, comparisons, qualities
+from covary.monitor.shapes import WINDOWS, Quality, Window
+from covary.rows import Array
+
+_KEPT = max(WINDOWS.values())
+_MARK_EVERY = min(WINDOWS.values()) // 8
+_NO_CONTEST = 256  # the pattern of an outcome on which today's learners cannot be compared
+
+
+class Judged(NamedTuple):
+    """A round's outcomes as arrays."""
+
+    counts: Array
+    label: Array
+    flagged: Array
+    real: Array
+
+    @staticmethod
+    def of(outcomes: pa.RecordBatch) -> "Judged":
+        columns = (outcomes[name].to_numpy() for name in ("count", "label", "flagged"))
+        real = outcomes["label_source"].is_valid().to_numpy(zero_copy_only=False)
+        return Judged(*columns, real)  # type: ignore[call-arg]
+
+
+class Tally:
+    """Adding does the least that it can. Metrics are worked out when a `window` is asked for."""
+
+    def __init__(self, stored: pa.Table | None = None) -> None:
+        self._names = Names(), Names()  # of examples' sources, and of labels'
+        self._totals = np.zeros((2, MAX_NAMES, CELLS), np.int64)
+        self._patterns = np.zeros(_NO_CONTEST + 1, np.int64)
+        self._since = 0
+        self._arrived = np.zeros(MAX_NAMES, np.int64)
+        self._position = 0
+        # A ring, whose rows are count, cell, source, label source and pattern.
+        self._latest = np.zeros((5, _KEPT), np.int16)
+        # `_position` and then `_arrived`, at the ends of some rounds.
+        self._marks = [np.zeros(1 + MAX_NAMES, np.int64)]
+        if stored is not None:
+            self._load(from_table(stored))
+
+    def arrive(self, sources: pa.Array) -> None:
+        self._arrived += np.bincount(self._names[0].numbers(sources), minlength=MAX_NAMES)
+
+    def compare_after(self, round: int) -> None:
+        """Learners are compared only on examples that came after this round."""
+        if round != self._since:
+            self._since = round
+            self._patterns[:] = 0
+            self._latest[-1] = _NO_CONTEST
+
+    def add(self, outcomes: pa.RecordBatch, judged: Judged) -> None:
+        counts, truth = judged.counts.astype(np.int64), np.where(judged.real, judged.label, ASSUMED)
+        cells = cells_of(truth, judged.flagged, outcomes["probability"].to_numpy())
+        columns = outcomes["source"], outcomes["label_source"]
+        sources = [names.numbers(c) for names, c in zip(self._names, columns, strict=True)]
+        for totals, numbers in zip(self._totals, sources, strict=True):
+            np.add.at(totals.reshape(-1), numbers * CELLS + cells, counts)
+
+        contest = judged.real & (outcomes["round"].to_numpy() > self._since)
+        wrong = outcomes["votes"].to_numpy() ^ (judged.label * np.int16(255))
+        patterns = np.where(contest, wrong, _NO_CONTEST)
+        np.add.at(self._patterns, patterns, counts)
+
+        self._remember(np.array([counts, cells, *sources, patterns], np.int16))
+
+    def _remember(self, entries: Array) -> None:
+        self._position += entries.shape[1]
+        entries = entries[:, -_KEPT:]
+        start = (self._position - entries.shape[1]) % _KEPT
+        head, tail = entries[:, : _KEPT - start], entries[:, _KEPT - start :]
+        self._latest[:, start : start + head.shape[1]] = head
+        self._latest[:, : tail.shape[1]] = tail
+
+        if self._position >= self._marks[-1][0] + _MARK_EVERY:
+            self._marks.append(self._mark())
+            while self._marks[1][0] <= self._position - _KEPT:
+                del self._marks[0]
+
+    def _mark(self) -> Array:
+        return np.concatenate([[self._position], self._arrived])
+
+    @property
+    def arrived(self) -> dict[str, int]:
+        """Examples by source."""
+        counts = zip(self._names[0].known, self._arrived.tolist(), strict=False)
+        return {name: count for name, count in counts if count}
+
+    def window(self, size: int | None, learners: list[str], champion: str) -> Window:
+        """Of the last `size` outcomes, or of all."""
+        if size is None or size >= self._position:
+            totals, patterns, arrived = self._totals, self._patterns, self._arrived
+        else:
+            totals, patterns, arrived = self._recent(size)
+        overall = totals[0].sum(axis=0)
+        everything = np.full(MAX_NAMES, arrived.sum())
+        by_label_source = self._by_name(1, totals, everything)
+        return Window(
+            overall=qualities(overall, everything[:1])[0],
+            by_source=self._by_name(0, totals, arrived),
+            by_label_source={name: q for name, q in by_label_source.items() if q.labels},
+            calibration=calibration(overall),
+            challengers=comparisons(patterns[:_NO_CONTEST], learners, champion),
+        )
+
+    def _by_name(self, side: int, totals: Array, arrived: Array) -> dict[str, Quality]:
+        names = self._names[side].known
+        counts = totals[side, : len(names)].copy()
+        if side:  # assumed labels have no source
+            counts.reshape(len(names), 3, -1)[:, ASSUMED] = 0
+        used = np.flatnonzero(counts.any(axis=1) | (arrived[: len(names)] > 0))
+        found = qualities(counts[used], arrived[used])
+        return {names[number]: it for number, it in zip(used, found, strict=True)}
+
+    def _recent(self, size: int) -> tuple[Array, Array, Array]:
+        start = self._position - size
+        entries = self._latest.take(np.arange(start, self._position), axis=1, mode="wrap")
+        counts, cells, *sources, patterns = entries.astype(np.intp)
+        rows = max(len(names.known) for names in self._names)
+
+        def counted(keys: Array, length: int) -> Array:
+            # A correction may take back an outcome that has already left the window.
+            return np.maximum(np.bincount(keys, counts, length), 0).astype(np.int64)
+
+        totals = np.array([counted(numbers * CELLS + cells, rows * CELLS) for numbers in sources])
+        positions, *arrivals = np.array([*self._marks, self._mark()]).T
+        before = [np.interp(start, positions, column) for column in arrivals]
+        return totals.reshape(2, rows, CELLS), counted(patterns, 257), self._arrived - before
+
+    def state(self) -> pa.Table:
+        rows = max(len(names.known) for names in self._names)
+        return to_table(
+            {
+                "sources": self._names[0].known,
+                "label_sources": self._names[1].known,
+                "totals": self._totals[:, :rows],
+                "patterns": self._patterns,
+                "since": self._since,
+                "arrived": self._arrived,
+                "position": self._position,
+                "latest": self._latest[:, : self._position],
+                "marks": np.array(self._marks)[:, : 1 + rows],
+            }
+        )
+
+    def _load(self, stored: dict[str, Any]) -> None:
+        self._names = Names(stored["sources"]), Names(stored["label_sources"])
+        self._patterns, self._since = stored["patterns"], stored["since"]
+        self._arrived, self._position = stored["arrived"], stored["position"]
+        totals, latest, marks = stored["totals"], stored["latest"], stored["marks"]
+        self._totals[:, : totals.shape[1]] = totals
+        self._latest[:, : latest.shape[1]] = latest
+        self._marks = list(np.pad(marks, [(0, 0), (0, 1 + MAX_NAMES - marks.shape[1])]))

@@ -1,0 +1,133 @@
+"""The commands that steer a running pipeline. Each is some arguments, and the request they make."""
+
+import argparse
+import re
+from typing import Any
+
+import msgspec
+
+from covary.errors import ConfigError
+from covary.monitor.shapes import OTHER
+from covary.stream import commands
+from covary.stream.settings import KEY_GROUPS, Share
+from covary_workers.cli.layout import print_json, table
+from covary_workers.cli.target import add_target_arguments, need_pipeline
+from covary_workers.cli.terminal import inert
+from covary_workers.http.client import Client
+from covary_workers.status import Receipt, Status
+
+_BARE_DOMAIN = re.compile(r"[^/:?#]+")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    match parser.get_default("command"):
+        case "threshold":
+            either = parser.add_mutually_exclusive_group(required=True).add_argument
+            either("probability", nargs="?", type=_share, help="flag examples above this")
+            either("--budget", type=_share, metavar="SHARE", help="false positives, such as 0.1%%")
+        case "override":
+            add("action", choices=("allow", "block", "remove", "list"))
+            add("value", nargs="?", metavar="URL|DOMAIN", help="a domain covers its subdomains")
+            add("--kind", choices=("url", "domain"), help="default: a domain if it is a bare name")
+        case "rollback":
+            add("snapshot", type=int, metavar="ROUND", help="one that `covary snapshots` lists")
+            add(
+                "--without",
+                action="append",
+                default=[],
+                metavar="SOURCE",
+                help="exclude this label source until `covary admit`; may be repeated",
+            )
+            add(
+                "--relearn",
+                action=argparse.BooleanOptionalAction,
+                help="learn the labels since then again (default: only with --without)",
+            )
+        case "admit":
+            add("source", help="a label source that a rollback excluded")
+        case "promote":
+            add("learner", help="one of the config's challengers")
+        case "rescale":
+            add("shards", type=_shards, metavar="N", help=f"from 1 to {KEY_GROUPS}")
+    add_target_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.command == "override" and (arguments.action == "list") == bool(arguments.value):
+        raise ConfigError("give `override list`, or allow, block or remove with a URL or a domain")
+    pipeline = need_pipeline(arguments)
+    if arguments.command == "override" and arguments.action == "list":
+        _list_overrides(pipeline, arguments.json)
+        return
+    request, outcome = _request(arguments)
+    if isinstance(request, commands.Rollback):
+        _check_sources(pipeline, request.without)
+    receipt = pipeline.post("/api/commands", request, Receipt)
+    if arguments.json:
+        print_json(receipt)
+    else:
+        pending = "" if receipt.applied else " (logged, and still being applied)"
+        print(inert(f"round {receipt.round}: {outcome}{pending}"))
+
+
+def _request(given: argparse.Namespace) -> tuple[commands.Request, str]:
+    """The request, and what it comes to in words."""
+    match given.command:
+        case "pause":
+            return commands.Pause(), "learning is paused; scoring goes on"
+        case "resume":
+            return commands.Resume(), "learning goes on"
+        case "threshold":
+            rule = f"is {given.probability}"
+            rule = f"follows {100 * given.budget:g}% false positives" if given.budget else rule
+            return commands.Threshold(given.probability, given.budget), f"the threshold {rule}"
+        case "override":
+            kind: Any = given.kind or ("domain" if _BARE_DOMAIN.fullmatch(given.value) else "url")
+            fate = {"allow": "is allowed", "block": "is blocked", "remove": "has no override"}
+            outcome = f"the {kind} {given.value} {fate[given.action]}"
+            return commands.Override(given.action, kind, given.value), outcome
+        case "rollback":
+            relearn = bool(given.without) if given.relearn is None else given.relearn
+            outcome = f"the model is back at snapshot {given.snapshot}"
+            outcome += ", and is learning the later labels again" if relearn else ""
+            outcome += "".join(f"; {source} is excluded" for source in given.without)
+            return commands.Rollback(given.snapshot, relearn, tuple(given.without)), outcome
+        case "admit":
+            return commands.Admit(given.source), f"labels from {given.source} are taken again"
+        case "promote":
+            return commands.Promote(given.learner), f"{given.learner} makes the predictions"
+    return commands.Rescale(given.shards), f"the shard count is {given.shards}"
+
+
+def _check_sources(pipeline: Client, names: tuple[str, ...]) -> None:
+    """With a mistyped name, the very labels that were meant to go would be learned again."""
+    status = pipeline.get("/api/status", Status)
+    known = {*status.windows["all"].by_label_source, *status.controls.excluded} - {""}
+    for name in names:
+        if name not in known and OTHER not in known:
+            seen = f"these have: {', '.join(sorted(known))}" if known else "none names its source"
+            raise ConfigError(f"no label has come from {name!r}; {seen}")
+
+
+def _list_overrides(pipeline: Client, as_json: bool) -> None:
+    rules = pipeline.get("/api/overrides", dict[str, dict[str, str]])
+    rows = [(action, kind, value) for kind in rules for value, action in rules[kind].items()]
+    if as_json:
+        print_json(rules)
+    elif rows:
+        print(table(sorted(rows), left=(0, 1, 2)))
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+        return msgspec.convert(share, Share)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 0.9 or 0.1%") from None
+
+
+def _shards(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= KEY_GROUPS):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to {KEY_GROUPS}")
+    return int(text)

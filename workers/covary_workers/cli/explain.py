@@ -1,0 +1,97 @@
+"""`covary explain`: the tokens behind a score, under any kept snapshot."""
+
+import argparse
+import os
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from covary.errors import InputError
+from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
+from covary_workers.cli.layout import fields, print_json, table
+from covary_workers.cli.target import add_state_argument
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# What names a file more likely than a host. Some of these are top-level domains too.
+_LIKE_A_FILE = re.compile(
+    r"(\.{0,2}|~)/(?!/).*|[^:]*\.(csv|tsv|jsonl|svm|vw|parquet|gz|zst)|[^:/]*\.(txt|json|html?)"
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] URL|FILE..."
+    add = parser.add_argument
+    add_state_argument(parser)
+    add("--snapshot", type=int, metavar="ROUND", help="a kept snapshot (default: the newest)")
+    add("--top", type=int, default=15, metavar="N", help="tokens to show, or 0 for all")
+    add("--id", action="append", help="explain only the example with this id; may be repeated")
+    add("--json", action="store_true", help="print one object for each example, with every token")
+    add_input_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    import msgspec
+
+    from covary.codec import encode_predictions
+    from covary.snapshots.store import Store
+    from covary.stream.scorer import Scorer
+
+    scorer = Scorer.open(Store(arguments.state), arguments.snapshot)
+    explained = 0
+    for explained, example in enumerate(_examples(arguments), 1):
+        [line] = encode_predictions(scorer.predict(example))
+        result = msgspec.json.decode(line) | {
+            "snapshot": scorer.manifest.round,
+            "tokens": dict(scorer.explain(example)),
+        }
+        if arguments.json:
+            print_json(result)
+        else:
+            print("\n" * (explained > 1) + _in_words(result, arguments.top))
+    if not explained:
+        raise InputError("no example has that id" if arguments.id else "there is no usable example")
+
+
+def _examples(arguments: argparse.Namespace) -> Iterator["pa.RecordBatch"]:
+    from covary.batches import EXAMPLES, batch_of
+    from covary.files.reader import read_examples
+
+    files = [given for given in arguments.files if _is_file(given)]
+    for given in arguments.files:
+        if given not in files:
+            url = os.fsencode(given).decode(errors="replace")
+            yield batch_of(EXAMPLES, 1, id=[url], url=[url])
+    rejected = 0
+    for batch, rejects in read_examples(files, read_options(arguments)) if files else ():
+        note_rejects(rejects, rejected)
+        rejected += len(rejects)
+        for i, id in enumerate(batch["id"].to_pylist()):
+            if not arguments.id or id in arguments.id:
+                yield batch.slice(i, 1)
+
+
+def _is_file(given: str) -> bool:
+    """A mistyped file name should be an error, and not be scored as a URL."""
+    if "://" in given:
+        return False
+    return given in ("", "-") or os.path.exists(given) or bool(_LIKE_A_FILE.fullmatch(given))
+
+
+def _in_words(result: dict[str, Any], top: int) -> str:
+    verdict = "flagged" if result["label"] else "not flagged"
+    figures = "probability {probability:.4g}, threshold {threshold:.4g}".format(**result)
+    lines = [
+        ("example", result.get("url", result["id"])[:500]),
+        ("verdict", f"{verdict}; {figures}"),
+        *([("override", result["override"])] if "override" in result else []),
+        ("model", "version {model_version}, snapshot {snapshot}".format(**result)),
+    ]
+    tokens = sorted(result["tokens"].items(), key=lambda token: -abs(token[1]))
+    shown = tokens[:top] if top > 0 else tokens
+    rows = [(f"{share:+.4f}", name[:120]) for name, share in sorted(shown, key=lambda t: -t[1])]
+    if rest := tokens[len(shown) :]:
+        rows.append((f"{sum(share for _, share in rest):+.4f}", f"({len(rest):,} more)"))
+    rows.append((f"{result['score']:+.4f}", "= score"))
+    return f"{fields(lines)}\n\n{table(rows, left=(1,))}"

@@ -1,0 +1,52 @@
+"""Figures and tables as plain text. Every cell is made inert, since a feed may have written it."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+
+import msgspec
+
+from covary_workers.cli.terminal import inert
+
+
+def print_json(result: object) -> None:
+    print(msgspec.json.encode(result).decode())
+
+
+def fields(lines: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"{name:<11}{inert(text)}" for name, text in lines)
+
+
+def table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> str:
+    """Columns are aligned to the right, but for those in `left`."""
+    cells = [[inert(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(widths[i]) if i in left else cell.rjust(widths[i])
+            for i, cell in enumerate(row)
+        ).rstrip()
+        for row in cells
+    )
+
+
+def counts(named: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in named.items() if count) or "none"
+
+
+def percent(share: float | None, digits: int = 2) -> str:
+    return "-" if share is None else f"{share:.{digits}%}"
+
+
+def duration(seconds: float) -> str:
+    """
+    >>> duration(0.25), duration(75), duration(3 * 86400)
+    ('250 ms', '75 s', '3 d')
+    """
+    for unit, size in ("d", 86400), ("h", 3600), ("min", 60), ("s", 1):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0) * 1000:.0f} ms"
+
+
+def local_time(epoch: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(epoch))

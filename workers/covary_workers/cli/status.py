@@ -1,0 +1,137 @@
+"""`covary status`: how a running pipeline is doing, or how a stored one was."""
+
+import argparse
+from collections.abc import Iterator
+
+from covary.monitor.shapes import WINDOWS, Quality, Quantiles, Window
+from covary_workers.cli.layout import (
+    counts,
+    duration,
+    fields,
+    local_time,
+    percent,
+    print_json,
+    table,
+)
+from covary_workers.cli.target import add_target_arguments, find_pipeline
+from covary_workers.status import Runtime, Status
+
+_HEADS = ("labels", "labelled", "error", "false pos", "precision", "recall", "AUC", "calibration")
+_SOURCES = 12  # shown of each kind; JSON has them all
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_target_arguments(parser)
+    parser.add_argument(
+        "--window",
+        choices=[*WINDOWS, "all"],
+        default="10k",
+        help="how many of the latest outcomes sources and challengers are judged on (default: 10k)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if pipeline := find_pipeline(arguments):
+        status = pipeline.get("/api/status", Status)
+    else:
+        from covary.snapshots.store import Store
+        from covary_workers.view import View
+
+        status = View.stored(Store(arguments.state)).status()
+    if arguments.json:
+        print_json(status)
+    else:
+        print(fields(_overview(status)), *_tables(status, arguments.window), sep="\n\n")
+
+
+def _overview(status: Status) -> Iterator[tuple[str, str]]:
+    model, controls, snapshot, run = status.model, status.controls, status.snapshot, status.runtime
+    problem = f": {run.problem}" if run and run.problem else ""
+    yield "state", f"{status.state}, round {status.round}{problem}"
+    for alarm in status.alarms:
+        yield "ALARM", f"{alarm.name} since {local_time(alarm.since)}: {alarm.detail}"
+    if not status.alarms:
+        yield "alarms", "none"
+    if run:
+        yield from _speed(run)
+    yield "examples", counts(status.ledger["examples"])
+    yield "labels", counts(status.ledger["labels"])
+    if status.label_delay:
+        yield "delay", f"{_quantiles(status.label_delay)}, from example to label"
+    if status.rejected:
+        yield "rejected", counts(status.rejects)
+    if assumed := (everything := status.windows["all"].overall).assumed:
+        flagged = percent(everything.assumed_flagged / assumed)
+        yield "assumed", f"{assumed:,} good, of which {flagged} were flagged"
+    if (it := status.novelty) and it.mean is not None:
+        yield "novelty", f"{it.mean:.3g}; shift {it.shift:.3f}, with an alarm at {it.limit:.3f}"
+
+    paused = "; learning is paused" if controls.paused else ""
+    owed = f"; {controls.relearning:,} rounds to learn again" if controls.relearning else ""
+    yield "model", f"{model.champion}, version {model.version}{paused}{owed}"
+    budget = f", for {100 * controls.budget:g}% false positives" if controls.budget else ""
+    yield "threshold", f"{controls.threshold:.4g}{budget}"
+    if controls.overrides:
+        yield "overrides", f"{controls.overrides:,}"
+    if controls.excluded:
+        yield "excluded", ", ".join(controls.excluded)
+    yield "snapshot", f"round {snapshot.round}, {duration(snapshot.age)} ago"
+
+
+def _speed(run: Runtime) -> Iterator[tuple[str, str]]:
+    lag = "unknown" if run.lag is None else f"{run.lag:,} records"
+    rates = f"{run.examples_per_second:,.0f} examples/s, {run.labels_per_second:,.0f} labels/s"
+    yield "feed", f"{rates}, lag {lag}"
+    if run.latency:
+        yield "latency", _quantiles(run.latency)
+    for number, shard in enumerate(run.shards):
+        yield f"shard {number}", f"{shard.busy:.0%} busy, {shard.held:,} examples held"
+    yield "compaction", f"{run.compaction_busy:.0%} busy"
+    if run.recoveries:
+        yield "recoveries", f"{run.recoveries:,}"
+
+
+def _quantiles(it: Quantiles) -> str:
+    return f"median {duration(it.p50)}, p99 {duration(it.p99)}"
+
+
+def _tables(status: Status, chosen: str) -> Iterator[str]:
+    if not status.windows["all"].overall.labels:
+        return
+    window, blank = status.windows[chosen], [""] * (1 + len(_HEADS))
+    rows = [["window", *_HEADS]]
+    rows += [_row(_span(name), each.overall) for name, each in status.windows.items()]
+    for title, slices in ("source", window.by_source), ("label source", window.by_label_source):
+        if set(slices) - {""}:
+            worst = sorted(slices, key=lambda name: -slices[name].mistakes)[:_SOURCES]
+            rows += [blank, [f"{title}, {_span(chosen)}", *blank[1:]]]
+            rows += [_row(f"  {name[:60] or '(unnamed)'}", slices[name]) for name in worst]
+    yield table(rows)
+    if window.challengers:
+        yield _challengers(window, status.model.champion, chosen)
+
+
+def _span(window: str) -> str:
+    return window if window == "all" else f"last {window}"
+
+
+def _row(name: str, it: Quality) -> list[str]:
+    rates = it.error_rate, it.false_positive_rate, it.precision, it.recall
+    areas = ("-" if value is None else f"{value:.3f}" for value in (it.auc, it.calibration_error))
+    return [name, f"{it.labels:,}", percent(it.labelled_share, 0), *map(percent, rates), *areas]
+
+
+def _challengers(window: Window, champion: str, chosen: str) -> str:
+    heads = [f"challenger, {_span(chosen)}", "labels", "error", champion, "95% interval of gap", ""]
+    rows = [
+        [
+            f"  {it.learner}",
+            f"{it.labels:,}",
+            percent(it.error_rate),
+            percent(it.champion_error_rate),
+            f"{it.low:+.2%} to {it.high:+.2%}",
+            it.verdict,
+        ]
+        for it in window.challengers
+    ]
+    return table([heads, *rows], left=(0, 5))

@@ -1,0 +1,180 @@
+"""The routes. They read the watch's latest view, and never the coordinator."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.requests import ClientDisconnect
+
+from covary.errors import CovaryError, StoreError
+from covary.messages import Example, Prediction
+from covary.monitor.shapes import Examples
+from covary.snapshots.store import Store
+from covary.stream import commands
+from covary.stream.overrides import Overrides
+from covary_workers.http.metrics import CONTENT_TYPE, exposition
+from covary_workers.http.scoring import Scoring
+from covary_workers.status import Receipt, Snapshot, Status, Timeline
+from covary_workers.view import View, snapshots
+
+STATIC = Path(__file__).parent / "static"
+MAX_BODY = 4 * 2**20
+MAX_COMMAND = 2**16
+PATIENCE = 30.0  # seconds for a command to be logged, and as long again for it to be played
+
+_STUCK_SECONDS = 600  # with no word from the coordinator
+_BUSY_SECONDS = 60
+
+Submit = Callable[[commands.Request], Future[int]]
+
+
+def make_app(latest: Callable[[], View | None], submit: Submit, store: Store) -> FastAPI:
+    # FastAPI's own documentation pages load their scripts from outside.
+    app = FastAPI(title="Covary", version=version("covary"), docs_url=None, redoc_url=None)
+    scoring, spec = Scoring(store), _Spec()
+
+    def view() -> View:
+        if current := latest():
+            return current
+        raise HTTPException(503, "the pipeline is starting", {"retry-after": "1"})
+
+    @app.exception_handler(CovaryError)
+    async def refuse(request: Request, error: CovaryError) -> Response:
+        return JSONResponse({"detail": str(error)}, 503 if isinstance(error, StoreError) else 422)
+
+    @app.get("/healthz")
+    async def alive() -> dict[str, str]:
+        """Fails only if the coordinator is stuck, when a restart may help."""
+        current = latest()
+        if current and current.state != "stopped" and time.time() - current.time > _STUCK_SECONDS:
+            raise HTTPException(503, "the coordinator is stuck")
+        return {"detail": "alive"}
+
+    @app.get("/readyz")
+    async def ready() -> dict[str, str]:
+        """Succeeds while rounds can be played."""
+        current = view()
+        if current.state != "running":
+            raise HTTPException(503, f"the pipeline is {current.state}")
+        unavailable = any(alarm.name == "unavailable" for alarm in current.alarms)
+        if unavailable or time.time() - current.time > _BUSY_SECONDS:
+            raise HTTPException(503, "the pipeline is waiting")
+        return {"detail": "ready"}
+
+    @app.get("/metrics", response_class=Response)
+    def metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(exposition(view().status()), media_type=CONTENT_TYPE)
+
+    @app.get("/api/status", openapi_extra=spec.of(Status))
+    def status() -> Response:
+        return _json(view().status())
+
+    @app.get("/api/history", openapi_extra=spec.of(Timeline))
+    def history(
+        points: Annotated[int, Query(ge=1, le=2000)] = 200,
+        seconds: Annotated[float | None, Query(gt=0, le=1e10)] = None,
+    ) -> Response:
+        """The last `seconds`, or else the whole stream."""
+        return _json(view().timeline(points, seconds))
+
+    @app.get("/api/examples", openapi_extra=spec.of(Examples))
+    def examples() -> Response:
+        return _json(view().books.monitor.examples())
+
+    @app.get("/api/overrides", openapi_extra=spec.of(Overrides))
+    def overrides() -> Response:
+        return _json(view().books.progress.controls.overrides)
+
+    @app.get("/api/snapshots", openapi_extra=spec.of(list[Snapshot]))
+    def kept_snapshots() -> Response:
+        return _json(snapshots(store))
+
+    @app.post("/api/commands", openapi_extra=spec.of(Receipt, commands.Request))
+    async def command(request: Request) -> Response:
+        """Always needs the token."""
+        try:
+            wanted = msgspec.json.decode(await _body(request, MAX_COMMAND), type=commands.Request)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise HTTPException(422, f"not a command: {error}") from None
+        view()
+        return _json(await _carry_out(submit(wanted), view))
+
+    scored = spec.of(Prediction | list[Prediction], Example | list[Example])
+
+    @app.post("/score", openapi_extra=scored)
+    async def score(request: Request, tokens: Annotated[int, Query(ge=0, le=1000)] = 0) -> Response:
+        """Nothing is learned or published. `id` may be left out."""
+        reply = await scoring.score(await _body(request, MAX_BODY), tokens, view().manifest)
+        return Response(reply, media_type="application/json")
+
+    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+    async def dashboard() -> Response:
+        return FileResponse(STATIC / "index.html")
+
+    app.mount("/static", StaticFiles(directory=STATIC, check_dir=False))
+    spec.complete(app.openapi())
+    return app
+
+
+async def _carry_out(logged: Future[int], view: Callable[[], View]) -> Receipt:
+    async def until(done: Callable[[], bool]) -> bool:
+        deadline = time.monotonic() + PATIENCE
+        while not done() and time.monotonic() < deadline and view().state != "stopped":
+            await asyncio.sleep(0.02)
+        return done()
+
+    if not await until(logged.done) and logged.cancel():
+        raise HTTPException(503, f"nothing was changed: the pipeline is {view().state}")
+    round = await asyncio.wrap_future(logged)
+    return Receipt(round, await until(lambda: view().books.progress.round >= round))
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    too_long = HTTPException(413, f"the body is over the limit of {limit:,} bytes")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_long
+    body = bytearray()
+    try:
+        async for piece in request.stream():
+            body += piece
+            if len(body) > limit:
+                raise too_long
+    except ClientDisconnect:
+        raise HTTPException(400, "the body was cut short") from None
+    return bytes(body)
+
+
+def _json(reply: object) -> Response:
+    return Response(msgspec.json.encode(reply), media_type="application/json")
+
+
+class _Spec:
+    """Puts msgspec's types in the OpenAPI document, since FastAPI knows only pydantic's."""
+
+    def __init__(self) -> None:
+        self._schemas: dict[str, Any] = {}
+
+    def of(self, reply: Any, body: Any = None) -> dict[str, Any]:
+        extra: dict[str, Any] = {"responses": {"200": self._content(reply)}}
+        return extra | ({"requestBody": self._content(body) | {"required": True}} if body else {})
+
+    def complete(self, document: dict[str, Any]) -> None:
+        components = document.setdefault("components", {})
+        components.setdefault("schemas", {}).update(self._schemas)
+        components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}, {}]
+
+    def _content(self, kind: Any) -> dict[str, Any]:
+        template = "#/components/schemas/{name}"
+        [schema], named = msgspec.json.schema_components([kind], ref_template=template)
+        self._schemas |= named
+        return {"content": {"application/json": {"schema": schema}}}

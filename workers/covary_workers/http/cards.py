@@ -1,0 +1,94 @@
+"""How commands find a running pipeline: it leaves a card, which only its own user can read.
+
+A card is locked for as long as its pipeline lives, so one that was left by a crash is ignored.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import logging
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from covary.errors import ConfigError
+from covary.paths import cache_folder
+
+TOKEN_VARIABLE = "COVARY_TOKEN"
+
+
+class Card(msgspec.Struct, frozen=True):
+    state: str
+    address: str
+    token: str | None  # unless it came from the environment, where it stays
+
+
+def given_token() -> str | None:
+    token, path = os.environ.get(TOKEN_VARIABLE), os.environ.get(f"{TOKEN_VARIABLE}_FILE")
+    if not token and not path:
+        return None
+    try:
+        text = token or Path(path or "").read_text("utf-8-sig", "replace")
+    except OSError as error:  # its value is not shown, in case it is the token by mistake
+        raise ConfigError(f"cannot read {TOKEN_VARIABLE}_FILE: {error.strerror}") from None
+    if not re.fullmatch("[!-~]+", text.strip()):
+        place = TOKEN_VARIABLE if token else f"{TOKEN_VARIABLE}_FILE"
+        raise ConfigError(f"{place} must hold one word of printable ASCII")
+    return text.strip()
+
+
+def new_token() -> str:
+    return secrets.token_urlsafe(32)
+
+
+def state_name(location: str) -> str:
+    """The same for every spelling of one state."""
+    if "://" in location:
+        return location.partition("?")[0].rstrip("/")
+    return os.path.realpath(os.path.expanduser(location))
+
+
+@contextlib.contextmanager
+def left(card: Card) -> Iterator[Path | None]:
+    """Gives the card's path, or None if it cannot be written."""
+    with contextlib.ExitStack() as stack:
+        try:
+            path = _write(card, stack)
+        except (OSError, RuntimeError) as error:  # the second is for a user with no home
+            logging.getLogger("covary").warning(
+                "commands will need --http and %s to reach this pipeline: %s", TOKEN_VARIABLE, error
+            )
+            path = None
+        yield path
+
+
+def _write(card: Card, stack: contextlib.ExitStack) -> Path:
+    _folder().mkdir(0o700, parents=True, exist_ok=True)
+    name = hashlib.sha256(os.fsencode(card.state)).hexdigest()[:16]
+    path = _folder() / f"{name}.json"
+    path.unlink(missing_ok=True)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    stack.callback(os.close, descriptor)
+    stack.callback(path.unlink, missing_ok=True)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    os.write(descriptor, msgspec.json.encode(card))
+    return path
+
+
+def running() -> Iterator[Card]:
+    """The cards of this user's pipelines on this machine."""
+    with contextlib.suppress(OSError, RuntimeError):
+        for path in sorted(_folder().glob("*.json")):
+            with contextlib.suppress(OSError, msgspec.DecodeError), path.open("rb") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    yield msgspec.json.decode(file.read(), type=Card)
+
+
+def _folder() -> Path:
+    return cache_folder() / "running"

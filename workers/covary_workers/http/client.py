@@ -1,0 +1,68 @@
+"""Calls a running pipeline. With no redirects and no proxy, the token goes nowhere else."""
+
+import http.client
+from typing import Any
+
+import msgspec
+
+from covary.errors import ConfigError, UnavailableError
+from covary_workers.http import cards
+from covary_workers.http.address import LOOPBACK, Address
+
+_READ_SECONDS = 20
+_COMMAND_SECONDS = 90  # longer than the server's patience, so that its verdict is heard
+
+
+class _Refusal(msgspec.Struct):
+    detail: str
+
+
+class Client:
+    def __init__(self, address: Address, token: str | None) -> None:
+        self.address, self._token = address, token
+
+    @staticmethod
+    def of_state(state: str) -> "Client | None":
+        """None if no pipeline of this user, on this machine, serves the state."""
+        name = cards.state_name(state)
+        for card in cards.running():
+            if card.state == name:
+                return Client(Address.parse(card.address), card.token or cards.given_token())
+        return None
+
+    @staticmethod
+    def at(text: str) -> "Client":
+        address = Address.parse(text).local
+        if address.host == "localhost":  # as the server reads it
+            address = address._replace(host=LOOPBACK)
+        found = (card.token for card in cards.running() if card.address == str(address))
+        return Client(address, next(found, None) or cards.given_token())
+
+    def get(self, path: str, kind: Any) -> Any:
+        return self._call("GET", path, None, kind, _READ_SECONDS)
+
+    def post(self, path: str, body: object, kind: Any) -> Any:
+        return self._call("POST", path, msgspec.json.encode(body), kind, _COMMAND_SECONDS)
+
+    def _call(self, method: str, path: str, body: bytes | None, kind: Any, timeout: float) -> Any:
+        headers = {"authorization": f"Bearer {self._token}"} if self._token else {}
+        connection = http.client.HTTPConnection(*self.address, timeout=timeout)
+        try:
+            connection.request(method, path, body, headers | {"content-type": "application/json"})
+            response = connection.getresponse()
+            reply = msgspec.json.decode(
+                response.read(), type=kind if response.status == 200 else _Refusal
+            )
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise UnavailableError(f"no pipeline answers at {self.address}: {cause}") from None
+        except (http.client.HTTPException, msgspec.DecodeError):
+            raise UnavailableError(f"what answers at {self.address} is not Covary") from None
+        finally:
+            connection.close()
+        if response.status == 401:
+            fault = "refused the token" if self._token else "needs its token"
+            raise ConfigError(f"the pipeline at {self.address} {fault}: set {cards.TOKEN_VARIABLE}")
+        if response.status != 200:
+            raise (UnavailableError if response.status >= 500 else ConfigError)(reply.detail)
+        return reply

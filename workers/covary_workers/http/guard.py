@@ -1,0 +1,70 @@
+"""Who may ask what. Every request passes here before it is routed."""
+
+import hmac
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from covary_workers.http.address import is_loopback
+
+_HOLD_NO_DATA = ("/", "/healthz", "/readyz")
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self' data:; font-src 'self'; connect-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'",
+    "cross-origin-resource-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+class Guard:
+    """Reading and scoring need no token only on a `loopback` server that is called by that name."""
+
+    def __init__(self, app: ASGIApp, token: str, loopback: bool) -> None:
+        self._app, self._token, self._loopback = app, token.encode(), loopback
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_hardened(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        await (self._refusal(scope) or self._app)(scope, receive, send_hardened)
+
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
+        path, headers = scope["path"], Headers(scope=scope)
+        reads = scope["method"] in ("GET", "HEAD")
+        if reads and (path in _HOLD_NO_DATA or path.startswith("/static/")):
+            return None
+        if _from_another_origin(headers):
+            return JSONResponse({"detail": "pages of other origins may not call this"}, 403)
+        # A page whose name was rebound to 127.0.0.1 is of the same origin, but sends that name.
+        trusted = self._loopback and is_loopback(_host(headers.get("host", "")))
+        if (trusted and (reads or path == "/score")) or self._has_token(headers):
+            return None
+        detail = "this needs the pipeline's token, as `Authorization: Bearer TOKEN`"
+        return JSONResponse({"detail": detail}, 401, {"www-authenticate": "Bearer"})
+
+    def _has_token(self, headers: Headers) -> bool:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        matches = hmac.compare_digest(token.strip().encode("latin-1"), self._token)
+        return matches and scheme.lower() == "bearer"
+
+
+def _from_another_origin(headers: Headers) -> bool:
+    """Browsers' own word comes first, since a proxy may have rewritten Host."""
+    if site := headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    origin = headers.get("origin")
+    return origin is not None and origin.partition("://")[2] != headers.get("host")
+
+
+def _host(header: str) -> str:
+    try:
+        return urlsplit(f"//{header}").hostname or ""
+    except ValueError:
+        return ""

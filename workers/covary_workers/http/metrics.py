@@ -1,0 +1,148 @@
+"""A status as Prometheus metrics. A figure that cannot be told yet has no sample."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+from msgspec.structs import asdict
+from prometheus_client import Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from covary.monitor.monitor import REJECT_KINDS
+from covary.monitor.shapes import AlarmName, Quality, Quantiles
+from covary_workers.status import Phase, Runtime, Status
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_RATES = {
+    "error_rate": "Share of real labels that the prediction got wrong",
+    "false_positive_rate": "Share of good examples that were flagged",
+    "precision": "Share of flagged examples that were bad",
+    "recall": "Share of bad examples that were flagged",
+    "auc": "Area under the ROC curve",
+    "calibration_error": "Mean gap between probability and observed rate",
+    "labelled_share": "Real labels joined, over examples that came meanwhile",
+}
+_OUTCOMES = (
+    "true_positives",
+    "false_positives",
+    "true_negatives",
+    "false_negatives",
+    "assumed",
+    "assumed_flagged",
+)
+
+Samples = Mapping[Any, float | None]
+"""By label value, or by a tuple of them."""
+
+
+class _Page:
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _quality(self._status)
+        yield from _stream(self._status)
+        yield from _model(self._status)
+        if self._status.runtime:
+            yield from _runtime(self._status.runtime)
+
+
+def exposition(status: Status) -> bytes:
+    return generate_latest(_Page(status))
+
+
+def _quality(status: Status) -> Iterator[Metric]:
+    windows = status.windows.items()
+    yield from _sliced("", ["window"], {(name,): w.overall for name, w in windows})
+    for side in ("source", "label_source"):
+        slices = {(n, s): q for n, w in windows for s, q in getattr(w, f"by_{side}").items()}
+        yield from _sliced(f"{side}_", ["window", side], slices)
+    for bound, meaning in [
+        ("difference", "The challenger's error rate less the champion's"),
+        ("low", "Lower end of that difference's 95% interval"),
+        ("high", "Upper end of that difference's 95% interval"),
+    ]:
+        values = {(n, c.learner): getattr(c, bound) for n, w in windows for c in w.challengers}
+        name = "challenger_difference" + ("" if bound == "difference" else f"_{bound}")
+        yield _family(name, meaning, values, "window", "learner")
+
+
+def _sliced(prefix: str, labels: list[str], slices: Mapping[Any, Quality]) -> Iterator[Metric]:
+    for name, meaning in _RATES.items():
+        values = {key: getattr(quality, name) for key, quality in slices.items()}
+        yield _family(prefix + name, meaning, values, *labels)
+    counts = {(*key, kind): getattr(q, kind) for key, q in slices.items() for kind in _OUTCOMES}
+    meaning = "Predictions by their labels; a gauge, since a correction moves one"
+    yield _family(f"{prefix}outcomes", meaning, counts, *labels, "outcome")
+
+
+def _stream(status: Status) -> Iterator[Metric]:
+    firing = {alarm.name for alarm in status.alarms}
+    alarms = {name: name in firing for name in get_args(AlarmName)}
+    phases = {name: name == status.state for name in get_args(Phase)}
+    ledger = {(a, entry): n for a, entries in status.ledger.items() for entry, n in entries.items()}
+    rejects = dict.fromkeys(REJECT_KINDS, 0) | status.rejects
+    yield _family("alarm", "1 while the alarm fires", alarms, "alarm")
+    yield _family("state", "1 for what the pipeline is doing", phases, "state")
+    yield _one("status_timestamp_seconds", "When the coordinator last reported", status.time)
+    yield _one("rounds_total", "Rounds played", status.round)
+    yield _one("examples_total", "Examples scored", status.examples)
+    yield _one("flagged_total", "Examples predicted bad", status.flagged)
+    yield _one("labels_total", "Labels received", status.ledger["labels"]["received"])
+    yield _family("source_examples_total", "Examples scored", status.sources, "source")
+    yield _family("rejects_total", "Records that could not be used", rejects, "kind")
+    yield _family("ledger", "Where examples and labels went", ledger, "account", "entry")
+    yield _quantiles("label_delay_seconds", "From an example to its label", status.label_delay)
+    yield _one("snapshot_age_seconds", "Time since the newest snapshot", status.snapshot.age)
+    yield _one("snapshot_round", "Round of the newest snapshot", status.snapshot.round)
+    yield _one("shards", "Shard actors", status.shards)
+    if novelty := status.novelty:
+        yield _one("novelty", "Mean novelty of recent examples", novelty.mean)
+        yield _one("shift_statistic", "Evidence of a shift in the input", novelty.shift)
+        yield _one("shift_limit", "Where that raises the alarm", novelty.limit)
+
+
+def _model(status: Status) -> Iterator[Metric]:
+    model, controls = status.model, status.controls
+    learners = dict.fromkeys(model.challengers, 0) | {model.champion: 1}
+    yield _family("champion", "1 for the learner that makes the predictions", learners, "learner")
+    yield _one("model_version", "Version of the published model", model.version)
+    yield _family("learner_diagnostic", "The champion's own figures", model.diagnostics, "name")
+    yield _one("threshold", "Probability above which an example is flagged", controls.threshold)
+    yield _one("false_positive_budget", "The rate that the threshold follows", controls.budget)
+    yield _one("paused", "1 while learning is paused", controls.paused)
+    yield _one("relearning_rounds", "Rounds yet to be learned again", controls.relearning)
+    yield _one("excluded_sources", "Label sources that are excluded", len(controls.excluded))
+    yield _one("overrides", "Allow and block rules", controls.overrides)
+
+
+def _runtime(run: Runtime) -> Iterator[Metric]:
+    held = {str(i): shard.held for i, shard in enumerate(run.shards)}
+    cpu = {str(i): shard.cpu_seconds for i, shard in enumerate(run.shards)}
+    yield _one("start_time_seconds", "When this run began", run.started)
+    yield _one("recoveries_total", "Recoveries from a failure", run.recoveries)
+    yield _one("lag_records", "Records not yet read", run.lag)
+    yield _quantiles("latency_seconds", "From a record's timestamp to its prediction", run.latency)
+    yield _one("round_seconds", "Duration of the last round", run.round_seconds)
+    yield _family("shard_held_examples", "Examples in the join window", held, "shard")
+    yield _family("shard_cpu_seconds_total", "CPU time of the shard", cpu, "shard")
+    yield _one("compaction_cpu_seconds_total", "CPU time of merging", run.compaction_cpu_seconds)
+    yield _one("updates_total", "Examples sent to the compaction actor", run.updates)
+
+
+def _quantiles(name: str, meaning: str, quantiles: Quantiles | None) -> Metric:
+    values = {key[1:]: value for key, value in asdict(quantiles).items()} if quantiles else {}
+    return _family(name, meaning, values, "percentile")
+
+
+def _one(name: str, meaning: str, value: float | None) -> Metric:
+    return _family(name, meaning, {(): value})
+
+
+def _family(name: str, meaning: str, samples: Samples, *labels: str) -> Metric:
+    kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+    family = kind(f"covary_{name}", meaning, labels=labels)
+    for key, value in samples.items():
+        if value is not None:
+            family.add_metric(key if isinstance(key, tuple) else [key], float(value))
+    return family

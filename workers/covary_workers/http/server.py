@@ -1,0 +1,60 @@
+"""Runs the routes in a thread of the coordinator's process."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator
+
+import uvicorn
+
+from covary.snapshots.store import Store
+from covary_workers.http import cards
+from covary_workers.http.address import Address, is_loopback, listen
+from covary_workers.http.app import Submit, make_app
+from covary_workers.http.guard import Guard
+from covary_workers.view import View
+
+log = logging.getLogger("covary")
+
+
+@contextlib.contextmanager
+def serving(
+    setting: str, latest: Callable[[], View | None], submit: Submit, store: Store
+) -> Iterator[Address]:
+    """Gives the address at which this machine reaches the server."""
+    given = cards.given_token()
+    token = given or cards.new_token()
+    with contextlib.ExitStack() as stack:
+        listener = stack.enter_context(listen(setting))
+        bound = Address(*listener.getsockname()[:2])
+        loopback = is_loopback(bound.host)
+        card = cards.Card(
+            cards.state_name(store.location), str(bound.local), None if given else token
+        )
+        path = stack.enter_context(cards.left(card))
+
+        config = uvicorn.Config(
+            Guard(make_app(latest, submit, store), token, loopback),
+            loop="asyncio",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="error",  # a stranger's malformed request is not worth a line
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=2,
+        )
+        server = uvicorn.Server(config)
+        thread = threading.Thread(
+            target=server.run, args=([listener],), name="covary-http", daemon=True
+        )
+        thread.start()
+        log.info("the dashboard and API are at http://%s/", bound)
+        if path and not (loopback or given):
+            log.info("off loopback they need the token, which is in %s", path)
+        try:
+            yield bound.local
+        finally:
+            server.should_exit = True
+            thread.join(5)

@@ -1,0 +1,118 @@
+"""The replies of the JSON API, around the parts in `covary.monitor.shapes` and in its units."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from covary.monitor.shapes import Alarm, AlarmName, Event, Point, Quantiles, Window
+
+Phase = Literal["starting", "running", "recovering", "waiting", "stopped"]
+
+
+class ModelStatus(Struct, frozen=True):
+    champion: str
+    challengers: list[str]
+    version: int
+    diagnostics: dict[str, float]  # the champion's, such as the fit of its last compaction
+
+
+class ControlStatus(Struct, frozen=True):
+    threshold: float  # in force
+    budget: float | None  # the false-positive rate that the threshold follows
+    paused: bool
+    relearning: int  # rounds of the journal that a rollback has yet to learn again
+    excluded: list[str]  # label sources
+    overrides: int
+
+
+class NoveltyStatus(Struct, frozen=True):
+    mean: float | None  # of recent examples
+    shift: float  # the alarm's statistic
+    limit: float  # above which it is raised
+
+
+class SnapshotStatus(Struct, frozen=True):
+    round: int
+    time: float
+    age: float
+    model_hash: str
+
+
+class ShardStatus(Struct, frozen=True):
+    held: int  # examples in its join window
+    busy: float  # its recent share of one core
+    cpu_seconds: float
+
+
+class Runtime(Struct, frozen=True):
+    """Of this run alone. Rates are over the last few seconds."""
+
+    note: str | None  # a word on the feed, such as that it is generated
+    started: float
+    problem: str | None  # what it is recovering from, or waiting for
+    recoveries: int
+    lag: int | None  # unread records; null while the broker does not answer
+    examples_per_second: float
+    labels_per_second: float
+    latency: Quantiles | None  # from a record's timestamp to its prediction; on Kafka only
+    round_seconds: float  # of the last one
+    shards: list[ShardStatus]
+    compaction_busy: float
+    compaction_cpu_seconds: float
+    updates: int  # examples that were sent to the compaction actor
+
+
+class Status(Struct, frozen=True):
+    state: Phase | Literal["stored"]
+    time: float  # at which this was true
+    round: int
+    examples: int
+    rejected: int
+    mistakes: int
+    error_rate: float | None
+    alarms: list[Alarm]
+    windows: dict[str, Window]  # 1k, 10k, 100k and all
+    ledger: dict[str, dict[str, int]]  # examples and labels
+    sources: dict[str, int]  # examples from each
+    flagged: int
+    rejects: dict[str, int]  # by kind
+    label_delay: Quantiles | None
+    novelty: NoveltyStatus | None
+    model: ModelStatus
+    controls: ControlStatus
+    shards: int
+    snapshot: SnapshotStatus  # the newest
+    runtime: Runtime | None  # null for a stored state
+
+
+class Pulse(Struct, frozen=True):
+    time: float
+    lag: int | None
+    examples_per_second: float
+    labels_per_second: float
+    latency_p99: float | None
+
+
+class Timeline(Struct, frozen=True):
+    """Oldest first. Points and events survive restarts; the pulse is this run's last hour."""
+
+    points: list[Point]
+    events: list[Event]
+    pulse: list[Pulse]
+
+
+class Snapshot(Struct, frozen=True):
+    round: int
+    time: float
+    model_version: int
+    learner: str
+    examples: int
+    recent_error_rate: float | None  # over its last 1,000 outcomes
+    alarms: list[AlarmName]
+
+
+class Receipt(Struct, frozen=True):
+    """The command is in the plan log, so no crash can lose it."""
+
+    round: int
+    applied: bool  # false if its round was still being played when the reply was due
