@@ -1,5 +1,7 @@
 """Compiles kernels with numba, behind a cache that is never stale."""
 
+import contextlib
+import fcntl
 import functools
 import hashlib
 import os
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
 
 from covary.paths import cache_folder
 
@@ -34,9 +37,24 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     before, config.CACHE_DIR = config.CACHE_DIR, str(folder or "")
     try:
         defaults = {"nogil": True, "error_model": "numpy", "cache": folder is not None}
-        return numba.njit(**defaults | options)(function)
+        compiled: Any = numba.njit(**defaults | options)(function)
     finally:
         config.CACHE_DIR = before
+    if folder and hasattr(compiled, "compile"):  # it has none under NUMBA_DISABLE_JIT
+        compiled.compile = _in_turn(compiled.compile, folder / f"{function.__name__}.lock")
+    return compiled
+
+
+def _in_turn(compile: Callable[..., Any], lock: Path) -> Callable[..., Any]:
+    """Shards all need a kernel at the same moment: one compiles it, and the rest find it cached."""
+
+    def locked(signature: Any) -> Any:
+        with global_compiler_lock, contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):  # then each compiles its own
+                fcntl.lockf(stack.enter_context(open(lock, "a")), fcntl.LOCK_EX)
+            return compile(signature)
+
+    return locked
 
 
 @functools.cache
