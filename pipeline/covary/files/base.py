@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from covary.codec.checks import Columns, Problems
 from covary.errors import InputError
@@ -60,6 +61,10 @@ class Block(NamedTuple):
         at = number - self.first
         return self.data[self.ends[at - 1] + 1 if at else 0 : self.ends[at]]
 
+    def strings(self) -> pa.Array:
+        """Each line with its line feed, without a copy."""
+        return strings(np.concatenate([[0], self.ends + 1]).astype(np.int32), self.data)
+
     def since(self, number: int) -> "Block":
         """The lines from this one on."""
         at = min(number - self.first, len(self.ends))
@@ -103,6 +108,22 @@ class Parser(Protocol):
 
 def line_ends(data: bytes) -> np.ndarray:
     return np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+
+
+def strings(offsets: np.ndarray, data: np.ndarray | bytes) -> pa.Array:
+    return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Without white space at either end. Most columns have none, and are not copied."""
+    _, offsets, data = cells.buffers()
+    if data is None or not data.size:
+        return cells
+    bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    edges = np.frombuffer(data, np.int8).take(
+        np.concatenate([bounds[:-1], bounds[1:] - 1]), mode="clip"
+    )
+    return pc.utf8_trim_whitespace(cells) if (edges <= ord(" ")).any() else cells
 
 
 def positions(mask: pa.Array) -> list[int]:

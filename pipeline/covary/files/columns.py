@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from covary.errors import InputError
 from covary.files.base import NoExamplesError, Reading, shown
-from covary.files.dates import is_clock, is_date
+from covary.files.dates import are_serials, is_clock, is_date
 from covary.files.labels import BAD_WORDS, GOOD_WORDS, MISSING, LabelReader
 from covary.files.numbers import is_number
 from covary.files.url_list import is_url
@@ -119,9 +119,10 @@ class _Choice:
             if (at := self.find(name)) is not None:
                 self.free.pop(at, None)
         for role, name in self.reading.options.columns.items():
-            if name == "none":
-                continue
-            if (at := self.find(name)) is not None:
+            if name == "none":  # nor may it become a feature
+                for unwanted in self.named(_NAMES[role]):
+                    del self.free[unwanted]
+            elif (at := self.find(name)) is not None:
                 self.take(role, at)
             elif self.reading.shares_flags and (role != "label" or self.reading.label is not None):
                 self.reading.note(f"no column {shown(name)}, so --{role}-column is not applied")
@@ -168,10 +169,12 @@ class _Choice:
     def fits(self, role: str, at: int) -> bool:
         kind = self.kinds[at]
         if role == "label":
-            return kind == "empty" or self.mostly(at, self.labels.knows)
+            if kind == "empty":
+                return self.plain[at] in ("status", "result", "verdict")
+            return self.labels.could_be(self.samples[at])
         if role == "time":  # small numbers are durations or counts
             epoch = re.compile(r"[0-9]{8,14}(\.[0-9]+)?").fullmatch
-            dated = kind == "number" and "date" in self.plain[at]
+            dated = are_serials(self.samples[at])
             return dated or kind in ("date", "empty") or self.mostly(at, epoch)
         if role == "text":
             return self.mostly(at, lambda cell: " " in cell) and kind == "other"
@@ -202,7 +205,8 @@ class _Choice:
             return
         if "time" not in self.decided and (found := self.of_kind("date")):
             self.take("time", found[0])
-        if not self.has_content(vectors):
+        labelled = any(self.mostly(at, self.labels.knows) for at in range(len(self.names)))
+        if labelled and not self.has_content(vectors):  # else any prose would pass for a table
             self.only("text", [at for at in self.free if self.fits("text", at)])
         if self.reading.label is None:
             found = [at for at in self.free if self.mostly(at, self.labels.knows)]
@@ -229,7 +233,8 @@ class _Choice:
         skipped = self.named(" ".join(_ROW_NUMBERS)) + [0] * (self.plain[:1] == [""])
         found = [at for at in self.free if at not in skipped and self.kinds[at] != "date"]
         numeric = any(self.kinds[at] == "number" for at in found)
-        if not found or not ("label" in self.roles or (numeric and len(self.names) > 1)):
+        filled = sum(kind != "empty" for kind in self.kinds)
+        if not found or not ("label" in self.roles or (numeric and filled > 1)):
             raise NoExamplesError(
                 f"has no URL, HTML, text or features among its columns {every}; "
                 "name one with --url-column, --html-column or --text-column"

@@ -34,6 +34,10 @@ def is_date(cell: str) -> bool:
     return bool(match and (len(match[1]) == 4 or len(match[4]) > 1))
 
 
+def are_serials(cells: list[str]) -> bool:
+    return any(cells) and all(map(_SERIAL.fullmatch, filter(None, cells)))
+
+
 def is_clock(cell: str) -> bool:
     return len(cell) < 80 and ":" in cell and bool(re.fullmatch(_CLOCK, cell.lower()))
 

@@ -10,11 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from covary.codec.checks import Problems
-from covary.files.base import CHUNK_ROWS, Block, Parsed, Parser, Reading
+from covary.files.base import CHUNK_ROWS, Block, Parsed, Parser, Reading, trimmed
 from covary.files.dialect import find_dialect
 from covary.files.records import Record, Splitter
 from covary.files.table import Table
 
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _PATIENCE = 1 << 18
 """An open record longer than this is looked at again only when it has doubled."""
 
@@ -27,7 +28,7 @@ class DelimitedParser(Parser):
         self._table = Table(reading, self._names, samples, separator=separator)
         roles = self._table.roles
         one_line = {at for role, at in roles.items() if role not in ("html", "text")}
-        self._splitter = Splitter(separator, self._width, one_line | set(self._table.features))
+        self._splitter = Splitter(separator, self._width, one_line | set(self._table.numeric))
         self._least = self._width  # cells under no name may be left off
         while self._names and self._least > 1 and not self._names[self._least - 1]:
             self._least -= 1
@@ -59,8 +60,10 @@ class DelimitedParser(Parser):
         if b'"' in data:
             mark = rf"\x{ord(separator):02x}"
             cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
-            whole = pa.array([data], pa.binary())
-            if not pc.match_substring_regex(whole, rf"^(?:{cell}[\n{mark}])*$")[0].as_py():
+            quotes = np.flatnonzero(np.frombuffer(data, np.uint8) == ord('"'))
+            quoting = np.flatnonzero(np.diff(np.searchsorted(quotes, block.ends), prepend=0))
+            lines = block.strings().take(quoting).view(pa.binary())
+            if pc.match_substring_regex(lines, rf"^(?:{cell}[\n{mark}])*$").false_count:
                 return None
         names = list(map(str, range(self._width)))
         try:
@@ -94,6 +97,8 @@ class DelimitedParser(Parser):
 
     def _is_aside(self, record: Record, text: str) -> bool:
         """Whether a record is blank or a comment. A text, unlike a URL, may start with #."""
+        if text.startswith("```", record.start) and len(record.cells) < self._width:
+            return True
         if not text.startswith("#", record.start):
             return not record.fault and not any(map(str.strip, record.cells))
         roles = self._table.roles
@@ -122,17 +127,22 @@ class DelimitedParser(Parser):
     def _convert(
         self, columns: list[pa.Array], lines: np.ndarray, problems: Problems, block: Block
     ) -> Parsed:
-        columns = [pc.utf8_trim_whitespace(column) for column in columns]
+        columns = list(map(trimmed, columns))
         idle = np.ones(len(lines), bool)  # rows of empty cells, and the header over again
         idle[list(problems)] = False
         for at, column in enumerate(columns):
             if idle.any():
                 name = self._names[at] if self._names else ""
-                same = pc.or_(pc.equal(column, ""), pc.equal(column, name)).fill_null(True)
-                idle &= same.to_numpy(zero_copy_only=False)
+                sizes = pc.binary_length(column).to_numpy(zero_copy_only=False)
+                like = idle & (sizes == len(name.encode()))
+                if name and like.any():
+                    like &= pc.equal(column, name).fill_null(False).to_numpy(zero_copy_only=False)
+                idle &= like | ~(sizes > 0)
         if idle.any():
             columns, lines = [column.filter(~idle) for column in columns], lines[~idle]
             gone = idle.cumsum().tolist()
             problems = Problems({at - gone[at]: reason for at, reason in problems.items()})
+        if len(lines) and _TOTAL.fullmatch(columns[0][-1].as_py() or ""):
+            problems[len(lines) - 1] = "shape: a row of totals is not an example"
         found = self._table.convert(dict(enumerate(columns)), len(lines), problems)
         return Parsed.of_block(block, found, lines, problems)

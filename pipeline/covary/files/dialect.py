@@ -12,6 +12,9 @@ from covary.files.table import SAMPLE_ROWS
 
 _SEPARATORS = "\t;|, "  # a tie goes to the first: commas and spaces also occur inside cells
 
+_ERRORS = ("#DIV/0!", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#NUM!")  # of a spreadsheet
+_TELLING = ("number", "date", "url", "class")
+
 
 class Dialect(NamedTuple):
     separator: str
@@ -46,7 +49,7 @@ class _Trial:
         for record in itertools.takewhile(lambda _: len(self.rows) < SAMPLE_ROWS, trimmed):
             if any(record.cells) and not re.match(r"(?i)sep=", record.cells[0]):
                 self.records.append(record)
-                if not record.cells[0].startswith("#"):
+                if not record.cells[0].startswith("#") or record.cells[0].startswith(_ERRORS):
                     self.rows.append(record)
         self.rows = self.rows or self.records
         widths = Counter(len(row.cells) for row in self.rows)
@@ -86,12 +89,10 @@ class _Trial:
         filled = [cell for cell in cells if cell]
         if len(filled) > 2 and filled == list(map(str, range(len(filled)))):
             return False  # a data frame's default names
-        pairs = zip(map(kind_of, cells), self.kinds, strict=False)
-        typed = [
-            own != "other"
-            for own, usual in pairs
-            if "empty" not in (own, usual) and usual != "other"
-        ]
+        pairs = list(zip(map(kind_of, cells), self.kinds, strict=False))
+        if ("url", "url") in pairs and len(cells) == self.width:
+            return True
+        typed = [own != "other" for own, usual in pairs if own != "empty" and usual in _TELLING]
         return 2 * sum(typed) > len(typed) and 2 * len(filled) > min(self.width, 3)
 
     def header(self, wanted: bool | None) -> Record | None:
@@ -120,7 +121,10 @@ class _Trial:
             names = [header.cells[0].lstrip("# "), *header.cells[1:]]
             width, skip = len(names), self.text.count("\n", 0, header.end + 1)
         else:
-            full = (row for row in self.rows if sum(map(bool, row.cells)) >= min(2, self.width))
+            least = min(2, self.width)
+            full = (
+                r for r in self.rows if self.is_data(r.cells) or sum(map(bool, r.cells)) >= least
+            )
             names, width, skip = None, self.width, next((row.line for row in full), 0)
         rows = [row.cells for row in self.rows if row.line >= skip and row.cells != names]
         rows = [cells[:width] for cells in rows if len(cells) >= width and not any(cells[width:])]

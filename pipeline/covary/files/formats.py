@@ -1,5 +1,6 @@
 """Hands a file to the reader of its format."""
 
+import functools
 import importlib
 from collections.abc import Iterator
 from typing import Any
@@ -47,9 +48,16 @@ def parse(reading: Reading, format: Format, stream: Stream) -> Iterator[Parsed]:
 
 def _reads(stream: Stream) -> Iterator[bytes]:
     """Pieces of a fixed size, whatever the timing of a pipe, and last an empty one."""
+    _keep_pages()
     while data := stream.read(READ_BYTES):
         yield data
     yield b""
+
+
+@functools.cache
+def _keep_pages() -> None:
+    """Once glibc has freed one large block, it stops handing back the pages of smaller ones."""
+    bytes(16 * READ_BYTES)
 
 
 class LineReader:

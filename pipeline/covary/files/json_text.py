@@ -14,7 +14,8 @@ from covary.limits import MAX_DEPTH, MAX_RECORD_BYTES
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
 _INNER = rb'(?:[^"\[\]{}]++|%s)*+' % _STRING
 _SKIP = re.compile(_INNER)
-_TOKEN = re.compile(rb'%s|//[^\n]*+|[^\s,:"\[\]{}]++|[^\s,:]' % _STRING)
+_TOKEN = re.compile(rb'%s|(?:#|//|```)[^\n]*+|[^\s,:"\[\]{}]++|[^\s,:]' % _STRING)
+_COMMENTS = (b"#", b"//", b"```")
 _RECORD_KEYS = {b"id", b"label", b"html", b"features", b"indices"}
 _CONTENT_KEYS = {b"url", b"text", b"domain", b"link"}
 
@@ -28,7 +29,7 @@ class JsonLinesParser(Parser):
         records = {
             number: line
             for number, line in enumerate(lines, block.first)
-            if line and not line.startswith((b"#", b"//"))
+            if line and not line.startswith(_COMMENTS)
         }
         problems = Problems()
         columns = self._objects.convert(list(records.values()), problems)
@@ -88,7 +89,11 @@ class _Cutter:
             token, at = match[0], match.start()
             if self._around is None and token in b"[{":
                 self._around = b"[" if token == b"[" else b"{[" if wraps_records(text[at:]) else b""
-            here = self.open == self._around
+            here = self.open == self._around or (self._around, self.open, token) == (
+                b"[",
+                b"",
+                b"{",
+            )
             end = self._end_of(text, at) if here and token in b"[{" else match.end()
             if token == b'"' and text.find(b"\n", at) >= 0:
                 self.fault = "a JSON string is not closed"
@@ -97,7 +102,7 @@ class _Cutter:
                 break
             if token in b"]}":
                 self.open = self.open[:-1]
-            elif here and not token.startswith(b"//"):
+            elif here and not token.startswith(_COMMENTS):
                 self.line, counted = self.line + text.count(b"\n", counted, at), at
                 found.append((self.line, text[at:end]))
             elif token in b"[{":

@@ -1,6 +1,7 @@
 """Reads the many ways of writing a label."""
 
 import re
+import unicodedata
 from collections import Counter
 
 import numpy as np
@@ -30,7 +31,9 @@ def spelling(label: str) -> str:
     >>> [spelling(label) for label in ("+1", "-1.0", "0,00", "1.000e+00", " Spam ")]
     ['1', '-1', '0', '1', 'spam']
     """
-    word = label.strip().strip("'\"").casefold().replace("−", "-")
+    word = (
+        unicodedata.normalize("NFKC", label[:200]).strip().strip("'\"").casefold().replace("−", "-")
+    )
     match = _WHOLE.fullmatch(word) if len(word) < 40 else None
     return word if not match else "0" if match[2] == "0" else match[1] + match[2]
 
@@ -42,6 +45,7 @@ class LabelReader:
         bad, good = set(map(spelling, options.bad_labels)), set(map(spelling, options.good_labels))
         if both := bad & good:
             raise InputError(f"{shown(min(both))} is in both --bad-labels and --good-labels")
+        self._given = bad | good
         self._others = 1 if "*" in bad else 0 if "*" in good else _UNKNOWN
         self.words = dict.fromkeys(MISSING, _UNLABELLED)
         for label, given, words, flags, other_side in (
@@ -60,6 +64,12 @@ class LabelReader:
 
     def knows(self, label: str) -> bool:
         return self.words.get(spelling(label), _UNKNOWN) >= 0
+
+    def could_be(self, cells: list[str]) -> bool:
+        """Whether a column is meant as labels, even if what they mean is not yet clear."""
+        words = set(map(spelling, cells))
+        usual = 2 * sum(map(self.knows, cells)) > len(cells)
+        return usual or words == {"1", "2"} or bool(words & self._given)
 
     def read(self, cells: pa.Array, problems: Problems) -> pa.Array:
         encoded = pc.dictionary_encode(cells, null_encoding="encode")

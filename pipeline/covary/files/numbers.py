@@ -17,6 +17,7 @@ _TIDYING = [
     (rf"^([-+−(]?){_CURRENCY}[{_SPACES}]?|[{_SPACES}]?{_CURRENCY}$", r"\1"),
     (r"^\((.*)\)$", r"-\1"),
     ("−", "-"),
+    (r"^([0-9.,]+)-$", r"-\1"),
     (rf"^(.*[0-9])[{_SPACES}]?%$", r"\1e-2"),
 ]
 _NUMBER = re.compile(

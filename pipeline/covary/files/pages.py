@@ -98,7 +98,7 @@ def _of(reading: Reading, record: Any, number: int) -> Parsed | None:
     if (kind and "html" not in kind.lower()) or (http and http.get_statuscode()[:1] == "3"):
         return None
     url = header("WARC-Target-URI") or ""
-    packing = (http and http.get_header("Content-Encoding") or "").lower()
+    packing = ((http and http.get_header("Content-Encoding")) or "").lower()
     if packing in ("br", "zstd", "compress"):
         return Parsed.bad(number, f"syntax: the page is compressed with {packing}", url)
     if (record.length or 0) > MAX_RECORD_BYTES:

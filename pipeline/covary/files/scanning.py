@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from covary.files.base import strings
 from covary.files.numbers import plain_numbers
 from covary.jit import kernel
 from covary.rows import Array
@@ -19,7 +20,7 @@ _POWERS = 10.0 ** np.arange(16)
 
 @kernel
 def is_gap(byte: int) -> bool:
-    return byte == SPACE or byte == TAB  # noqa: SIM109
+    return byte == SPACE or byte == TAB
 
 
 @kernel
@@ -31,7 +32,7 @@ def skip_gaps(text: Array, at: np.uint64) -> np.uint64:
 
 @kernel
 def ends_word(byte: int, stop: int) -> bool:
-    return is_gap(byte) or byte == NEWLINE or byte == stop  # noqa: SIM109
+    return is_gap(byte) or byte == NEWLINE or byte == stop
 
 
 @kernel
@@ -78,8 +79,9 @@ def _gather(text: Array, spans: Array) -> tuple[Array, Array]:
     return offsets, data
 
 
-def strings(offsets: Array, data: Array) -> pa.Array:
-    return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+def pooled(size: int, kind: type) -> Array:
+    """An empty array from Arrow's pool, which unlike malloc keeps its pages from block to block."""
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(kind).itemsize), kind)
 
 
 def words(text: Array, spans: Array) -> pa.Array:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from covary.files.base import NoExamplesError, Reading
+from covary.files.columns import kind_of
 from covary.files.dialect import find_dialect
 from covary.files.json_text import wraps_records
 from covary.files.options import Format
@@ -53,6 +54,8 @@ def sniff(reading: Reading, head: bytes) -> Format:
         line.strip() for line in text.split("\n", 400)[: 400 if len(head) < HEAD_BYTES else -1]
     ]
     lines = [line for line in lines if line and not line.startswith(COMMENTS)]
+    if not lines and len(head) < HEAD_BYTES and text.count("\n") < 400:
+        raise NoExamplesError("has only comments")
     return _of_lines(reading, suffix, text, lines[:200] or [text.strip()[:HEAD_BYTES]])
 
 
@@ -60,7 +63,8 @@ def _of_lines(reading: Reading, suffix: str, text: str, lines: list[str]) -> For
     def mostly(test: Callable[[str], object], among: list[str] = lines) -> bool:
         return bool(among) and 2 * sum(bool(test(line[:2000])) for line in among) >= len(among)
 
-    if re.match(r'\[\s*([\[\]{"]|$)|\{\s*$', lines[0]):
+    stray = len(lines) > 1 and lines[0].endswith("]") and lines[1].startswith("{")
+    if re.match(r'\[\s*([\[\]{"]|$)|\{\s*$', lines[0]) and not stray:
         return "json"
     if lines[0].startswith("{") and wraps_records(text[text.index("{") :].encode()):
         return "json"
@@ -85,6 +89,9 @@ def _of_lines(reading: Reading, suffix: str, text: str, lines: list[str]) -> For
     dialect = find_dialect(reading, text)
     if dialect.separator == " ":
         return "urls" if mostly(lambda entry: " " not in entry, listed) else "csv"
+    others = {kind_of(cell) for row in dialect.rows for cell in row[1:]}
+    if suffix != "csv" and dialect.separator != "\t" and not dialect.names and others <= {"other"}:
+        return "urls"
     # A URL may hold a comma or two. A table has a header, or another cell in nearly every row.
     if dialect.separator != NO_SEPARATOR and (
         dialect.names or len(dialect.rows) > 0.8 * len(listed)

@@ -18,6 +18,7 @@ from covary.files.scanning import (
     ZERO,
     ends_word,
     long_decimals,
+    pooled,
     short_decimal,
     skip_gaps,
     word_end,
@@ -40,8 +41,8 @@ class SvmlightParser(Parser):
         text = np.frombuffer(block.data, np.uint8)
         rows, most = len(block.ends), len(text) // 3 + 1
         lines, faults, offsets = (np.zeros(rows + 1, np.int32) for _ in range(3))
-        labels, hard = np.zeros((rows, 2), np.int32), np.empty((most, 3), np.int32)
-        indices, values = np.empty(most, np.uint64), np.empty(most)
+        labels, hard = np.zeros((rows, 2), np.int32), pooled(3 * most, np.int32).reshape(-1, 3)
+        indices, values = pooled(most, np.uint64), pooled(most, np.float64)
         rows, hards = _scan(text, block.ends, lines, faults, labels, offsets, indices, values, hard)
         if hards:
             values[hard[:hards, 2]] = long_decimals(text, hard[:hards, :2])

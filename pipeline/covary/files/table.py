@@ -1,13 +1,15 @@
 """Turns the columns of a table into examples, whatever format held them."""
 
+import functools
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.codec.checks import Columns, Problems
 from covary.files.base import Reading
-from covary.files.columns import choose_columns, plain_name, usual_kind
-from covary.files.dates import DateReader
+from covary.files.columns import choose_columns, usual_kind
+from covary.files.dates import DateReader, are_serials
 from covary.files.labels import MISSING, LabelReader
 from covary.files.numbers import NumberReader
 
@@ -36,9 +38,10 @@ class Table:
             names[at] if names and names[at] else str(at + 1) for at in range(len(samples))
         ]
         self._kinds = {at: usual_kind(samples[at]) for at in self.features}
+        self.numeric = [at for at in self.features if self._kinds[at] == "number"]
         self._labels = LabelReader(reading.options)
         self._numbers = NumberReader(reading.options.decimal, separator)
-        serials = "time" in self.roles and "date" in plain_name(self._names[self.roles["time"]])
+        serials = "time" in self.roles and are_serials(samples[self.roles["time"]])
         self._dates = DateReader(reading.options.date_order, serials)
 
     def convert(self, columns: dict[int, pa.Array], size: int, problems: Problems) -> Columns:
@@ -46,6 +49,7 @@ class Table:
         found = {
             role: _nulled(columns[at], _EMPTY if role in ("id", "html", "text") else _ABSENT)
             for role, at in self.roles.items()
+            if role != "label"
         }
         cells = {at: _nulled(columns[at], _ABSENT_NUMBER) for at in self.features}
         for at in self.features:
@@ -63,8 +67,8 @@ class Table:
             found["time"] = self._dates.read(found["time"], problems)
         if "weight" in found:
             found["weight"] = self._numbers.read("weight", found["weight"], problems)
-        if "label" in found:
-            found["label"] = self._labels.read(found["label"], problems)
+        if "label" in self.roles:
+            found["label"] = self._labels.read(columns[self.roles["label"]], problems)
         if cells:
             found["features"] = self._feature_maps(cells, size, problems)
         return found
@@ -88,11 +92,12 @@ class Table:
         present = values != 0
         offsets = np.concatenate([[0], present.sum(axis=1).cumsum()]).astype(np.int32)
         names = pa.concat_arrays(keys).take(key_at[present])
-        return pa.MapArray.from_arrays(offsets, names, values[present])
+        empty = functools.reduce(pc.and_, (column.is_null() for column in cells.values()))
+        return pa.MapArray.from_arrays(offsets, names, values[present], mask=empty)
 
 
 def _nulled(cells: pa.Array, absent: pa.Array) -> pa.Array:
     if cells.type != pa.string():
         return cells
-    short = pc.less_equal(pc.binary_length(cells), 4)  # so that long cells need not be hashed
-    return pc.if_else(pc.is_in(cells, absent), _NULL, cells) if short.true_count else cells
+    short = pc.binary_length(cells).to_numpy(zero_copy_only=False) <= 4  # saves hashing long cells
+    return pc.if_else(pc.is_in(cells, absent), _NULL, cells) if short.any() else cells

@@ -93,6 +93,9 @@ class Decoder:
         text = self._codec.decode(data, final)
         if "\ufffd" in text:
             self.damaged |= text.count("\ufffd") > (unfinished + data).count(_REPLACEMENT)
+        elif isinstance(self._codec, codecs.getincrementaldecoder("utf-8")):
+            whole = unfinished + data
+            return whole[: len(whole) - len(self._codec.getstate()[0])]
         return text.encode(errors="replace")
 
 
@@ -108,9 +111,12 @@ class Lines:
         if self._skipping:
             _, found, data = data.partition(b"\n")
             self._skipping = not found
-        data = self._partial + data
-        if final and (data := data.removesuffix(b"\x1a")) and not data.endswith(b"\n"):
-            data += b"\n"
+        if final and (self._partial + data).removesuffix(b"\x1a"):
+            self._partial, data = b"", (self._partial + data).removesuffix(b"\x1a") + b"\n"
+        if cut := data.rfind(b"\n") + 1:
+            data, self._partial = self._partial + memoryview(data)[:cut], data[cut:]
+        else:
+            data, self._partial = b"", self._partial + data
         if codecs.BOM_UTF8[:1] in data:  # joined files have a mark at each seam
             data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
         ends = line_ends(data)
@@ -126,7 +132,6 @@ class Lines:
                 yield Block(data[start:end], ends[at : at + count] - start, self._number, damaged)
             at, start = at + count, end
             self._number += count
-        self._partial = data[start:]
         if len(self._partial) > MAX_RECORD_BYTES:
             yield LongLine(self._number, self._partial[:MAX_QUOTE])
             self._number += 1

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from covary.codec.checks import Problems
 from covary.files.base import Block, Parsed, Parser, Reading, positions, shown
 
-COMMENTS = ("#", "!", ";", "// ")
+COMMENTS = ("#", "!", ";", "// ", "```")
 
 _HOST = r"(?:[^\s/@,;|\"]{1,200}@)?(?:[^\x00-,./:-@\[-^`{-\x7f]{1,200}(?:\.|\[\.\])){1,100}"
 _URL = re.compile(
@@ -28,7 +28,7 @@ _HEADING = re.compile(r"(full|phish\w*)?[ _]?(url|uri|link|domain|host|hostname|
 
 def is_url(text: str) -> bool:
     """
-    >>> [is_url(text) for text in ("a.example/x y", "10.0.0.1:80", "ftp://a", "1.5", "See a.example")]
+    >>> [is_url(text) for text in ("a.example/x y", "10.0.0.1:80", "ftp://a", "1.5", "a b.c")]
     [True, True, True, False, False]
     """
     return bool(_URL.match(text[:2000]))
@@ -59,9 +59,7 @@ class UrlListParser(Parser):
         reading.note("a list of URLs")
 
     def parse(self, block: Block) -> Iterator[Parsed]:
-        offsets = np.concatenate([[0], block.ends + 1]).astype(np.int32)
-        buffers = pa.py_buffer(offsets), pa.py_buffer(block.data)
-        urls = pc.ascii_trim_whitespace(pa.StringArray.from_buffers(len(block.ends), *buffers))
+        urls = pc.ascii_trim_whitespace(block.strings())
         lines = np.arange(len(urls))
         problems = Problems()
         if odd := positions(pc.invert(pc.match_substring_regex(urls, _PLAIN))):

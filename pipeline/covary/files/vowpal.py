@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.codec.checks import Problems
-from covary.files.base import Block, Parsed, Parser, Reading
+from covary.files.base import Block, Parsed, Parser, Reading, strings
 from covary.files.labels import LabelReader
 from covary.files.scanning import (
     COLON,
@@ -20,9 +20,9 @@ from covary.files.scanning import (
     ends_word,
     is_gap,
     long_decimals,
+    pooled,
     short_decimal,
     skip_gaps,
-    strings,
     word_end,
     words,
 )
@@ -38,7 +38,7 @@ _LABEL, _WEIGHT, _BASE, _TAG = range(4)
 _FAULTS = {
     1: "syntax: there is no | before the features",
     2: "syntax: more than a label, weight, base and tag come before the |",
-    3: f"limit: a namespace is over {MAX_NAMESPACE_BYTES} bytes, or is repeated over too many names",
+    3: f"limit: a namespace is over {MAX_NAMESPACE_BYTES} bytes, or prefixes too many names",
 }
 
 
@@ -50,11 +50,11 @@ class VowpalParser(Parser):
     def parse(self, block: Block) -> Iterator[Parsed]:
         text = np.frombuffer(block.data, np.uint8)
         rows, most = len(block.ends), len(text) // 2 + 1
-        values, hard = np.empty(most), np.empty((most, 4), np.int32)
-        name_ends = np.empty(most + 1, np.int32)
+        values, hard = pooled(most, np.float64), pooled(4 * most, np.int32).reshape(-1, 4)
+        name_ends = pooled(most + 1, np.int32)
         for room in 2 * len(text), MAX_NAME_BYTES:
             lines, faults, offsets = (np.zeros(rows + 1, np.int32) for _ in range(3))
-            heads, names = np.zeros((4, rows, 2), np.int32), np.empty(room, np.uint8)
+            heads, names = np.zeros((4, rows, 2), np.int32), pooled(room, np.uint8)
             found, hards = _scan(
                 text, block.ends, lines, faults, heads, offsets, names, name_ends, values, hard
             )
@@ -92,7 +92,7 @@ def _scan(
     values: Array,
     hard: Array,
 ) -> tuple[int, int]:
-    """Fill the arrays. `hard` gets the span of each factor left unread, and the values it scales."""
+    """Fill the arrays. `hard` gets the span of each unread factor, and the values it scales."""
     row, count, hards, filled = 0, 0, 0, np.uint64(0)
     name_ends[0] = 0
     for line in range(len(ends)):
