@@ -64,7 +64,7 @@ def alarms(rows, size=ROUND):
 
 
 def burst_delays(rows, burst, onset, share=0.3, length=1000):
-    """How long after `onset` the alarm was raised, when a share of the rows are then the burst's."""
+    """How long after `onset` the alarm was raised, if a share of the rows are then the burst's."""
     order, count = np.arange(onset + length), round(share * length)
     places = onset + np.random.default_rng(onset).choice(length, count, replace=False)
     order[places] = rows.size + np.arange(count)

@@ -171,6 +171,16 @@ def test_a_new_pattern_is_novel_and_then_familiar():
     assert stage.observe(campaign).novelty.mean() < usual.mean() + 0.02
 
 
+def test_a_campaign_that_starts_just_before_a_refresh_is_not_absorbed_by_it():
+    states = []
+    for last in (feed(16, seed=1), feed(16, [9])):
+        stage = small()
+        run(stage, Rows.concat([feed(128), last]), 16)
+        assert from_table(stage.state()["clock"])["since"] == 144
+        states.append(state_hash(stage.state()))
+    assert states[0] == states[1]
+
+
 def test_a_pattern_that_returns_is_recognised_sooner_than_a_new_one():
     def novelty_on_return(memory):
         stage = small(half_life=200, memory=memory)

@@ -57,7 +57,7 @@ class _Online(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def _fit(self, X: Any, first: bool) -> Self:
         if first:
             self._check_parameters()
-            vars(self).pop("n_samples_seen_", None)
+            self.__dict__.pop("n_samples_seen_", None)
         X = self._validated(X, reset=first)
         self._learn(X, first)
         self.n_samples_seen_: int = X.shape[0] + (0 if first else self.n_samples_seen_)

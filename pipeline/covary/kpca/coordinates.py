@@ -16,7 +16,8 @@ def with_coordinates(rows: Rows, observation: Observation, bits: int) -> Rows:
     """
     coordinates = observation.coordinates[:, : 1 << bits]
     first = (1 << bits) - coordinates.shape[1]
-    return Rows(*_extend(*map(read_only, rows), np.array(coordinates, order="C"), first))
+    indptr, indices, values = map(read_only, rows)
+    return Rows(*_extend(indptr, indices, values, np.array(coordinates, order="C"), first))
 
 
 @kernel

@@ -27,7 +27,7 @@ def principal_directions(
     kept, _ = inclusion(values[:count], eta, settings.rank, math.inf)
 
     leading = min(count, settings.coordinates)
-    count = max(leading, np.count_nonzero(kept))
+    count = max(leading, int(np.count_nonzero(kept)))
     if axes is None:
         rotation = np.eye(leading, settings.coordinates)
     else:

@@ -1,6 +1,7 @@
 """The mean and covariance of the stream in feature space, with a short memory and a long one."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,8 @@ class Moments(NamedTuple):
         return Moments(float(count), float(own.mean()), z.mean(axis=0), z.T @ z / len(z), shares)
 
     def towards(self, other: "Moments", step: float) -> "Moments":
-        return Moments._make((1 - step) * a + step * b for a, b in zip(self, other, strict=True))
+        pairs: Iterable[tuple[Any, Any]] = zip(self, other, strict=True)
+        return Moments._make((1 - step) * a + step * b for a, b in pairs)
 
     def plus(self, other: "Moments", decay: float = 1.0) -> "Moments":
         """These, their weight multiplied by `decay`, and the other examples together."""

@@ -12,7 +12,7 @@ MUST_MATCH = ("kernel", "gamma", "degree", "scale", "landmarks", "cells", "coord
 that a learner which was fed coordinates (`feed_learner`) must go on being fed them."""
 
 
-class NoveltySettings(Settings, kw_only=True):
+class NoveltySettings(Settings, frozen=True, kw_only=True):
     """Online kernel PCA, which gives each example a novelty and needs no label."""
 
     enabled: Annotated[bool, Meta(description="Compute novelty, and watch it for a shift.")] = True

@@ -82,7 +82,7 @@ class ShiftAlarm:
     def _test(self) -> None:
         before, latest = self._history[: -self._window], self._history[-self._window :]
         self.limit = self._limit(len(before))
-        # This is 0 up to a rise of one standard error, which saves most sorts, and `limit` at three.
+        # 0 up to a rise of one standard error, which saves most sorts, and `limit` at three.
         ceiling = self.limit * (_mean_rise(before, latest) - 1) / 2
         self.statistic = min(_excess(before, latest, self._slack), ceiling) if ceiling > 0 else 0.0
         if not self.firing and self.statistic > self.limit:
