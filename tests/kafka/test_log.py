@@ -2,6 +2,7 @@ import json
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
@@ -103,6 +104,22 @@ def test_only_committed_records_are_read_and_markers_are_passed(settings, log, f
     writer.abort_transaction(60)
     assert eventually(lambda: not len(step(log, positions).examples) and positions[first] == 6)
     assert log.read([Span(first, 0, 6)], ()).examples["id"].to_pylist() == ["committed"]
+
+
+def test_an_open_transaction_does_not_hold_up_a_busy_neighbour(settings, log, first):
+    writer, busy = producer(settings, **{"transactional.id": settings.group}), producer(settings)
+    writer.init_transactions(60)
+    writer.begin_transaction()
+    writer.produce(first.topic, example("open"), partition=0)
+    writer.flush(60)
+    with ThreadPoolExecutor() as pool:
+        offered = pool.submit(log.offer, {first: 0, first._replace(number=1): 0}, 10, 30)
+        while not offered.done():
+            busy.produce(first.topic, example("busy"), partition=1)
+            busy.flush(60)
+    writer.abort_transaction(60)
+    assert [bool(len(offer.offsets)) for offer in offered.result()] == [False, True]
+    assert log._tails[first._replace(number=1)].size < 2**20  # it did not wait until it was full
 
 
 def test_every_compression_is_read(settings, log, first):

@@ -1,5 +1,7 @@
+import doctest
 import json
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -75,6 +77,15 @@ def test_the_publisher_takes_dicts_and_tables(settings, cursor, log, batch):
     assert [row["id"] for row in examples] == ["0", "1", "2", "3"]
     assert (examples[2]["features"], examples[2]["time"]) == ([("f", 2.0)], moment)
     assert [(row["id"], row["label"], row["row"]) for row in labels] == [("2", 1, batch and 0)]
+
+
+def test_the_manuals_publisher_works(kafka_settings):
+    page, names = Path(__file__).parents[2] / "docs" / "kafka.md", {}
+    for example in doctest.DocTestParser().get_examples(page.read_text()):
+        exec(example.source, names)
+    names["report"](kafka_settings)
+    for topic in kafka_settings.topics[:2]:
+        assert len(records_of(kafka_settings, topic)) == 1
 
 
 def test_topics_are_created_with_room_for_larger_records(settings):

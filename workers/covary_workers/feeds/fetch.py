@@ -73,7 +73,7 @@ class Address:
 
 
 class _Redirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, request: Any, *reply: Any) -> Any:  # type: ignore[override]
+    def redirect_request(self, request: Any, *reply: Any) -> Any:
         if urllib.parse.urlsplit(reply[-1]).scheme not in ("https", request.type):
             reply[0].close()
             raise FetchError("it redirects to a less safe protocol")

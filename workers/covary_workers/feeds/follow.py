@@ -67,8 +67,8 @@ class _Generation:
         self, path: Path, file: IO[bytes], feeder: Feeder, memory: Memory, parse: Parse
     ) -> None:
         self._path, self._file, self._feeder, self._memory = path, file, feeder, memory
-        name, offset, mark = memory.recall("place") or ("", 0, "")
-        if not offset or self._mark_at(offset) != mark:
+        name, offset, seen, mark = memory.recall("place") or ("", 0, 0, "")
+        if not seen or self._mark_at(seen) != mark:
             name, offset = _unique(path.name), 0
         self._name, self._parser = name, parse(name)
         self._saved = self._offset = offset
@@ -87,6 +87,8 @@ class _Generation:
             if data and not truncated:
                 self._offset += len(data)
                 self._mark = self._mark_at(self._offset)
+                if self._offset == len(data):  # after a crash, repeats must have the same ids
+                    self._remember(0)
                 _put(self._feeder, self._parser.feed(data))
                 grew = time.monotonic()
             elif truncated or (time.monotonic() > grew + LINGER_SECONDS and self._replaced()):
@@ -104,9 +106,12 @@ class _Generation:
     def _save(self) -> None:
         self._feeder.flush()
         if self._offset != self._saved:
-            self._memory.note("place", (self._name, self._offset, self._mark))
-            self._memory.commit()
-            self._saved = self._offset
+            self._remember(self._offset)
+
+    def _remember(self, published: int) -> None:
+        self._memory.note("place", (self._name, published, self._offset, self._mark))
+        self._memory.commit()
+        self._saved = published
 
     def _mark_at(self, offset: int) -> str:
         """A digest of the file's start and of what lies just before `offset`."""

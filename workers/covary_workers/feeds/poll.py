@@ -19,7 +19,6 @@ from covary_workers.feeds.memory import Memory
 _LONGEST_BACKOFF = 3600.0
 _LONGEST_RETRY_AFTER = 86400.0
 _IDENTIFYING = ("id", "url", "html", "text", "features", "indices", "values")
-_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)", re.IGNORECASE)
 
 _log = logging.getLogger("covary")
 
@@ -46,6 +45,7 @@ class Poller:
     ) -> None:
         self._address, self._feeder, self._memory = address, feeder, memory
         self._options, self._labels, self._label = options, labels, label
+        self._quiet = False  # how the list is read is said once
 
     def run(self, interval: float) -> None:
         failures = 0
@@ -65,12 +65,12 @@ class Poller:
     def _publish(self, reply: Reply) -> None:
         if not reply.body.strip():
             raise FetchError("the reply is empty")
-        if _WEB_PAGE.match(reply.body) and self._options.format != "html":
-            raise FetchError("the reply is a web page, not a list")
         now, count = time.time(), 0
-        name, options = self._address.name, self._options
-        numbered = _numbered_ids(name, reply.body)
-        for chunk in read_bytes(name, reply.body, options, labels=self._labels, label=self._label):
+        name, body = self._address.name, reply.body
+        numbered = _numbered_ids(name, body)
+        for chunk in read_bytes(
+            name, body, self._options, labels=self._labels, label=self._label, quiet=self._quiet
+        ):
             if self._feeder.stopping:
                 return
             batch, keys = self._identified(chunk.batch, numbered)
@@ -83,6 +83,7 @@ class Poller:
         self._memory.note("conditions", reply.conditions)
         self._memory.forget_old(now)
         self._memory.commit()
+        self._quiet = True
         _log.info("%s: %s new", self._address.host, f"{count:,}")
 
     def _identified(

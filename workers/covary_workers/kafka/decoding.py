@@ -51,11 +51,11 @@ def decode(
         rows.append(found.kept)
 
     batch = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-    source, row = np.concatenate(sources), np.concatenate(rows).astype(np.int32)
+    source, row_of = np.concatenate(sources), np.concatenate(rows).astype(np.int32)
     if len(batches) > 1 and len(singles):
         order = np.argsort(source, kind="stable")
-        batch, source, row = batch.take(order), source[order], row[order]
-    row_column = pa.array(row, mask=row < 0) if len(batches) > 1 else None
+        batch, source, row_of = batch.take(order), source[order], row_of[order]
+    row_column = pa.array(row_of, mask=row_of < 0) if len(batches) > 1 else None
     batch = placed(
         batch, numbers[source], offsets[source], records["timestamp"][source], row_column
     )

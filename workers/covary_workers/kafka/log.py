@@ -12,7 +12,7 @@ from covary.errors import UnavailableError
 from covary.settings import seconds
 from covary.stream.log import Offer, Partition, Positions, Records, Span
 from covary_workers.kafka.clients import library
-from covary_workers.kafka.clients.base import Consumer, OffsetsLostError, unavailable
+from covary_workers.kafka.clients.base import POLL_RECORDS, Consumer, OffsetsLostError, unavailable
 from covary_workers.kafka.decoding import decode
 from covary_workers.kafka.settings import KafkaSettings
 from covary_workers.kafka.tail import Slice, Tail
@@ -136,7 +136,7 @@ class KafkaLog:
                     for partition, tail in laggards.items():
                         if tail.end is not None:
                             tail.held = self._consumer.bounds(partition).end == tail.next
-            elif self._poll(_GLANCE):
+            elif self._poll(_GLANCE) >= POLL_RECORDS:  # others' backlog is ahead in the queue
                 since = time.monotonic()
 
     def _fetch(self, span: Span) -> Slice:
@@ -157,8 +157,8 @@ class KafkaLog:
                 break
         return tail.until(span.end)
 
-    def _poll(self, wait: float) -> bool:
-        """Fetch into the tails, and say whether any records came."""
+    def _poll(self, wait: float) -> int:
+        """Fetch into the tails, and count the records that came. A skipped gap counts as one."""
         fetched = []
         try:
             fetched = self._consumer.poll(wait)
@@ -173,11 +173,12 @@ class KafkaLog:
                     position, tail.end = self._consumer.progress(partition)
                     if position > tail.next:
                         tail.next, tail.held = position, False
+                    tail.silent &= tail.behind
         except OffsetsLostError as lost:
             for partition in self._tails.keys() & lost.partitions:
                 self._cross_gap(partition)
-            return True
-        return bool(fetched)
+            return 1
+        return sum(len(part.values) for part in fetched)
 
     def _cross_gap(self, partition: Partition) -> None:
         tail, bounds = self._tails[partition], self._consumer.bounds(partition)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import msgspec
 import pyarrow as pa
@@ -15,7 +15,7 @@ from covary_workers.kafka.settings import BATCH_ROWS, KafkaSettings
 from covary_workers.kafka.topics import ensure_inputs
 from covary_workers.kafka.writer import Writer
 
-Messages = pa.Table | pa.RecordBatch | Iterable[Mapping[str, Any]]
+Messages: TypeAlias = pa.Table | pa.RecordBatch | Iterable[Mapping[str, Any]]
 
 
 class Publisher:

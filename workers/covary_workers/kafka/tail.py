@@ -1,5 +1,6 @@
 """The records of one partition that have been fetched, but not yet passed by its reader."""
 
+from operator import length_hint
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,8 @@ class Tail:
     def extend(self, fetched: Fetched) -> None:
         new = np.zeros(len(fetched.values), RECORD)
         new["offset"], new["timestamp"], new["rows"] = fetched.offsets, fetched.timestamps, 1
-        new["size"] = [_OBJECT_BYTES + len(value or b"") for value in fetched.values]
+        new["size"] = np.fromiter(map(length_hint, fetched.values), np.int64)  # 0 for None
+        new["size"] += _OBJECT_BYTES
         if any(fetched.headers):
             for position, headers in enumerate(fetched.headers):
                 if headers and ipc.marks_batch(headers):

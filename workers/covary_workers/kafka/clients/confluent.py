@@ -5,8 +5,10 @@ import contextlib
 import logging
 import time
 import uuid
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from operator import countOf, itemgetter
 from typing import Any
 
 import confluent_kafka as ck
@@ -34,6 +36,8 @@ _TRANSIENT = {
     KafkaError._UNKNOWN_PARTITION,
     KafkaError._UNKNOWN_TOPIC,
 }
+
+Message: Any = ck.Message  # its methods' types allow for the errors that are filtered out first
 
 _logger = logging.getLogger("confluent_kafka")
 _logger.addHandler(logging.NullHandler())  # librdkafka would otherwise write to standard error
@@ -145,26 +149,29 @@ class Consumer(_Client):
         with self._translated():
             first = self._client.poll(wait)  # `consume` would wait until it had its full number
             polled = [] if first is None else [first, *self._client.consume(base.POLL_RECORDS, 0)]
-        by_partition = defaultdict(list)
-        for message in polled:
-            if (error := message.error()) is None:
-                by_partition[message.topic(), message.partition()].append(message)
-            elif error.code() in _LOST:
-                self._lost.append(Partition(message.topic(), message.partition()))
-            elif error.code() not in _TRANSIENT:
-                raise self._error(error)
-        if self._lost and not by_partition:
+        if any(map(Message.error, polled)):
+            polled = [message for message in polled if self._is_record(message)]
+        if self._lost and not polled:
             raise base.OffsetsLostError(self._lost)
-        return [
-            Fetched(
-                Partition(*place),
-                [message.offset() for message in messages],
-                [message.timestamp()[1] for message in messages],
-                [message.value() for message in messages],
-                [message.headers() for message in messages],
+        # Records come in runs from one partition, and `map` keeps Python out of the loops.
+        fetched, start = [], 0
+        places = zip(map(Message.topic, polled), map(Message.partition, polled), strict=True)
+        for place, same in groupby(places):
+            run = polled[start : (start := start + countOf(same, place))]
+            offsets, values, headers = (
+                list(map(field, run)) for field in (Message.offset, Message.value, Message.headers)
             )
-            for place, messages in by_partition.items()
-        ]
+            timestamps = list(map(itemgetter(1), map(Message.timestamp, run)))
+            fetched.append(Fetched(Partition(*place), offsets, timestamps, values, headers))
+        return fetched
+
+    def _is_record(self, message: Any) -> bool:
+        error = message.error()
+        if error and error.code() in _LOST:
+            self._lost.append(Partition(message.topic(), message.partition()))
+        elif error and error.code() not in _TRANSIENT:
+            raise self._error(error)
+        return not error
 
     def progress(self, partition: Partition) -> tuple[int, int | None]:
         with self._translated():
@@ -215,14 +222,15 @@ class Producer(_Client):
         values: Sequence[bytes],
         headers: list[Header],
     ) -> None:
-        produce = self._client.produce
-        extra = {"headers": headers} if headers else {}
+        produce = (
+            partial(self._client.produce, headers=headers) if headers else self._client.produce
+        )
         self._check(0)
         with self._translated():
             for value, key in zip(values, keys, strict=False):
                 while True:
                     try:
-                        produce(topic, value, key, **extra)
+                        produce(topic, value, key)
                         break
                     except BufferError:
                         self._check(0.01)

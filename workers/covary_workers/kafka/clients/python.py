@@ -36,7 +36,10 @@ class _LastFailure(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
-            self.cause = record.args[1]
+            cause = record.args[1]
+            # The last attempt is cut off by the deadline, which says less than those before it.
+            if self.cause is None or not isinstance(cause, errors.KafkaTimeoutError):
+                self.cause = self.cause if isinstance(self.cause, _REFUSALS) else cause
 
 
 def _above_debug(record: logging.LogRecord) -> bool:
