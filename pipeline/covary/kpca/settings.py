@@ -7,9 +7,17 @@ from msgspec import Meta
 from covary.errors import ConfigError
 from covary.settings import Settings
 
-MUST_MATCH = ("kernel", "gamma", "degree", "scale", "landmarks", "cells", "coordinates")
-"""The settings that give a stored state its meaning. The others may change between runs, except
-that a learner which was fed coordinates (`feed_learner`) must go on being fed them."""
+MUST_MATCH = (
+    "kernel",
+    "gamma",
+    "degree",
+    "scale",
+    "landmarks",
+    "cells",
+    "coordinates",
+    "feed_learner",
+)
+"""The settings that give a stored state its meaning. The others may change between runs."""
 
 
 class NoveltySettings(Settings, frozen=True, kw_only=True):
