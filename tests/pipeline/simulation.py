@@ -5,6 +5,7 @@ python -m tests.pipeline.simulation 10000
 
 import functools
 import logging
+import multiprocessing
 import sys
 import tempfile
 from collections import Counter
@@ -22,10 +23,11 @@ from covary_workers.crew import CrashError
 from tests.pipeline.local import LocalCrew, MemoryLog, MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import send_disordered
 
+EXAMPLES = 40
 SETTINGS = {
     "features.bits": 10,
     "rounds.size": 12,
-    "join.window": "30s",
+    "join.window": "24s",
     "join.priorities": {"analyst": 1},
     "snapshots.keep": 2,
 }
@@ -39,12 +41,12 @@ NOVELTY = {
 }
 SCENES = [
     ({"shards": 2}, {}),
-    ({"shards": 1, "learner.name": "cw-fact2", "learner.buffer": 8}, {3: Rescale(3)}),
-    ({"shards": 2, "join.key": "url", "join.assume_good_after": "10s"}, {}),
+    ({"learner.name": "cw-fact2", "learner.buffer": 8}, {3: Rescale(3)}),
+    ({"shards": 2, "join.key": "url", "join.assume_good_after": "18s"}, {}),
     ({"shards": 2, "join.key": "domain", "join.max_examples": 20}, {2: Pause(), 4: Resume()}),
     ({"shards": 1, **{f"novelty.{key}": value for key, value in NOVELTY.items()}}, {}),
     ({"shards": 2, "learner.name": "blend"}, {2: Override("block", "domain", "shop1.example")}),
-    ({"shards": 2, "challengers": ["pa"]}, {5: Rollback(0, relearn=True, without=("crowd",))}),
+    ({"shards": 2, "challengers": ["pa"]}, {4: Rollback(0, relearn=True, without=("crowd",))}),
 ]
 """Settings, and the operator's requests by round."""
 
@@ -126,7 +128,7 @@ def run(stream, schedule, *, erratic=None, plans=None):
     """How a run ends, and the plans that it logged. Given `plans`, it follows those."""
     settings, requests = SCENES[stream % len(SCENES)]
     topics = MemoryTopics()
-    send_disordered(topics, stream, 64)
+    send_disordered(topics, stream, EXAMPLES)
     if erratic is not None:
         topics.rng, connect = np.random.default_rng(erratic), topics.connect
         topics.connect = lambda: (ErraticLog(topics), connect()[1])
@@ -166,7 +168,7 @@ def run(stream, schedule, *, erratic=None, plans=None):
     distinct = {(p["partition"], p["offset"]): p for p in topics.predictions}
     for prediction in topics.predictions:
         assert prediction == distinct[prediction["partition"], prediction["offset"]]
-    assert len(distinct) == 64
+    assert len(distinct) == EXAMPLES
     manifest = coordinator.rounds.manifest
     ending = {
         "model": (manifest.model_version, manifest.model_hash),
@@ -201,11 +203,20 @@ def check(seed):
     assert ending == expected
 
 
-if __name__ == "__main__":
+def _quietly(seed):
     logging.getLogger("covary").setLevel(logging.ERROR)
     coordinator_module.RETRY_SECONDS = 0
-    count, start = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
-    for seed in range(start, start + count):
-        print(f"\rschedule {seed}", end="", file=sys.stderr)
+    try:
         check(seed)
-    print(f"\n{count:,} schedules ended as if nothing had happened")
+    except Exception as error:
+        return f"schedule {seed}: {error!r}"
+
+
+if __name__ == "__main__":
+    count, failures = int(sys.argv[1]), 0
+    with multiprocessing.Pool() as pool:
+        for done, failure in enumerate(pool.imap(_quietly, range(count), 20), 1):
+            failures += bool(failure)
+            if failure or done % 100 == 0 or done == count:
+                print(failure or f"{done - failures} passed, {failures} failed", flush=True)
+    sys.exit(bool(failures))

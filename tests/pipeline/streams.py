@@ -35,7 +35,7 @@ def send_disordered(topics, seed, count):
                 "label": int(bad != (rng.random() < 0.2)),
             }
             label["source"] = str(rng.choice(["analyst", "crowd"]))
-            events.append((at + int(rng.normal(5000, 15000)), "labels", label))
+            events.append((at + int(rng.triangular(-8000, 0, 30000)), "labels", label))
         if rng.random() < 0.05:
             events.append((at, str(rng.choice(["features", "labels"])), b"{not json"))
     for at, topic, body in sorted(events, key=lambda event: event[0]):

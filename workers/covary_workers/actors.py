@@ -33,6 +33,15 @@ class Actor(Host):
         pass
 
 
+# The names under which they show in `ps` and in Ray's own tools.
+class Shard(Actor):
+    pass
+
+
+class Compactor(Actor):
+    pass
+
+
 class _Member(NamedTuple):
     actor: Any
     epoch: int
@@ -43,12 +52,7 @@ class _Member(NamedTuple):
 
 
 class RayCrew:
-    def __init__(self, host: type[Actor] = Actor) -> None:
-        # Recovery is ours: a retried call would run twice. With a whole CPU each, actors beyond
-        # the CPU count would stay pending for ever.
-        self._host: Any = ray.remote(
-            num_cpus=0.001, max_restarts=0, max_task_retries=0, scheduling_strategy="SPREAD"
-        )(host)
+    def __init__(self) -> None:
         self._actors: list[Any] = []  # the compaction actor, then the shards
         self._epochs = itertools.count(1)
 
@@ -57,7 +61,7 @@ class RayCrew:
             ray.kill(actor)
         known = self._actors[: shards + 1]
         known = self._answering(known, _PING_SECONDS) + [None] * (shards + 1 - len(known))
-        started = [actor or self._host.remote() for actor in known]
+        started = [actor or _start(Shard if i else Compactor) for i, actor in enumerate(known)]
         self._actors = self._answering(started, _START_SECONDS)
         if None in self._actors:
             missing, self._actors = self._actors.count(None), list(filter(None, self._actors))
@@ -96,6 +100,14 @@ class RayCrew:
             if alive[i] is None:
                 ray.kill(actors[i])
         return alive
+
+
+def _start(kind: type[Actor]) -> Any:
+    # Recovery is ours: a retried call would run twice. With a whole CPU each, actors beyond the
+    # CPU count would stay pending for ever.
+    options = {"num_cpus": 0.001, "max_restarts": 0, "max_task_retries": 0}
+    remote: Any = ray.remote(scheduling_strategy="SPREAD", **options)
+    return remote(kind).remote()
 
 
 def _to_ipc(batch: pa.RecordBatch) -> tuple[Any, tuple[pa.Buffer]]:

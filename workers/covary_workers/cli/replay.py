@@ -49,13 +49,13 @@ def files_of(arguments: argparse.Namespace, rate: float = 0) -> "Files":
 
     options, delay = read_options(arguments), parse_delay(arguments.label_delay)
     inputs = [*arguments.files, *(arguments.labels or ())]
-    _refuse_overwriting(inputs, [arguments.predictions, arguments.rejects])
+    refuse_overwriting(inputs, [arguments.predictions, arguments.rejects])
     readings = 0
 
     def steps() -> Iterator[Step]:
         nonlocal readings
         readings += 1
-        if readings > 1 and not all(os.path.isfile(p) or os.path.isdir(p) for p in _paths(inputs)):
+        if readings > 1 and not can_read_again(inputs):
             raise InputError("a pipe cannot be read again to recover: save it to a file first")
         labels = read_labels(arguments.labels, options) if arguments.labels else None
         return ticks(read_examples(arguments.files, options), labels, delay)
@@ -78,13 +78,17 @@ def outlet_of(arguments: argparse.Namespace) -> "FileOutlet":
     return FileOutlet(arguments.predictions, arguments.rejects, note)
 
 
+def can_read_again(inputs: Sequence[str]) -> bool:
+    return all(os.path.isfile(path) or os.path.isdir(path) for path in _paths(inputs))
+
+
 def _paths(inputs: Sequence[str]) -> list[str]:
     from covary.files.sources import split_label
 
     return [split_label(given)[0] for given in inputs]
 
 
-def _refuse_overwriting(inputs: Sequence[str], outputs: Sequence[str | None]) -> None:
+def refuse_overwriting(inputs: Sequence[str], outputs: Sequence[str | None]) -> None:
     taken = [os.path.realpath(path) for path in _paths(inputs)]
     for output in filter(None, outputs):
         real = os.path.realpath(output)

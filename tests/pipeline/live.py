@@ -1,0 +1,69 @@
+"""The `covary` command as a process of its own."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import uuid
+
+import msgspec
+import psutil
+
+from covary.snapshots.manifest import manifests
+from covary.snapshots.store import Store
+from covary.stream.ledger import named
+from tests.kafka.helpers import eventually
+
+COVARY = [sys.executable, "-m", "covary_workers.cli"]
+
+
+def covary(*arguments, check=True, **options):
+    command = [*COVARY, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def environment_of(kafka_settings):
+    """The variables that give a command these settings."""
+    given = {name: v for name, v in msgspec.structs.asdict(kafka_settings).items() if v}
+    return os.environ | {f"COVARY_KAFKA_{name.upper()}": str(v) for name, v in given.items()}
+
+
+class Running(subprocess.Popen):
+    """Whatever it starts inherits a mark, by which it is found even when orphaned."""
+
+    def __init__(self, arguments, log, env=None, command=COVARY):
+        self.mark, self.log = uuid.uuid4().hex, log
+        env = (env or os.environ) | {"COVARY_TEST_MARK": self.mark, "SPT_NOENV": "1"}
+        with open(log, "a") as out:
+            super().__init__([*command, *map(str, arguments)], stdout=out, stderr=out, env=env)
+
+    def processes(self):
+        found = psutil.process_iter(["environ", "status"])
+        living = (p for p in found if p.info["status"] != psutil.STATUS_ZOMBIE)
+        return [p for p in living if (p.info["environ"] or {}).get("COVARY_TEST_MARK") == self.mark]
+
+    def until(self, condition, seconds=240):
+        def met():
+            assert self.poll() is None, self.log.read_text()
+            return condition()
+
+        return eventually(met, seconds)
+
+    def __exit__(self, *error):
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self.wait()
+        print(self.log.read_text())  # pytest shows it if the test fails
+
+
+def newest(state):
+    with contextlib.suppress(OSError):
+        return next(manifests(Store(str(state))), None)
+
+
+def count(state, account, entry):
+    manifest = newest(state)
+    return named(manifest.progress["ledger"])[account][entry] if manifest else 0

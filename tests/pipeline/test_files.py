@@ -1,0 +1,134 @@
+"""The pipeline on files, without Ray."""
+
+import json
+
+import numpy as np
+import pytest
+
+from covary.batches import EXAMPLES, LABELS, batch_of
+from covary.errors import ConfigError
+from covary.files.reader import Chunk
+from covary.files.timeline import Delay, ticks
+from covary.messages import Reject
+from covary.stream.ledger import named
+from covary_workers import file_log
+from covary_workers.file_log import FileLog
+from covary_workers.file_outlet import FileOutlet
+from covary_workers.wiring import Files
+from tests.pipeline.local import local_coordinator
+from tests.pipeline.simulation import DoomedCrew, Killed, Schedule
+from tests.pipeline.streams import example
+
+DAY = 86_400_000
+
+
+def chunks(batch, size):
+    return (Chunk(batch[start : start + size], []) for start in range(0, len(batch), size))
+
+
+def examples(numbers, times=None, labelled=True):
+    rows = [example(i, i % 3 == 0) for i in numbers]
+    ids, urls = ([row[name] for row in rows] for name in ("id", "url"))
+    labels = [int(i % 3 == 0) for i in numbers] if labelled else None
+    return batch_of(EXAMPLES, len(rows), id=ids, url=urls, label=labels, time=times)
+
+
+def labels(numbers, times=None):
+    ids = [f"e{i}" for i in numbers]
+    return batch_of(LABELS, len(ids), id=ids, label=[1] * len(ids), time=times)
+
+
+def order(*arguments):
+    """The stream as words: e3 is an example, and E3 its label."""
+    shown, count = [], 0
+    for step in ticks(*arguments):
+        ids, due = step.examples["id"].to_pylist(), step.labels["id"].to_pylist()
+        places = [count + i + 0.5 for i in range(len(ids))] + step.label_places.tolist()
+        words = ids + [id.upper() for id in due]
+        shown += [words[i] for i in np.argsort(places, kind="stable")]
+        count += len(ids)
+    return " ".join(shown)
+
+
+@pytest.mark.parametrize("size", [1, 2, 100])
+def test_labels_fall_due_whatever_the_chunks(size):
+    timed = examples(range(4), [0, 10, 20, 30])
+    bare = examples(range(4), [0, 10, 20, 30], labelled=False)
+    assert order(chunks(timed, size), None, Delay()) == "e0 e1 e2 e3"
+    assert order(chunks(timed, size), None, Delay(2)) == "e0 e1 e2 E0 e3 E1 E2 E3"
+    assert order(chunks(timed, size), None, Delay(0, 15)) == "e0 e1 E0 e2 E1 e3 E2 E3"
+    by_time, by_row = chunks(labels([3, 0, 1], [5, 25, 99]), size), chunks(labels([3, 0]), size)
+    assert order(chunks(bare, size), by_time, Delay()) == "e0 E3 e1 e2 E0 e3 E1"
+    assert order(chunks(bare, size), by_row, Delay(1)) == "e0 e1 E3 e2 E0 e3"
+
+
+def replay(state, stream, delay=7, given=None, schedule=None, **settings):
+    def steps():
+        return ticks(stream(), given and given(), Delay(delay))
+
+    outlet = FileOutlet(f"{state}.jsonl", f"{state}.rejects", lambda rejects: None)
+    feed = Files(FileLog(steps, str(delay)), outlet)
+    settings = {"snapshots.interval": "0s" if schedule else "1h", **settings}
+    coordinator = local_coordinator(feed, state, settings, crew=DoomedCrew(schedule or Schedule()))
+    try:
+        coordinator.run()
+    finally:
+        outlet.close()
+    return coordinator.rounds
+
+
+def with_rejects(size):
+    for number, (batch, _) in enumerate(chunks(examples(range(150)), size)):
+        yield Chunk(batch, [Reject("f.csv", 0, number, "syntax: bad", "x")])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_replay_that_is_killed_ends_with_the_same_model_and_files(tmp_path, seed, monkeypatch):
+    monkeypatch.setattr(file_log, "BYTES", 400 if seed % 2 else 2**20)
+    expected = replay(tmp_path / "a", lambda: with_rejects(11))
+    steps = ("after work", "after merge", "before checkpoint", "after checkpoint")
+    schedule = Schedule([(steps[seed % 4], "C", 2 + seed), ("after work", "A", 3)])
+    schedule.armed = True
+    with pytest.raises(Killed):
+        replay(tmp_path / "b", lambda: with_rejects(11), schedule=schedule)
+    resumed = replay(tmp_path / "b", lambda: with_rejects(11), schedule=schedule)
+
+    assert not schedule.faults
+    assert resumed.manifest.model_hash == expected.manifest.model_hash
+    assert (resumed.progress.ledger, resumed.progress.rejected) == (expected.progress.ledger, 14)
+    for ending in "jsonl", "rejects":
+        assert (tmp_path / f"b.{ending}").read_bytes() == (tmp_path / f"a.{ending}").read_bytes()
+    lines = (tmp_path / "b.jsonl").read_text().splitlines()
+    assert [json.loads(line)["id"] for line in lines] == [f"e{i}" for i in range(150)]
+
+
+def test_round_counts_examples(tmp_path):
+    replay(tmp_path / "a", lambda: chunks(examples(range(100)), 7), 3, **{"rounds.size": 20})
+    lines = (tmp_path / "a.jsonl").read_text().splitlines()
+    assert [json.loads(line)["model_version"] for line in lines] == [i // 20 for i in range(100)]
+
+
+def test_a_state_goes_on_with_the_same_files_with_more_or_with_others(tmp_path):
+    def accepted(numbers):
+        ledger = named(
+            replay(tmp_path / "a", lambda: chunks(examples(numbers), 16)).progress.ledger
+        )
+        assert ledger["labels"]["learned"] == ledger["labels"]["received"]
+        return ledger["examples"]["joined"]
+
+    assert [accepted(range(50)), accepted(range(50)), accepted(range(80))] == [50, 50, 80]
+    assert accepted(range(500, 520)) == 100
+    for changed in [*range(40), *range(200, 240)], range(60):
+        with pytest.raises(ConfigError, match="has read 80 examples of a stream that began like"):
+            accepted(changed)
+
+
+def test_the_window_goes_by_the_times_in_the_files(tmp_path):
+    def stream():
+        return chunks(examples(range(20), [0] * 10 + [30 * DAY] * 10, labelled=False), 100)
+
+    def given():
+        return chunks(labels([0, 1, 11], [DAY, 31 * DAY, 31 * DAY]), 100)
+
+    ledger = named(replay(tmp_path / "a", stream, 0, given).progress.ledger)
+    assert (ledger["examples"]["expired"], ledger["examples"]["joined"]) == (9, 2)
