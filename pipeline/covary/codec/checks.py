@@ -133,7 +133,8 @@ def _check_vectors(size: int, columns: Columns, has: dict[str, Array], problems:
         problems.flag(lengths[name] > MAX_FEATURES, f"limit: over {MAX_FEATURES:,} features")
         if name != "indices":
             values = floats(cells(lists).field(1) if name == "features" else cells(lists))
-            reason = f"value: a feature's value must be a number within ±{MAX_VALUE:g}"
-            problems.flag_cells(lists, ~(np.abs(values) <= MAX_VALUE), reason)
+            if values.size and not -MAX_VALUE <= values.min() <= values.max() <= MAX_VALUE:
+                reason = f"value: a feature's value must be a number within ±{MAX_VALUE:g}"
+                problems.flag_cells(lists, ~(np.abs(values) <= MAX_VALUE), reason)
     unequal = (has["indices"] != has["values"]) | (lengths["indices"] != lengths["values"])
     problems.flag(unequal, "shape: indices and values must come together, and be equally long")
