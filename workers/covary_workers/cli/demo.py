@@ -1,0 +1,131 @@
+"""`covary demo`: the whole pipeline on a generated feed or on a file, slowly enough to watch."""
+
+import argparse
+import logging
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from covary.errors import ConfigError
+from covary_workers.cli import replay
+from covary_workers.cli.inputs import read_options
+from covary_workers.cli.options import configure, parse_delay
+
+if TYPE_CHECKING:
+    from covary_workers.coordinator import Coordinator
+    from covary_workers.wiring import Files
+
+log = logging.getLogger("covary")
+
+SECONDS = 30  # for which a file is paced to last; off a terminal, the generated feed too
+PATIENCE = 50  # seconds of running after which a demo that nobody watches is cut short
+RATE = 1000  # examples a second, of the generated feed and of a pipe
+_SLOWEST, _FASTEST = 50, 5000  # for a file
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--rate",
+        type=_rate,
+        metavar="N",
+        help=f"examples a second (default: {RATE}, or what plays FILE in about {SECONDS} s)",
+    )
+    replay.add_arguments(parser, required=False, delay="")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.labels and not arguments.files:
+        raise ConfigError("--labels needs a FILE of examples; the generated feed has its own")
+    watched = sys.stdout.isatty() and not arguments.json
+    # The delay and the rounds follow the feed and not --rate, so that the pace changes no result.
+    natural = _natural_rate(arguments) if arguments.files else RATE
+    rate = arguments.rate or natural
+    arguments.label_delay = arguments.label_delay or str(0 if arguments.labels else natural // 2)
+    fallbacks = {
+        "http": "auto",
+        "challengers": ("pa",),
+        "rounds.max_size": natural // 4,
+        "snapshots.interval": "5s",  # the dashboard tries URLs on the newest
+        "join.max_examples": 1_000_000,  # it may be left running for days
+    }
+    config = configure(arguments, fallbacks)
+
+    from covary_workers.cli.summary import run_with_progress
+    from covary_workers.launch import launched
+
+    if arguments.files:
+        feed, name = replay.files_of(arguments, rate), ", ".join(arguments.files)
+    else:
+        feed = _generated(arguments, rate, None if watched else SECONDS * RATE)
+        name = "a generated feed, with late labels of which a few are wrong"
+    log.info("playing %s, at %s examples a second", name, f"{rate:,}")
+    note = f"Demo on {name if arguments.files else 'a generated feed'}"
+    with launched(config, feed, arguments.init_model, note=note) as coordinator:
+        log.info("starting; the first time, compiling takes a minute or so. Ctrl-C stops it")
+        if not watched and not arguments.rate:
+            coordinator.watchers.append(_Patience())
+        run_with_progress(coordinator, arguments.json)
+        if watched and config.http != "off" and not coordinator.stopping:
+            log.info("the file has ended; the dashboard stays up until Ctrl-C")
+            _wait_for_a_signal()
+
+
+def _generated(arguments: argparse.Namespace, rate: int, count: int | None) -> "Files":
+    from covary.files.timeline import ticks
+    from covary_workers.file_log import FileLog
+    from covary_workers.generated import GeneratedFeed
+    from covary_workers.wiring import Files
+
+    delay = parse_delay(arguments.label_delay)
+    replay.refuse_overwriting([], [arguments.predictions, arguments.rejects])
+    feed = FileLog(lambda: ticks(GeneratedFeed().chunks(count), None, delay), str(delay), rate)
+    return Files(feed, replay.outlet_of(arguments))
+
+
+def _natural_rate(arguments: argparse.Namespace) -> int:
+    """What plays the files in `SECONDS`, within limits."""
+    from covary.files.reader import read_examples
+
+    if not replay.can_read_again(arguments.files):
+        return RATE
+    count = 0
+    logging.disable()  # the reader will say the same when they are played
+    try:
+        for chunk in read_examples(arguments.files, replace(read_options(arguments), shuffle=None)):
+            count += len(chunk.batch)
+            if count >= _FASTEST * SECONDS:
+                return _FASTEST
+    finally:
+        logging.disable(logging.NOTSET)
+    return max(count // SECONDS, _SLOWEST)
+
+
+class _Patience:
+    """Stops a coordinator that has been playing rounds for too long."""
+
+    def __init__(self) -> None:
+        self._deadline: float | None = None
+
+    def __call__(self, coordinator: "Coordinator") -> None:
+        self._deadline = self._deadline or time.monotonic() + PATIENCE
+        playing = coordinator.health.state == "running" and not coordinator.stopping
+        if playing and time.monotonic() > self._deadline:
+            log.warning("cut short after %d s; with --rate, a demo plays to the end", PATIENCE)
+            coordinator.stop()
+
+
+def _wait_for_a_signal() -> None:
+    from covary_workers.launch import on_signal
+
+    signals: list[None] = []
+    with on_signal(lambda: signals.append(None)):
+        while not signals:
+            time.sleep(0.1)
+
+
+def _rate(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)

@@ -1,0 +1,51 @@
+// The box that scores a URL, and shows the tokens behind its score.
+
+import { post } from "./api.js";
+import { $, bar, el, inert, spelled, table } from "./dom.js";
+import { count, percent, signed } from "./format.js";
+
+const TOKENS = 7;
+
+export function offerToExplain() {
+  const show = (...parts) => $("explanation").replaceChildren(...parts);
+  const button = $("try").querySelector("button");
+  $("try").addEventListener("submit", async (event) => {
+    event.preventDefault();
+    button.disabled = true;
+    show(el("p.empty", "Scoring…"));
+    try {
+      const prediction = await post(`score?tokens=${TOKENS}`, { url: $("url").value.trim() });
+      show(verdict(prediction), reasons(prediction));
+    } catch (error) {
+      show(el("p.empty.bad", spelled(`Not scored: ${error.message}`)));
+    }
+    button.disabled = false;
+  });
+}
+
+function verdict({ label, probability, score, model_version, override }) {
+  return el(
+    "p.verdict",
+    label ? el("span.pill.bad", "Flagged") : el("span.pill.good", "Passed"),
+    el("b", `${percent(probability)} bad`),
+    el("small", `score ${signed(score)}, version ${count(model_version)}`),
+    override != null && el("small.warn", spelled(`by override: ${override}`)),
+  );
+}
+
+function reasons({ score, tokens = {} }) {
+  const top = Object.entries(tokens).filter(([, share]) => share);
+  const rest = top.reduce((left, [, share]) => left - share, score);
+  const rows = top.sort(([, a], [, b]) => b - a).map(([token, share]) => [inert(token), share]);
+  if (rows.length) rows.push([el("span.quiet", "all other tokens"), rest]);
+  const largest = Math.max(...rows.map(([, share]) => Math.abs(share)));
+  return table(
+    [["Token", "rest"], [""], ["Adds", "number"]],
+    rows.map(([name, share]) => [
+      name,
+      bar(Math.abs(share) / largest, share > 0 ? "bad" : "good"),
+      signed(share),
+    ]),
+    "The model has learned nothing about this URL yet.",
+  );
+}

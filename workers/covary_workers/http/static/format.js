@@ -1,0 +1,40 @@
+// Numbers as people read them. An unknown one is a dash, never a zero.
+
+const known =
+  (format) =>
+  (value, ...rest) =>
+    value == null ? "–" : format(value, ...rest);
+
+const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const count = known((value) => whole.format(value));
+export const compact = known((value) =>
+  (Math.abs(value) < 1e4 && value >= 100 ? whole : short).format(value),
+);
+export const fixed = known((value, digits = 3) => value.toFixed(digits));
+
+export const signed = known(
+  (value, digits = 2) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(digits),
+);
+
+export const percent = known((share) => {
+  const digits = share === 0 || share === 1 ? 0 : share < 0.1 || share > 0.999 ? 2 : 1;
+  return `${(100 * share).toFixed(digits)}%`;
+});
+
+export const duration = known((seconds) => {
+  if (seconds < 0.9995) return `${Math.round(1000 * seconds)} ms`;
+  if (seconds < 90) return `${seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  if (seconds < 90 * 60) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 48 * 3600) return `${Math.round(seconds / 3600)} h`;
+  return `${Math.round(seconds / 86400)} days`;
+});
+
+/** The time of day, and the date too unless it is today. */
+export const clock = known((seconds) => {
+  const when = new Date(1000 * seconds);
+  const time = when.toLocaleTimeString("en-GB");
+  if (when.toDateString() === new Date().toDateString()) return time;
+  return `${when.toLocaleDateString("en-GB", { day: "numeric", month: "short" })} ${time}`;
+});
