@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import shutil
 import socket
 import tempfile
 from collections.abc import Iterator
@@ -13,12 +12,14 @@ from urllib.parse import urlsplit
 import psutil
 
 from covary.errors import ConfigError, UnavailableError
+from covary_workers.janitor import janitor
 
 # Ray reads these when it is imported, and its processes inherit them.
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # it posts once even when disabled
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_raylet_start_wait_time_s": "120",  # for a busy machine
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on Linux too
@@ -50,30 +51,24 @@ def ray_cluster(address: str | None) -> Iterator[None]:
 @contextlib.contextmanager
 def _local() -> Iterator[None]:
     ray = import_local_ray()
-    before = set(psutil.Process().children(recursive=True))
     # Ray makes Unix sockets in here, and their paths have to be short.
-    folder = tempfile.mkdtemp(
-        prefix="covary-", dir=None if len(tempfile.gettempdir()) < 20 else "/tmp"
-    )
-    try:
-        ray.init(
-            address="local",
-            include_dashboard=False,
-            num_cpus=1,  # each one starts an idle worker, and our actors ask for next to none
-            num_gpus=0,
-            object_store_memory=min(2 << 30, psutil.virtual_memory().available // 8),
-            _temp_dir=folder,
-            **_QUIET,
-        )
+    short = len(tempfile.gettempdir()) < 20
+    folder = tempfile.mkdtemp(prefix="covary-", dir=None if short else "/tmp")
+    with janitor(folder), contextlib.ExitStack() as stack:
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(
+                address="local",
+                include_dashboard=False,
+                num_cpus=1,  # each one starts an idle worker, and our actors ask for next to none
+                num_gpus=0,
+                object_store_memory=min(2 << 30, psutil.virtual_memory().available // 8),
+                _temp_dir=folder,
+                **_QUIET,
+            )
+        except Exception as error:  # Ray raises the bare class
+            raise UnavailableError(f"a local Ray did not start: {error}") from error
         yield
-    finally:
-        started = set(psutil.Process().children(recursive=True)) - before
-        ray.shutdown()
-        for process in started:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs(started, timeout=1)
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager

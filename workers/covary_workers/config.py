@@ -31,7 +31,7 @@ class Config(PipelineSettings):
     ] = "local"
     http: Annotated[
         str | None,
-        Meta(description="HOST:PORT of the dashboard and API, or off; `run` uses 127.0.0.1:8642"),
+        Meta(description="The dashboard's HOST:PORT, off, or auto: 127.0.0.1:8642 or a free port"),
     ] = None
     kafka: KafkaSettings = KafkaSettings()
     snapshots: SnapshotSettings = SnapshotSettings()
