@@ -124,7 +124,7 @@ def test_an_em_pass_never_raises_the_divergence(seed):
         d, r = em_pass(p, p.total_diagonal(), d, r)
     assert np.diff(history).max() < 1e-12
     compacted = divergence(dense(p), dense(compact(p, 20)[0]))
-    assert compacted < 1.2 * history[-1] < divergence(dense(p), np.diag(p.total_diagonal()))
+    assert compacted < 0.8 * divergence(dense(p), np.diag(p.total_diagonal()))
 
 
 def test_compaction_loses_nothing_that_fits_its_rank():

@@ -50,7 +50,6 @@ class Model:
     def __init__(self, learner: str = "blend", *, bits: int = 22, **settings: Any) -> None:
         self._featuriser = Featuriser(bits)
         self._core = PortableLearner(learner_settings(learner, settings), bits)
-        self._introduce()
 
     @classmethod
     def load(cls, state: str | os.PathLike[str], snapshot: int | None = None) -> Self:
@@ -113,19 +112,15 @@ class Model:
             raise InputError("expected many examples and got one: put it in a list")
         return self._featuriser.transform(_batch(examples))
 
-    def _introduce(self) -> None:
-        """Register with River, if it is loaded, since it tells a classifier by `isinstance`."""
-        if river := sys.modules.get("river.base"):
-            river.Classifier.register(type(self))
-
     @property
-    def _last_step(self) -> Self:
-        # River looks here when `isinstance` fails, which covers its being imported after us.
-        river = sys.modules.get("river.base")
-        if river is None or issubclass(type(self), river.Classifier):
-            raise AttributeError("_last_step")
-        self._introduce()
-        return self
+    def _last_step(self) -> Any:
+        """River tells a classifier by `isinstance`, which it also applies to this attribute."""
+        river = sys.modules.get("river.base")  # never imported by us, as it is optional and slow
+        return river and river.Classifier.register(_RiverClassifier)()
+
+
+class _RiverClassifier:
+    """Stands for a `Model` in River's checks of type."""
 
 
 def _sign(label: Any) -> float:

@@ -8,31 +8,33 @@ does not depend on how many features there are.
 import numpy as np
 
 from covary.learners.precision import Precision
+from covary.learners.sparse import row_sums
 from covary.rows import Array, Rows
 
-_SUBSPACE_STEPS = 2
-_EM_PASSES = 2
+# Each compaction starts from the last one's R, so more of either bought no accuracy.
+_SUBSPACE_STEPS = 1
+_EM_PASSES = 1
 
 
 def compact(p: Precision, hot_features: int) -> tuple[Precision, float]:
     """The new precision, and its fit: the share of tr(D⁻¹UUᵀ) that its start kept as loadings."""
     total = p.total_diagonal()
+    heat = total / p.diagonal - 1  # ‖Uᵢ‖²/Dᵢ
+    hot = _largest(heat, hot_features)
+    p, total = _restricted(p, hot), total[hot]
+
     loadings = p.spread(_leading_directions(p))
     explained = np.einsum("ij,ij->i", loadings, loadings)
     diagonal = np.maximum(total - explained, 1.0)
-
-    hot = _largest(explained / diagonal, hot_features)
-    fit = (explained / p.diagonal)[hot].sum() / max((total / p.diagonal - 1).sum(), 1e-300)
-    p, total = _restricted(p, hot), total[hot]
-    diagonal, loadings = diagonal[hot], loadings.take(hot, axis=0)
     for _ in range(_EM_PASSES):
         diagonal, loadings = em_pass(p, total, diagonal, loadings)
-    return Precision(p.features, diagonal, loadings, Rows.concat([])), min(float(fit), 1.0)
+    fit = min(float((explained / p.diagonal).sum() / max(heat.sum(), 1e-300)), 1.0)
+    return Precision(p.features, diagonal, loadings, Rows.concat([])), fit
 
 
 def em_pass(p: Precision, total: Array, d: Array, r: Array) -> tuple[Array, Array]:
     """A new D and R, with no greater KL(N(0, P) ‖ N(0, D + RRᵀ)). `total` is diag(P)."""
-    scaled = r / d[:, None]
+    scaled = r * (1 / d)[:, None]
     phi = np.linalg.inv(np.eye(p.rank) + r.T @ scaled)
     y = scaled @ phi
     py = p.spread(p.gather(y))
@@ -44,11 +46,11 @@ def em_pass(p: Precision, total: Array, d: Array, r: Array) -> tuple[Array, Arra
 def _leading_directions(p: Precision) -> Array:
     """Nearly the top eigenvectors of UᵀD⁻¹U, by subspace iteration from U's longest columns."""
     inverse = 1 / p.diagonal
-    indptr, slots, values = p.buffer
+    _, slots, values = p.buffer
     lengths = np.concatenate(
         [
             inverse[: len(p.loadings)] @ np.square(p.loadings),
-            np.add.reduceat(values * values * inverse[slots], indptr[:-1]),
+            row_sums(p.buffer, values * values * inverse[slots]),
         ]
     )
     q = np.zeros((len(lengths), p.rank))

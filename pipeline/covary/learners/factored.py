@@ -144,7 +144,9 @@ class Factored(Diagonal):
 
     def _room(self, lengths: Array) -> int:
         """A guess at the values that will fill the buffer: at least the next row's."""
-        return int(lengths[0] + 1.25 * self._free_columns() * lengths[: self.buffer].mean())
+        guess = 1.25 * self._free_columns() * lengths[: self.buffer].mean()
+        held = len(self.precision.buffer.values)
+        return int(lengths[0] + min(guess, max(held, 1 << 18)))  # one huge row is no guide
 
     def _workspace(self, cells: int) -> Workspace:
         if isinstance(self.form, Workspace):

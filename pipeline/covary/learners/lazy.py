@@ -17,16 +17,17 @@ from covary.jit import kernel
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
-from covary.learners.sparse import VECTORISE, empty_index, enrol, look_ahead, place
+from covary.learners.sparse import VECTORISE, add_scaled, empty_index, enrol, look_ahead, place
 from covary.rows import Array, Rows
 
-SLOTS, COLUMNS = 0, 1
+SLOTS, COLUMNS, FILED = range(3)
+START, LENGTH = range(2)
 
 
 class Workspace(NamedTuple):
     """A `Precision` with room to grow, its L and the mean's a."""
 
-    used: Array  # how many slots and buffer columns
+    used: Array  # how many slots, buffer columns and places in the two `filed` arrays
     index: Array  # from feature to slot
     features: Array
     diagonal: Array
@@ -34,6 +35,9 @@ class Workspace(NamedTuple):
     indptr: Array
     slots: Array
     values: Array
+    runs: Array  # B again, by slot: the start and length of each slot's run in the next two
+    filed_columns: Array
+    filed_values: Array
     cholesky: Array
     a: Array
 
@@ -43,8 +47,9 @@ class Workspace(NamedTuple):
         indptr, slots, values = p.buffer
         features, index = _padded(p.features, cells), empty_index(len(p.features) + cells)
         enrol(index, features, p.features, np.empty_like(p.features))
-        return Workspace(
-            np.array([len(p.features), p.buffer.size]),
+        room = 4 * (len(values) + cells)  # a run has less than twice its length, as had its past
+        space = Workspace(
+            np.array([len(p.features), p.buffer.size, 0]),
             index,
             features,
             _padded(p.diagonal, cells),
@@ -52,12 +57,18 @@ class Workspace(NamedTuple):
             _padded(indptr, columns),
             _padded(slots, cells),
             _padded(values, cells),
+            np.zeros((len(features), 2), np.int64),
+            np.empty(room, np.uint16),
+            np.empty(room),
             _padded(cholesky, columns),
             _padded(a, columns),
         )
+        filed = space.runs, space.filed_columns, space.filed_values
+        _file(space.used, *filed, p.buffer, 0, p.buffer.size)
+        return space
 
     def precision(self) -> Precision:
-        slots, columns = self.used
+        slots, columns, _ = self.used
         cells = self.indptr[columns]
         buffer = Rows(self.indptr[: columns + 1], self.slots[:cells], self.values[:cells])
         return Precision(self.features[:slots], self.diagonal[:slots], self.loadings, buffer)
@@ -79,6 +90,25 @@ def _padded(array: Array, extra: int) -> Array:
     return padded
 
 
+@kernel
+def _file(
+    used: Array, runs: Array, columns: Array, values: Array, buffer: Rows, first: int, last: int
+) -> None:
+    """Add columns of B to their slots' runs. A full run moves to the end, and doubles its room."""
+    for column in range(first, last):
+        for p in range(buffer.indptr[column], buffer.indptr[column + 1]):
+            slot = buffer.indices[p]
+            start, length = runs[slot, START], runs[slot, LENGTH]
+            if length & (length - 1) == 0:
+                end = used[FILED]
+                for q in range(length):
+                    columns[end + q], values[end + q] = columns[start + q], values[start + q]
+                runs[slot, START] = start = end
+                used[FILED] += max(1, 2 * length)
+            columns[start + length], values[start + length] = column, buffer.values[p]
+            runs[slot, LENGTH] += 1
+
+
 @kernel(fastmath=VECTORISE)
 def sweep(
     rule: Rule,
@@ -97,12 +127,12 @@ def sweep(
     With weights of 0 it changes nothing. It fills `variances` unless that is empty.
     """
     indptr, indices, values = rows
-    used, index, features, diagonal, loadings, starts, slots, cells, cholesky, a = space
+    used, index, features, diagonal, loadings, starts, slots, cells = space[:8]
+    runs, filed_columns, filed_values, cholesky, a = space[8:]
     hot, rank = loadings.shape
     decay = scalars[DECAY]
-    z = np.empty(len(a))
-    scaled = np.zeros(len(features))  # D⁻¹x by slot; all zeros between examples
-    found = np.empty(len(features), np.int32)
+    z_row = np.empty((1, len(a)))
+    z, z_buffer = z_row[0], z_row[0, rank:]
 
     for n in range(start, len(scores)):
         first, last = indptr[n], indptr[n + 1]
@@ -113,8 +143,7 @@ def sweep(
 
         # z = UᵀD⁻¹x, and the score
         score = v = 0.0
-        count = 0
-        for j in range(rank):
+        for j in range(width):
             z[j] = 0.0
         for p in range(first, last):
             look_ahead(table, indices, p)
@@ -124,18 +153,11 @@ def sweep(
             t = x / (diagonal[slot] if slot >= 0 else 1 + decay * table[i, EXTRA])
             v += t * x
             if slot >= 0:
-                scaled[slot], found[count] = t, slot
-                count += 1
                 if slot < hot:
-                    for j in range(rank):
-                        z[j] += t * loadings[slot, j]
-        for j in range(columns):
-            total = 0.0
-            for q in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
-                total += cells[q] * scaled[np.uint32(slots[q])]
-            z[rank + j] = total
-        for j in range(count):
-            scaled[found[j]] = 0.0
+                    add_scaled(z_row, 0, t, loadings, slot)
+                run = np.uint64(runs[slot, START])
+                for r in range(run, run + np.uint64(runs[slot, LENGTH])):
+                    z_buffer[filed_columns[r]] += t * filed_values[r]
         for j in range(width):
             score -= a[j] * z[j]
         scores[n] = score
@@ -180,6 +202,8 @@ def sweep(
             cell += 1
         used[COLUMNS] += 1
         starts[columns + 1] = cell
+        buffer = Rows(starts, slots, cells)
+        _file(used, runs, filed_columns, filed_values, buffer, columns, columns + 1)
         if width + 1 == len(a):
             return n + 1
     return len(scores)

@@ -25,6 +25,7 @@ _HALF_LIFE = 5_000
 _SIZE_MEMORY = 250  # short, since hard cw's margins can shrink a thousandfold on noise
 _RELAX_EVERY = 16
 _FLOOR = 1e-3
+_PROJECTION_SWEEPS = 30
 _MAX_WEIGHT = 100.0  # of one example
 
 _WARM_UP = 1_000
@@ -94,7 +95,8 @@ def _learn(
     odds: Array,
 ) -> int:
     width = len(inputs)
-    x, sx, square = np.empty(width), np.empty(width), np.empty((width, width))
+    x, sx, step = np.empty(width), np.empty(width), np.empty(width)
+    square = np.empty((width, width))
     for n in range(len(y)):
         score, informed = 0.0, False
         for i in range(width):
@@ -123,10 +125,10 @@ def _learn(
         alpha, c = bayes_logistic(m, max(v, 0.0), min(h[n], _MAX_WEIGHT))
         shrink = c / (1 + c * v)
         for i in range(width):
-            if inputs[i, WEIGHT] > 0:
-                inputs[i, WEIGHT] = max(inputs[i, WEIGHT] + alpha * y[n] * sx[i], _FLOOR)
             for j in range(width):
                 covariance[i, j] -= shrink * (sx[i] * sx[j])
+            step[i] = alpha * y[n] * sx[i]
+        _move(inputs, covariance, step, x)
 
         watch[SEEN] += 1
         if np.int64(watch[SEEN]) % _RELAX_EVERY == 0:
@@ -134,6 +136,32 @@ def _learn(
         if watching and _watch(watch, (score > 0) != (y[n] > 0)):
             return n + 1
     return len(y)
+
+
+@kernel
+def _move(inputs: Array, covariance: Array, step: Array, pushes: Array) -> None:
+    """Take the step, projected onto weights ≥ floor in the metric of Σ⁻¹ (Hildreth's method).
+
+    Clipping would not do. Margins are correlated, so a step often raises one weight only to
+    offset lowering another, and clipping keeps the rise. `pushes` is scratch.
+    """
+    width = len(step)
+    for i in range(width):
+        pushes[i] = 0.0
+    for _ in range(_PROJECTION_SWEEPS):
+        moved = 0.0
+        for i in range(width):
+            if inputs[i, WEIGHT] > 0:
+                push = max((_FLOOR - inputs[i, WEIGHT] - step[i]) / covariance[i, i], -pushes[i])
+                pushes[i] += push
+                moved += abs(push) * covariance[i, i]
+                for j in range(width):
+                    step[j] += push * covariance[i, j]
+        if moved < 1e-7:
+            break
+    for i in range(width):
+        if inputs[i, WEIGHT] > 0:
+            inputs[i, WEIGHT] = max(inputs[i, WEIGHT] + step[i], _FLOOR)
 
 
 @kernel

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.jit import kernel
-from covary.learners.sparse import VECTORISE, owned, owned_rows
+from covary.learners.sparse import add_scaled, owned, owned_rows
 from covary.rows import Array, Rows
 
 _CG_STEPS = 12
@@ -35,7 +35,8 @@ class Precision(NamedTuple):
 
     def spread(self, q: Array) -> Array:
         """UQ"""
-        product = np.zeros((len(self.features), q.shape[1]))
+        product = np.empty((len(self.features), q.shape[1]))
+        product[len(self.loadings) :] = 0.0
         np.matmul(self.loadings, q[: self.rank], out=product[: len(self.loadings)])
         _add_spread(self.buffer, owned(q[self.rank :]), product)
         return product
@@ -50,7 +51,7 @@ class Precision(NamedTuple):
     def gram(self) -> Array:
         """G = I + UᵀD⁻¹U"""
         if not self.buffer.size:
-            return np.eye(self.rank) + self.gather(self.loadings / self.diagonal[:, None])
+            return np.eye(self.rank) + self.gather(self.loadings * (1 / self.diagonal)[:, None])
         identity = np.eye(self.rank + self.buffer.size)
         blocks = np.array_split(identity, len(identity) // 16 + 1, axis=1)  # to bound the memory
         products = [self.gather(self.spread(block) / self.diagonal[:, None]) for block in blocks]
@@ -84,27 +85,23 @@ class Precision(NamedTuple):
         return x
 
 
-@kernel(fastmath=VECTORISE)
+@kernel
 def _add_spread(buffer: Rows, q: Array, out: Array) -> None:
     indptr, slots, values = buffer
     for n in range(len(indptr) - 1):
         for p in range(indptr[n], indptr[n + 1]):
-            slot, value = slots[p], values[p]
-            for j in range(q.shape[1]):
-                out[slot, j] += value * q[n, j]
+            add_scaled(out, slots[p], values[p], q, n)
 
 
-@kernel(fastmath=VECTORISE)
+@kernel
 def _add_gather(buffer: Rows, t: Array, out: Array) -> None:
     indptr, slots, values = buffer
     for n in range(len(indptr) - 1):
         for p in range(indptr[n], indptr[n + 1]):
-            slot, value = slots[p], values[p]
-            for j in range(t.shape[1]):
-                out[n, j] += value * t[slot, j]
+            add_scaled(out, n, values[p], t, slots[p])
 
 
-@kernel(fastmath=VECTORISE)
+@kernel
 def _add_buffer_product(buffer: Rows, x: Array, out: Array) -> None:
     """out += BBᵀx"""
     indptr, slots, values = buffer

@@ -54,6 +54,38 @@ def look_ahead(table: Array, indices: Array, p: int) -> None:
     _prefetch(table, indices[min(p + _AHEAD, len(indices) - 1)])
 
 
+@intrinsic
+def _add_eight(_: Any, out: Any, to: Any, factor: Any, source: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        eight = ir.VectorType(ir.DoubleType(), 8)
+
+        def pointer(kind: Any, array: Any, offset: Any) -> Any:
+            data = context.make_array(kind)(context, builder, array).data
+            return builder.bitcast(builder.gep(data, [offset]), eight.as_pointer())
+
+        target, origin = pointer(out, *arguments[:2]), pointer(source, *arguments[3:])
+        factors = eight(None)
+        for lane in range(8):
+            factors = builder.insert_element(factors, arguments[2], ir.IntType(32)(lane))
+        product = builder.fmul(factors, builder.load(origin, align=8))
+        builder.store(builder.fadd(builder.load(target, align=8), product), target, align=8)
+
+    return types.void(out, types.intp, types.float64, source, types.intp), generate
+
+
+@kernel(inline="always")
+def add_scaled(out: Array, to: int, factor: float, source: Array, at: int) -> None:
+    """out[to] += factor × source[at], for contiguous matrices.
+
+    Rows are as short as the rank, too short for the loops that LLVM would vectorise by itself.
+    """
+    width = source.shape[1]
+    for j in range(0, width - 7, 8):
+        _add_eight(out, to * out.shape[1] + j, factor, source, at * width + j)
+    for j in range(width & ~7, width):
+        out[to, j] += factor * source[at, j]
+
+
 @kernel
 def dot(table: Array, column: int, rows: Rows) -> Array:
     """Each row's product with one column of the table."""
