@@ -25,6 +25,7 @@ def plot_mistakes(curves: Mapping[str, tuple[Array, Array]], path: str, title: s
     """Draw each named curve of (examples, mistakes so far)."""
     check_plot(path)
     from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
 
     figure = Figure(figsize=(7.5, 4.2), layout="constrained")
     axes = figure.subplots()
@@ -37,7 +38,7 @@ def plot_mistakes(curves: Mapping[str, tuple[Array, Array]], path: str, title: s
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     for axis in (axes.xaxis, axes.yaxis):
-        axis.get_major_locator().set_params(integer=True)
+        axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True))
         axis.set_major_formatter("{x:,.0f}")
     figure.legend(loc="outside right upper", frameon=False)
     try:

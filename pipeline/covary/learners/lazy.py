@@ -28,7 +28,7 @@ class Workspace(NamedTuple):
     """A `Precision` with room to grow, its L and the mean's a."""
 
     used: Array  # how many slots, buffer columns and places in the two `filed` arrays
-    index: Array  # from feature to slot
+    lookup: Array  # from feature to slot
     features: Array
     diagonal: Array
     loadings: Array

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from covary.jit import kernel
 from covary.rows import Array, Rows
 
 VECTORISE = {"reassoc", "contract"}
 """The fast-math flags that let sums use SIMD. NaN and infinity keep their meaning."""
+
+intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
 
 _AHEAD = 48  # values between a prefetch and its use: about one row
 
