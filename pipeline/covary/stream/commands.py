@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from covary.stream.settings import PipelineSettings, Shards, Share
+from covary.stream.settings import Budget, PipelineSettings, Shards, Share
 
 
 class _Command(Struct, frozen=True, forbid_unknown_fields=True, tag=str.lower, tag_field="command"):
@@ -23,7 +23,7 @@ class Threshold(_Command):
     """Flag above a fixed probability, or follow a false-positive budget."""
 
     probability: Share | None = None
-    budget: Share | None = None
+    budget: Budget | None = None
 
     def __post_init__(self) -> None:
         if (self.probability is None) == (self.budget is None):

@@ -13,7 +13,7 @@ from covary.stream.settings import PipelineSettings
 MODEL_KEYS = (
     "features.bits",
     *(f"learner.{name}" for name in FIXED),
-    *(f"novelty.{name}" for name in (*MUST_MATCH, "feed_learner")),
+    *(f"novelty.{name}" for name in MUST_MATCH),
 )
 STATE_KEYS = (*MODEL_KEYS, "join.key")
 

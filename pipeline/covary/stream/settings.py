@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from covary.kpca.settings import NoveltySettings
-from covary.learners.settings import LearnerSettings
+from covary.learners.settings import LearnerSettings, parse_name
 from covary.settings import Duration, Settings, seconds
 
 KEY_GROUPS = 128
@@ -13,6 +13,7 @@ KEY_GROUPS = 128
 
 Shards = Annotated[int, Meta(ge=1, le=KEY_GROUPS)]
 Share = Annotated[float, Meta(gt=0, lt=1)]
+Budget = Annotated[float, Meta(ge=0.0001, lt=1)]
 
 
 class FeatureSettings(Settings):
@@ -52,7 +53,7 @@ class PredictionSettings(Settings):
         Share, Meta(description="An example is flagged when its probability is above this")
     ] = 0.5
     false_positive_budget: Annotated[
-        Share | None,
+        Budget | None,
         Meta(description="Move the threshold so that this share of good examples is flagged"),
     ] = None
     variance: Annotated[
@@ -87,6 +88,10 @@ class PipelineSettings(Settings):
     join: JoinSettings = JoinSettings()
     predictions: PredictionSettings = PredictionSettings()
     rounds: RoundSettings = RoundSettings()
+
+    def __post_init__(self) -> None:
+        for name in self.challengers:
+            parse_name(name)
 
     @property
     def shard_count(self) -> int:

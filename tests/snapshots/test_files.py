@@ -1,0 +1,40 @@
+import pyarrow as pa
+import pytest
+
+from covary.errors import DamageError
+from covary.snapshots.parquet import read_group, write_table
+from covary.snapshots.plans import log_plan, logged_plans
+from covary.snapshots.pruning import worth_keeping
+from covary.snapshots.settings import SnapshotSettings
+from covary.snapshots.store import Store
+
+
+def test_a_flipped_bit_in_a_row_group_is_named(tmp_path):
+    store = Store(str(tmp_path))
+    file = write_table(store, "t.parquet", pa.table({"n": range(4000)}), group_rows=2000)
+    content = bytearray((tmp_path / "t.parquet").read_bytes())
+    content[300] ^= 1
+    (tmp_path / "t.parquet").write_bytes(content)
+    assert read_group(store, file, 1)["n"].to_pylist() == list(range(2000, 4000))
+    with pytest.raises(DamageError, match=r"t\.parquet is damaged"):
+        read_group(store, file, 0)
+
+
+def test_plans_past_a_damaged_one_are_dropped(tmp_path, caplog):
+    store = Store(str(tmp_path))
+    for round in range(1, 6):
+        log_plan(store, round, round)
+    (tmp_path / "plans/000000000004.json").write_text("{")
+    assert list(logged_plans(store, 2, int)) == [2, 3]
+    assert "000000000004.json is damaged" in caplog.text
+    assert len(store.names("plans")) == 3
+
+
+def test_kept_snapshots_thin_out_with_age():
+    kept = []
+    for now in range(0, 3 * 86_400, 10):
+        kept.insert(0, now)
+        kept = [kept[i] for i in sorted(worth_keeping(kept, SnapshotSettings()))]
+    ages = [now - time for time in kept]
+    assert ages[:3] == [0, 10, 20]
+    assert set(range(290, 3600, 300)) | set(range(3590, 86_400, 3600)) == set(ages[3:])
