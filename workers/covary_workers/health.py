@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 
 from covary.monitor.spread import Spread
 from covary.stream.result import Cost, Result
-from covary_workers.status import Phase
 
 _LATENCY_HALF_LIFE = 10.0  # seconds
 
 
 @dataclass
 class Health:
-    state: Phase | str = "starting"
+    state: str = "starting"  # then running, recovering, waiting or stopped
     problem: str | None = None  # what it is recovering from, or waiting for
     snapshot_problem: str | None = None
     recoveries: int = 0

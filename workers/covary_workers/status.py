@@ -39,7 +39,7 @@ class SnapshotStatus(Struct, frozen=True):
 
 
 class ShardStatus(Struct, frozen=True):
-    held: int  # examples in its join window
+    held: int | None  # examples in its join window; null until it has played a round
     busy: float  # its recent share of one core
     cpu_seconds: float
 

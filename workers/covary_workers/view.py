@@ -131,14 +131,13 @@ def snapshots(store: Store) -> list[Snapshot]:
     for manifest in manifests(store):
         with contextlib.suppress(DamageError):  # a running pipeline may prune it meanwhile
             books = Books.stored(store, manifest)
-            champion = books.progress.controls.champion
-            recent = books.monitor.tally.window(WINDOWS["1k"], [champion], champion)
+            recent = books.monitor.tally.window(WINDOWS["1k"])
             found.append(
                 Snapshot(
                     manifest.round,
                     manifest.time,
                     manifest.model_version,
-                    champion,
+                    books.progress.controls.champion,
                     books.progress.ledger[ACCEPTED],
                     recent.overall.error_rate,
                     list(books.monitor.notes.alarms),

@@ -84,8 +84,8 @@ class Watch:
     def _runtime(self, coordinator: Coordinator, now: float) -> Runtime:
         health, rounds = coordinator.health, coordinator.rounds
         ledger, count = rounds.progress.ledger, rounds.settings.shard_count
-        cpu, held = health.shard_seconds, health.cost.held if health.cost else []
-        if self._samples and len(cpu) < len(self._samples[-1].shard_seconds):
+        cpu = health.shard_seconds or [0.0] * count
+        if self._samples and len(cpu) != len(self._samples[-1].shard_seconds):
             self._samples.clear()
         last = _Sample(now, ledger[ACCEPTED], ledger[RECEIVED], health.merge_seconds, cpu)
         self._samples.append(last)
@@ -94,12 +94,10 @@ class Watch:
         def rate(before: float, after: float) -> float:
             return max(after - before, 0) / max(now - first.time, _INTERVAL)
 
-        shards = [
-            ShardStatus(
-                int(_at(held, i)), rate(_at(first.shard_seconds, i), _at(cpu, i)), _at(cpu, i)
-            )
-            for i in range(count)
-        ]
+        shards = [ShardStatus(None, 0.0, 0.0)] * count
+        if health.cost and len(cpu) == count:
+            busy = map(rate, first.shard_seconds, cpu)
+            shards = list(map(ShardStatus, health.cost.held, busy, cpu))
         return Runtime(
             note=self._note,
             started=self._started,
@@ -171,8 +169,3 @@ def lag_grows(pulse: Sequence[Pulse], firing: bool) -> bool:
     if firing:
         return floors[0] >= floors[1]
     return floors[0] > floors[1] > floors[2] > floors[3] and floors[0] - floors[3] >= _LAG_FLOOR
-
-
-def _at(values: Sequence[float], shard: int) -> float:
-    """A shard that has played no round yet has no figures."""
-    return values[shard] if shard < len(values) else 0.0

@@ -1,16 +1,20 @@
 """Alarms that watch the labels. Each takes a round's totals, so their order does not matter."""
 
 import math
+from collections.abc import Mapping
 
 from msgspec import Struct
 
+from covary.monitor.shapes import Quality
+
 _ARMED_AFTER = 1_000  # labels
-_MEMORY = 20_000  # the most labels that the usual rate is an average of
-_RELUCTANCE = 50  # how much longer that memory is while the alarm fires
 _LOWEST_RATE = 0.002
 _ODDS = 2.0
+_SUSPICIOUS = 4.0
 _LIMIT = 14.0
 _CEILING = 1.5 * _LIMIT  # so that the time to clear does not grow with the time spent firing
+_MEMORY = 20_000  # labels
+_HOUR, _DAY = 3_600_000, 86_400_000
 
 _SHORTEST_RUN = 500
 _MISSED = 20  # labels of the other class that the run should have held
@@ -21,32 +25,50 @@ class ErrorAlarm(Struct):
 
     `evidence` is the log likelihood ratio of doubled odds to usual ones, over the stretch of latest
     labels that makes it largest. The alarm is raised when that passes a limit, and cleared when it
-    is back at 0. The usual rate is a fading mean, which all but stands still during an alarm: so
-    the alarm lasts as long as the fault, yet a level that has come to stay is accepted in the end.
+    is back at 0. The usual rate is a mean that fades over an hour, but over a day while there is
+    evidence: so a fault does not pass for usual, yet a level that stays is accepted in the end.
     """
 
     firing: bool = False
     evidence: float = 0.0
     usual: float = 0.0
     seen: int = 0
+    last: int = 0
 
-    def add(self, labels: int, mistakes: int) -> None:
+    def add(self, labels: int, mistakes: int, now: int) -> None:
+        """`now` is stream time, in milliseconds."""
         if not labels:
             return
         if self.seen >= _ARMED_AFTER:
-            doubt = math.sqrt(self.usual * (1 - self.usual) / self._memory)
+            doubt = math.sqrt(self.usual * (1 - self.usual) / min(self.seen / 4, _MEMORY))
             rate = max(self.usual + doubt, _LOWEST_RATE)
             step = mistakes * math.log(_ODDS) - labels * math.log1p((_ODDS - 1) * rate)
             self.evidence = min(max(self.evidence + step, 0.0), _CEILING)
             self.firing = self.evidence > (0 if self.firing else _LIMIT)
-        self.seen += labels
-        memory = _MEMORY * _RELUCTANCE if self.firing else self._memory
-        self.usual += min(labels / memory, 1) * (mistakes / labels - self.usual)
 
-    @property
-    def _memory(self) -> float:
-        """Short at first, since a new model's early mistakes say little about its later ones."""
-        return min(self.seen / 4, _MEMORY)
+        self.seen += labels
+        elapsed, self.last = now - self.last, now
+        if self.firing or self.evidence > _SUSPICIOUS:
+            weight = min(labels / _MEMORY, elapsed / _DAY)
+        else:  # a new model's early mistakes say little about its later ones, and fade faster
+            weight = max(min(labels / _MEMORY, elapsed / _HOUR), 4 * labels / self.seen)
+        self.usual += min(weight, 1) * (mistakes / labels - self.usual)
+
+
+def suspect(sources: Mapping[str, Quality]) -> str | None:
+    """The label source with more mistakes than chance would give it, by four standard errors."""
+    labels, mistakes = (
+        sum(getattr(q, n) for q in sources.values()) for n in ("labels", "mistakes")
+    )
+    rate = mistakes / max(labels, 1)
+
+    def excess(name: str) -> float:
+        own = sources[name]
+        variance = own.labels * rate * (1 - rate) * (1 - own.labels / labels)
+        return (own.mistakes - own.labels * rate) / math.sqrt(variance + 1)
+
+    worst = max(sources, key=excess, default=None)
+    return worst if worst is not None and excess(worst) > 4 else None
 
 
 class OneClassAlarm(Struct):

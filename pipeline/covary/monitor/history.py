@@ -1,5 +1,6 @@
 """Running totals at the ends of rounds. Old ones are thinned, which leaves the rest exact."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +40,9 @@ _ROW = np.dtype(list(Row.__annotations__.items()))
 class History:
     def __init__(self, stored: pa.Table | None = None) -> None:
         self._old = np.zeros(0 if stored is None else len(stored), _ROW)
-        for name in () if stored is None else Row._fields:
-            self._old[name] = stored[name].to_numpy()  # type: ignore[index]
+        if stored is not None:
+            for name in Row._fields:
+                self._old[name] = stored[name].to_numpy()
         self._new: list[Row] = []
         self.last = Row(*self._old[-1].item()) if len(self._old) else Row()
 
@@ -95,7 +97,7 @@ class History:
 
 
 def _point(now: Row, before: Row, earlier: Row) -> Point:
-    step = Row(*(a - b for a, b in zip(now, before, strict=True)))  # type: ignore[arg-type]
+    step = Row._make(map(operator.sub, now, before))
     return Point(
         time=now.time,
         round=now.round,

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from covary.codec import KINDS
 from covary.kpca.shift import ShiftAlarm
 from covary.kpca.tables import from_table, to_table
-from covary.monitor.detectors import ErrorAlarm, OneClassAlarm
+from covary.monitor.detectors import ErrorAlarm, OneClassAlarm, suspect
 from covary.monitor.history import History, Row
 from covary.monitor.recent import LONGEST_TEXT, Recent
 from covary.monitor.shapes import (
@@ -19,6 +19,7 @@ from covary.monitor.shapes import (
     Alarm,
     AlarmName,
     Event,
+    EventKind,
     Examples,
     MapPoint,
     Mistake,
@@ -44,7 +45,6 @@ _MAP_POINTS_A_ROUND = 24
 _MISTAKES = 50
 _EVENTS = 200
 _DELAY_HALF_LIFE = 5_000  # labels
-_TELLING = 30  # labels from one source, before it is named as the likely cause of an alarm
 
 
 class Notes(Struct):
@@ -80,7 +80,7 @@ class Monitor:
         notes, last = self.notes, self.history.last
         self.tally.compare_after(progress.controls.since)
         flagged, novelties, novelty_sum = self._arrive(result.arrivals)
-        labels, false_positives, false_negatives = self._judge(result.outcomes)
+        labels, false_positives, false_negatives = self._judge(result.outcomes, progress.clock.now)
         self.history.add(
             Row(
                 time=result.plan.time,
@@ -118,7 +118,7 @@ class Monitor:
         flagged = int(np.count_nonzero(arrivals["label"].to_numpy()))
         return flagged, len(known), float(novelty[known].sum())
 
-    def _judge(self, outcomes: pa.RecordBatch) -> tuple[int, int, int]:
+    def _judge(self, outcomes: pa.RecordBatch, now: int) -> tuple[int, int, int]:
         if not len(outcomes):
             return 0, 0, 0
         judged = Judged.of(outcomes)
@@ -132,7 +132,7 @@ class Monitor:
         kinds = 2 * judged.label + judged.flagged
         heard = np.bincount(kinds[given], minlength=4)
         tn, fp, fn, tp = heard.tolist()
-        self.notes.errors.add(tn + fp + fn + tp, fp + fn)
+        self.notes.errors.add(tn + fp + fn + tp, fp + fn, now)
         self.notes.one_class.add(good=tn + fp, bad=fn + tp)
         net = (heard - np.bincount(kinds[judged.real & ~given], minlength=4)).tolist()
         return sum(net), net[1], net[2]
@@ -158,11 +158,10 @@ class Monitor:
         match name:
             case "error_rate":
                 yield f"mistakes are well above their usual {self.notes.errors.usual:.1%}"
-                recent = self.tally.window(WINDOWS["1k"], [""], "").by_label_source
-                rates = {s: q.mistakes / q.labels for s, q in recent.items() if q.labels > _TELLING}
-                if len(rates) > 1:
-                    worst = max(rates, key=rates.__getitem__)
-                    yield f"they are highest, at {rates[worst]:.1%}, on labels from {worst!r}"
+                recent = self.tally.window(WINDOWS["1k"]).by_label_source
+                if (source := suspect(recent)) is not None:
+                    rate = recent[source].error_rate
+                    yield f"labels from {source!r} stand out, at {rate:.1%}"
             case "input_shift":
                 yield "recent examples are more novel than those before them"
             case "labels_silent":
@@ -171,16 +170,14 @@ class Monitor:
                 run = self.notes.one_class
                 yield f"{run.run:,} labels in a row are {'bad' if run.label else 'good'}"
 
-    def _record(self, kind: str, name: str, detail: str) -> None:
+    def _record(self, kind: EventKind, name: str, detail: str) -> None:
         now = self.history.last
-        event = Event(now.time, now.round, now.examples, kind, name, detail)  # type: ignore[arg-type]
+        event = Event(now.time, now.round, now.examples, kind, name, detail)
         self.notes.events = [*self.notes.events[1 - _EVENTS :], event]
 
     def windows(self, champion: str) -> dict[str, Window]:
         sizes = {**WINDOWS, "all": None}
         learners = self._settings.learners
-        if champion not in learners:  # for the moment between a new config's round and its loading
-            learners = [champion]
         return {name: self.tally.window(size, learners, champion) for name, size in sizes.items()}
 
     def examples(self) -> Examples:

@@ -17,20 +17,22 @@ _LONGEST = 200  # as in the join, so that a name can be copied to `covary rollba
 
 class Names:
     def __init__(self, known: Sequence[str] = (OTHER, "")) -> None:
-        self.known = list(known)
-        self._set = pa.array(self.known, pa.string())
+        self._know(known)
 
     def numbers(self, names: pa.Array) -> Array:
         """Null has the number of the empty name."""
         if names.null_count == len(names):
             return np.ones(len(names), np.int32)
-        names = names.fill_null("") if names.null_count else names
-        found = pc.index_in(names, self._set)
+        found = pc.index_in(names, options=self._lookup)
         if found.null_count:
             names = pc.utf8_slice_codeunits(names, 0, _LONGEST)
             if len(self.known) < MAX_NAMES:
-                met = pc.unique(names)[:MAX_NAMES].to_pylist()
-                self.known = list(dict.fromkeys([*self.known, *met]))[:MAX_NAMES]
-                self._set = pa.array(self.known, pa.string())
-            found = pc.index_in(names, self._set).fill_null(0)
-        return found.to_numpy()
+                met = pc.unique(names).drop_null()[:MAX_NAMES].to_pylist()
+                self._know(list(dict.fromkeys([*self.known, *met]))[:MAX_NAMES])
+            found = pc.index_in(names, options=self._lookup).fill_null(0)
+        return self._numbers.take(found.to_numpy())
+
+    def _know(self, known: Sequence[str]) -> None:
+        self.known = list(known)
+        self._lookup = pc.SetLookupOptions(pa.array([*known, None], pa.string()))
+        self._numbers = np.array([*range(len(known)), 1], np.int32)

@@ -1,6 +1,7 @@
 """Metrics from counts. An outcome's cell is its truth, its prediction and its probability's bin."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -63,12 +64,14 @@ def calibration(counts: Array) -> list[Calibration]:
     return [Calibration(int(n), expected / n, seen / n) for n, expected, seen in tenths if n]
 
 
-def comparisons(patterns: Array, learners: list[str], champion: str) -> list[Comparison]:
+def comparisons(patterns: Array, learners: Sequence[str], champion: str) -> list[Comparison]:
     """`patterns[m]` counts the examples on which just the learners in the bit mask m were wrong.
 
     The interval is Agresti and Min's for paired proportions: Wald's, with ½ added to each cell.
     """
     wrong = {name: np.arange(len(patterns)) >> i & 1 == 1 for i, name in enumerate(learners)}
+    if champion not in wrong:
+        return []
     theirs, n = wrong.pop(champion), int(patterns.sum())
     found = []
     for name, own in wrong.items():

@@ -22,6 +22,7 @@ AlarmName = Literal[
     "snapshots_failing",
     "unavailable",
 ]
+EventKind = Literal["raised", "cleared", "command"]
 
 
 class Quality(Struct, frozen=True):
@@ -95,7 +96,7 @@ class Event(Struct, frozen=True):
     time: float
     round: int
     examples: int
-    kind: Literal["raised", "cleared", "command"]
+    kind: EventKind
     name: str  # of the alarm or the command
     detail: str
 

@@ -1,5 +1,6 @@
 """Counts of outcomes: totals by source, and the latest ones singly, for the recent windows."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,9 +27,9 @@ class Judged(NamedTuple):
 
     @staticmethod
     def of(outcomes: pa.RecordBatch) -> "Judged":
-        columns = (outcomes[name].to_numpy() for name in ("count", "label", "flagged"))
+        counts, label, flagged = (outcomes[n].to_numpy() for n in ("count", "label", "flagged"))
         real = outcomes["label_source"].is_valid().to_numpy(zero_copy_only=False)
-        return Judged(*columns, real)  # type: ignore[call-arg]
+        return Judged(counts, label, flagged, real)
 
 
 class Tally:
@@ -95,8 +96,8 @@ class Tally:
         counts = zip(self._names[0].known, self._arrived.tolist(), strict=False)
         return {name: count for name, count in counts if count}
 
-    def window(self, size: int | None, learners: list[str], champion: str) -> Window:
-        """Of the last `size` outcomes, or of all."""
+    def window(self, size: int | None, learners: Sequence[str] = (), champion: str = "") -> Window:
+        """Of the last `size` outcomes, or of all. Any `learners` are compared with the champion."""
         if size is None or size >= self._position:
             totals, patterns, arrived = self._totals, self._patterns, self._arrived
         else:
@@ -134,7 +135,11 @@ class Tally:
         totals = np.array([counted(numbers * CELLS + cells, rows * CELLS) for numbers in sources])
         positions, *arrivals = np.array([*self._marks, self._mark()]).T
         before = [np.interp(start, positions, column) for column in arrivals]
-        return totals.reshape(2, rows, CELLS), counted(patterns, 257), self._arrived - before
+        return (
+            totals.reshape(2, rows, CELLS),
+            counted(patterns, _NO_CONTEST + 1),
+            self._arrived - before,
+        )
 
     def state(self) -> pa.Table:
         rows = max(len(names.known) for names in self._names)

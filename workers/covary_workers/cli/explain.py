@@ -81,7 +81,7 @@ def _is_file(given: str) -> bool:
 
 def _in_words(result: dict[str, Any], top: int) -> str:
     verdict = "flagged" if result["label"] else "not flagged"
-    figures = "probability {probability:.4g}, threshold {threshold:.4g}".format(**result)
+    figures = "probability {probability:.4f}, threshold {threshold:.4g}".format(**result)
     lines = [
         ("example", result.get("url", result["id"])[:500]),
         ("verdict", f"{verdict}; {figures}"),

@@ -42,9 +42,11 @@ def duration(seconds: float) -> str:
     >>> duration(0.25), duration(75), duration(3 * 86400)
     ('250 ms', '75 s', '3 d')
     """
-    for unit, size in ("d", 86400), ("h", 3600), ("min", 60), ("s", 1):
+    for unit, size in ("d", 86400), ("h", 3600), ("min", 60):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
+    if seconds >= 1:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     return f"{max(seconds, 0) * 1000:.0f} ms"
 
 

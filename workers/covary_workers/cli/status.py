@@ -85,7 +85,8 @@ def _speed(run: Runtime) -> Iterator[tuple[str, str]]:
     if run.latency:
         yield "latency", _quantiles(run.latency)
     for number, shard in enumerate(run.shards):
-        yield f"shard {number}", f"{shard.busy:.0%} busy, {shard.held:,} examples held"
+        held = "" if shard.held is None else f", {shard.held:,} examples held"
+        yield f"shard {number}", f"{shard.busy:.0%} busy{held}"
     yield "compaction", f"{run.compaction_busy:.0%} busy"
     if run.recoveries:
         yield "recoveries", f"{run.recoveries:,}"

@@ -42,7 +42,11 @@ class Client:
         return self._call("GET", path, None, kind, _READ_SECONDS)
 
     def post(self, path: str, body: object, kind: Any) -> Any:
-        return self._call("POST", path, msgspec.json.encode(body), kind, _COMMAND_SECONDS)
+        try:
+            encoded = msgspec.json.encode(body)
+        except UnicodeError:
+            raise ConfigError("an argument is not UTF-8 text") from None
+        return self._call("POST", path, encoded, kind, _COMMAND_SECONDS)
 
     def _call(self, method: str, path: str, body: bytes | None, kind: Any, timeout: float) -> Any:
         headers = {"authorization": f"Bearer {self._token}"} if self._token else {}

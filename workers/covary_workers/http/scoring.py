@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 
 from covary.codec import decode_examples, encode_predictions
-from covary.errors import InputError, StateError
+from covary.errors import InputError, StateError, StoreError
 from covary.limits import MAX_DEPTH, too_deep
 from covary.snapshots.manifest import Manifest
 from covary.snapshots.store import Store
@@ -46,7 +46,7 @@ class Scoring:
             await asyncio.shield(self._loading)
         if not self._scorer:
             self._loaded_for = ""
-            raise StateError("no snapshot can be read; the pipeline's log says why")
+            raise StoreError("no snapshot can be read; the pipeline's log says why")
         return self._scorer
 
     async def _load(self, newest: Manifest) -> None:

@@ -43,6 +43,7 @@ def serving(
             access_log=False,
             proxy_headers=False,
             server_header=False,
+            limit_concurrency=512,  # which bounds the bodies that wait to be scored
             timeout_graceful_shutdown=2,
         )
         server = uvicorn.Server(config)

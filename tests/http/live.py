@@ -1,0 +1,67 @@
+"""A pipeline that runs and serves in the test's own process."""
+
+import contextlib
+import threading
+import time
+from typing import Any, NamedTuple
+
+import httpx
+
+from covary_workers.http import cards
+from covary_workers.http.server import serving
+from covary_workers.watch import Watch
+from tests.pipeline.local import MemoryTopics, local_coordinator
+from tests.pipeline.streams import send_labelled
+
+ODD_SOURCE = 'a"b\\c\n<script>\x1b[2J'
+
+
+class Live(NamedTuple):
+    topics: MemoryTopics
+    coordinator: Any
+    state: str
+    address: str
+    http: httpx.Client
+    authorised: dict[str, str]
+
+    def status(self):
+        return self.http.get("/api/status").json()
+
+    def command(self, **body):
+        return self.http.post("/api/commands", json=body, headers=self.authorised)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@contextlib.contextmanager
+def running(state):
+    """A pipeline in this process that has learned from 300 labels, and has a snapshot of that."""
+    topics = MemoryTopics()
+    send_labelled(topics, range(200), source="analyst")
+    send_labelled(topics, range(200, 300), source=ODD_SOURCE)
+    coordinator = local_coordinator(
+        topics, state, {"challengers": ["pa"], "rounds.size": 50, "snapshots.keep": 20}
+    )
+    watch = Watch(endless=True, publish=True)
+    coordinator.watchers.append(watch)
+    thread = threading.Thread(target=coordinator.run, daemon=True)
+    with (
+        serving("127.0.0.1:0", lambda: watch.view, coordinator.submit, coordinator.store) as at,
+        httpx.Client(base_url=f"http://{at}", trust_env=False, timeout=120) as http,
+    ):
+        [token] = [card.token for card in cards.running() if card.address == str(at)]
+        authorised = {"authorization": f"Bearer {token or cards.given_token()}"}
+        thread.start()
+        try:
+            eventually(lambda: watch.view and watch.view.runtime.lag == 0)
+            coordinator.snapshot_soon()
+            eventually(lambda: watch.view.manifest.round == watch.view.books.progress.round)
+            yield Live(topics, coordinator, str(state), str(at), http, authorised)
+        finally:
+            coordinator.stop()
+            thread.join()

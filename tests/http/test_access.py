@@ -1,0 +1,117 @@
+"""Tokens, origins and addresses."""
+
+import asyncio
+import socket
+from pathlib import Path
+
+import httpx
+import pytest
+from starlette.responses import Response
+
+from covary.errors import ConfigError
+from covary_workers.http import address, cards
+from covary_workers.http.guard import Guard
+from tests.http.live import running
+
+TOKEN = {"authorization": "Bearer sesame"}
+ELSEWHERE = "https://elsewhere.example"
+
+
+def answer(loopback, method, path, headers):
+    async def ask():
+        transport = httpx.ASGITransport(Guard(Response(), "sesame", loopback))
+        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1:1") as client:
+            return (await client.request(method, path, headers=headers)).status_code
+
+    return asyncio.run(ask())
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "headers", "on_loopback", "off_loopback"),
+    [
+        ("GET", "/healthz", {"host": "pod.example"}, 200, 200),
+        ("GET", "/", {"sec-fetch-site": "cross-site"}, 200, 200),
+        ("GET", "/static/style.css", {}, 200, 200),
+        ("GET", "/metrics", {}, 200, 401),
+        ("GET", "/openapi.json", {}, 200, 401),
+        ("GET", "/metrics", {"host": "[::1]:1"}, 200, 401),
+        ("GET", "/metrics", TOKEN | {"host": "proxy.example"}, 200, 200),
+        ("GET", "/api/status", {"host": "rebound.example:1"}, 401, 401),
+        ("GET", "/api/status", {"host": "127.0.0.1.rebound.example"}, 401, 401),
+        ("GET", "/api/status", {"host": "[oops"}, 401, 401),
+        ("GET", "/api/status", {"sec-fetch-site": "same-site"}, 403, 403),
+        ("POST", "/score", {"origin": "http://127.0.0.1:1"}, 200, 401),
+        ("POST", "/score", {"origin": "http://127.0.0.1:2"}, 403, 403),
+        ("POST", "/score", {"origin": "null"}, 403, 403),
+        ("POST", "/api/commands", {}, 401, 401),
+        ("POST", "/api/commands", {"authorization": "Bearer sesam"}, 401, 401),
+        ("POST", "/api/commands", {"authorization": b"Bearer s\xe9same"}, 401, 401),
+        ("POST", "/api/commands", TOKEN, 200, 200),
+        ("POST", "/api/commands", TOKEN | {"origin": ELSEWHERE}, 403, 403),
+        ("OPTIONS", "/api/commands", {"origin": ELSEWHERE}, 403, 403),
+    ],
+)
+def test_who_may_ask(method, path, headers, on_loopback, off_loopback):
+    assert answer(True, method, path, headers) == on_loopback
+    assert answer(False, method, path, headers) == off_loopback
+
+
+def test_the_server_is_guarded_and_hardened(shared):
+    assert shared.http.post("/api/commands", json={"command": "pause"}).status_code == 401
+    assert shared.http.get("/static/%2e%2e/app.py").status_code == 404
+    page = shared.http.get("/")
+    assert page.headers["content-type"].startswith("text/html")
+    assert "default-src 'none'" in page.headers["content-security-policy"]
+
+
+def test_a_generated_token_is_only_on_its_private_card(shared, private_cards):
+    token = shared.authorised["authorization"].split()[1].encode()
+    [card] = private_cards.rglob("*.json")
+    assert token in card.read_bytes()
+    assert (card.stat().st_mode & 0o777, card.parent.stat().st_mode & 0o777) == (0o600, 0o700)
+    assert not any(token in f.read_bytes() for f in Path(shared.state).rglob("*") if f.is_file())
+
+
+def test_a_given_token_is_never_written(tmp_path, private_cards, monkeypatch):
+    (tmp_path / "token").write_text("sesame\n")
+    monkeypatch.setenv("COVARY_TOKEN_FILE", str(tmp_path / "token"))
+    with running(tmp_path / "state") as live:
+        assert live.authorised == TOKEN
+        assert live.command(command="pause").json()["applied"]
+        assert not any(b"sesame" in card.read_bytes() for card in private_cards.rglob("*.json"))
+
+
+@pytest.mark.parametrize("content", ["", "two words", "sésame"])
+def test_an_unusable_token_is_refused(tmp_path, monkeypatch, content):
+    (tmp_path / "token").write_text(content)
+    monkeypatch.setenv("COVARY_TOKEN_FILE", str(tmp_path / "token"))
+    with pytest.raises(ConfigError, match="one word"):
+        cards.given_token()
+
+
+def test_a_card_that_a_crash_left_is_ignored():
+    card = cards.Card("/crashed", "127.0.0.1:1", "old")
+    with cards.left(card) as path:
+        content = path.read_bytes()
+        assert card in list(cards.running())
+    assert not path.exists()
+    path.write_bytes(content)
+    assert card not in list(cards.running())
+    path.unlink()
+
+
+def test_only_the_default_port_gives_way(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        monkeypatch.setattr(address, "DEFAULT_PORT", port)
+        with address.listen("auto") as listener:
+            assert listener.getsockname()[0] == "127.0.0.1"
+            assert listener.getsockname()[1] != port
+        with pytest.raises(ConfigError, match=f"cannot listen on 127.0.0.1:{port}: Address"):
+            address.listen(f"127.0.0.1:{port}")
+
+
+@pytest.mark.parametrize("text", ["", "localhost", "a:65536", "::1:80", "https://a:1", "a:-1"])
+def test_a_bad_address_is_refused(text):
+    with pytest.raises(ConfigError, match="HOST:PORT"):
+        address.Address.parse(text)

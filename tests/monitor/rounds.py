@@ -1,0 +1,52 @@
+"""Generated results of rounds, with no pipeline behind them."""
+
+import numpy as np
+
+from covary.batches import batch_of
+from covary.monitor.monitor import Monitor
+from covary.stream.ledger import ACCEPTED
+from covary.stream.outcomes import OUTCOMES
+from covary.stream.plan import Plan
+from covary.stream.progress import Progress
+from covary.stream.result import Result
+from covary.stream.settings import PipelineSettings
+from covary.stream.shard import ARRIVALS
+
+SETTINGS = PipelineSettings(challengers=("pa",))
+
+
+def generated(rng, number, size, *, assumed=0.0, labelled=1.0, **columns):
+    """A round of calibrated scores. `columns` replace those of the outcomes."""
+    probability = 1 / (1 + np.exp(-rng.normal(-1, 4, size)))
+    label, flagged = rng.random(size) < probability, (probability > 0.5).astype(np.int8)
+    is_assumed = rng.random(size) < assumed
+    names = rng.choice(["analyst", "crowd", ""], size).astype(object)
+    shared = {
+        "id": [f"e{number}.{i}" for i in range(size)],
+        "url": [f"http://site{i}.example/some/page/{number}" for i in range(size)],
+        "source": rng.choice(np.array(["mail", "proxy", None]), size),
+        "probability": probability,
+    }
+    x, y, novelty = rng.random((3, size), np.float32)
+    arrivals = batch_of(
+        ARRIVALS, size, **shared, label=flagged, novelty=novelty, x=x, y=y, timestamp=[0] * size
+    )
+    outcomes = shared | {
+        "count": np.ones(size, np.int8),
+        "label": (label & ~is_assumed).astype(np.int8),
+        "label_source": np.where(is_assumed, None, names),
+        "delay": rng.integers(0, 60_000, size),
+        "round": np.full(size, number),
+        "flagged": flagged,
+        "votes": (flagged + 2 * (probability > 0.9)).astype(np.uint8),
+    }
+    kept = batch_of(OUTCOMES, size, **outcomes | columns).slice(0, int(labelled * size))
+    return Result(Plan(number, 1000.0 + number), arrivals, kept, [], number, {})
+
+
+def follow(results, monitor=None, progress=None):
+    monitor, progress = monitor or Monitor(SETTINGS, {}), progress or Progress.new(SETTINGS)
+    for result in results:
+        progress.ledger[ACCEPTED] = monitor.history.last.examples + len(result.arrivals)
+        monitor.add(result, progress)
+    return monitor

@@ -1,0 +1,190 @@
+"""Each alarm fires on its fault, stays quiet without it, and clears."""
+
+import logging
+
+import numpy as np
+import pytest
+
+from benchmarks.error_alarm import labels_until, raised
+from covary.errors import StoreError, UnavailableError
+from covary.files.options import ReadOptions
+from covary.files.reader import read_examples
+from covary.files.timeline import Delay, ticks
+from covary.monitor.detectors import ErrorAlarm, OneClassAlarm
+from covary_workers import coordinator as coordinating
+from covary_workers.file_log import FileLog
+from covary_workers.file_outlet import FileOutlet
+from covary_workers.rounds import Rounds
+from covary_workers.status import Pulse
+from covary_workers.view import View
+from covary_workers.watch import Watch, lag_grows
+from covary_workers.wiring import Files
+from tests.pipeline.local import MemoryTopics, drain, local_coordinator
+from tests.pipeline.streams import example, send_disordered, send_labelled
+
+
+def story(events):
+    return [(event.kind, event.name) for event in events]
+
+
+def watched(topics, state, settings=None, **more):
+    coordinator = local_coordinator(topics, state, settings)
+    watch = Watch(endless=True, publish=True, **more)
+    coordinator.watchers.append(watch)
+    return coordinator, watch
+
+
+@pytest.mark.parametrize("rate", [0, 0.01, 0.2])
+@pytest.mark.parametrize("size", [16, 4096])
+def test_the_error_alarm_is_quiet_then_fires_then_clears(rate, size):
+    alarm, rng = ErrorAlarm(), np.random.default_rng(0)
+    assert raised(alarm, rng, rate, 200_000, size) == 0
+    assert labels_until(True, alarm, rng, rate + 0.2, size) <= max(size, 500)
+    assert raised(alarm, rng, rate + 0.2, 50_000, size) == 0
+    assert alarm.firing
+    assert labels_until(False, alarm, rng, rate, size) < 10_000
+
+
+def test_a_lasting_error_rate_is_accepted_in_the_end():
+    alarm, rng = ErrorAlarm(), np.random.default_rng(0)
+    raised(alarm, rng, 0.02, 100_000, 500)
+    raised(alarm, rng, 0.1, 216_000, 500)  # six hours
+    assert alarm.firing
+    raised(alarm, rng, 0.1, 3_000_000, 500)
+    assert not alarm.firing
+
+
+def test_a_run_of_one_class_is_judged_by_the_mix_before_it():
+    even, rare = OneClassAlarm(), OneClassAlarm()
+    even.add(good=5000, bad=5000)
+    rare.add(good=10_000, bad=5)
+    for alarm in even, rare:
+        alarm.add(good=2000, bad=0)
+    assert (even.firing, rare.firing) == (True, False)
+    even.add(good=0, bad=1)
+    assert not even.firing
+
+
+def test_the_error_alarm_names_a_source_gone_bad(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("covary"), "propagate", True)
+    caplog.set_level(logging.INFO, "covary")
+    topics = MemoryTopics()
+    for i in range(6000):
+        vendor = i % 11 < 2
+        flip = (vendor and 2000 < i < 3000) or i % 23 == 0
+        send_labelled(topics, [i], flip, source="vendor" if vendor else "analyst")
+    coordinator, watch = watched(topics, tmp_path, {"rounds.size": 200})
+    drain(coordinator)
+    events = watch.view.timeline(10).events
+    assert story(events) == [("raised", "error_rate"), ("cleared", "error_rate")]
+    assert 2000 < events[0].examples < 2700
+    assert "'vendor'" in events[0].detail
+    assert f"alarm error_rate: {events[0].detail}" in caplog.messages
+    assert "alarm error_rate has cleared" in caplog.messages
+
+
+def test_a_steady_real_feed_raises_no_alarm(data, tmp_path):
+    def steps():
+        return ticks(
+            read_examples([str(data / "urls/hannousse.csv")], ReadOptions()), None, Delay(500)
+        )
+
+    feed = Files(FileLog(steps, "", 0), FileOutlet(None, None, lambda rejects: None))
+    coordinator = local_coordinator(feed, tmp_path, {"features.bits": 20})
+    coordinator.run()
+    assert coordinator.rounds.monitor.notes.errors.seen > 10_000
+    assert coordinator.rounds.monitor.notes.events == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "alarms"), [({}, ["labels_one_class"]), ({"join.assume_good_after": "1d"}, [])]
+)
+def test_only_a_blocklist_may_be_all_bad(tmp_path, settings, alarms):
+    topics = MemoryTopics()
+    send_labelled(topics, range(0, 3000, 5))
+    coordinator = local_coordinator(topics, tmp_path, settings | {"rounds.size": 200})
+    drain(coordinator)
+    assert list(coordinator.rounds.monitor.notes.alarms) == alarms
+
+
+def test_silence_in_stream_time_is_stored(tmp_path):
+    topics = MemoryTopics()
+    send_labelled(topics, range(20))
+    drain(local_coordinator(topics, tmp_path))
+    topics.now += 7_200_000
+    topics.send("features", *(example(i, False) for i in range(20, 80)))
+    coordinator = local_coordinator(topics, tmp_path)
+    drain(coordinator)
+    assert [a.name for a in View.stored(coordinator.store).status().alarms] == ["labels_silent"]
+    send_labelled(topics, range(80, 100))
+    drain(local_coordinator(topics, tmp_path))
+    assert View.stored(coordinator.store).status().alarms == []
+
+
+def test_the_wall_clock_and_the_broker_raise_alarms_with_no_round(tmp_path):
+    topics, now = MemoryTopics(), [0.0]
+    send_labelled(topics, range(20))
+    coordinator, watch = watched(topics, tmp_path, clock=lambda: now[0])
+    drain(coordinator)
+    assert watch.view.alarms == ()
+    now[0], coordinator.health.lag = 3601, None
+    watch(coordinator)
+    assert {alarm.name for alarm in watch.view.alarms} == {"labels_silent", "unavailable"}
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "error", "alarm"),
+    [
+        (Rounds, "snapshot", StoreError("the disk is full"), "snapshots_failing"),
+        (Rounds, "offers", UnavailableError("no broker"), "unavailable"),
+    ],
+)
+def test_a_passing_failure_is_an_alarm(tmp_path, monkeypatch, owner, method, error, alarm):
+    working, failures = getattr(owner, method), [error] * 2
+
+    def failing(self, *arguments):
+        if failures and self.progress.round > 1:
+            raise failures.pop()
+        return working(self, *arguments)
+
+    monkeypatch.setattr(owner, method, failing)
+    monkeypatch.setattr(coordinating, "RETRY_SECONDS", 0)
+    topics, ticking = MemoryTopics(), iter(range(10**6))
+    send_labelled(topics, range(120))
+    settings = {"snapshots.interval": "0ms"}
+    coordinator, watch = watched(topics, tmp_path, settings, clock=lambda: next(ticking))
+    drain(coordinator)
+    events = watch.view.events
+    assert story([events[0], events[-1]]) == [("raised", alarm), ("cleared", alarm)]
+    assert events[0].detail == str(error)
+
+
+@pytest.mark.parametrize(
+    ("lag", "firing", "expected"),
+    [
+        (lambda t: 100 * t, False, True),
+        (lambda t: 5 * t, False, False),  # too little to matter
+        (lambda t: 50_000, False, False),
+        (lambda t: 50_000, True, True),
+        (lambda t: 50_000 - 100 * t, True, False),
+        (lambda t: 10_000 * (t % 20), False, False),  # bursts that are worked off
+        (lambda t: None, False, False),
+    ],
+)
+def test_lag_grows(lag, firing, expected):
+    assert lag_grows([Pulse(t, lag(t), 0, 0, None) for t in range(0, 150, 2)], firing) == expected
+
+
+def test_the_error_equals_the_ledgers_when_labels_are_disordered(tmp_path):
+    topics = MemoryTopics()
+    send_disordered(topics, 0, 250)
+    settings = {"join.window": "60s", "join.assume_good_after": "15s"}
+    coordinator = local_coordinator(topics, tmp_path, settings)
+    drain(coordinator)
+    view = View.stored(coordinator.store)
+    status, points = view.status(), view.timeline(20).points
+    overall, examples = status.windows["all"].overall, status.ledger["examples"]
+    assert status.ledger["labels"]["reversed"] and examples["assumed"]
+    assert (overall.labels, overall.assumed) == (examples["joined"], examples["assumed"])
+    assert overall.mistakes == status.mistakes == sum(point.mistakes for point in points)
+    assert status.rejects == {"syntax": len(topics.rejects)}
