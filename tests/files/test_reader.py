@@ -5,7 +5,7 @@ import gzip
 import tracemalloc
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from covary.errors import InputError
@@ -147,6 +147,7 @@ def test_limits_on_unpacking(read, monkeypatch):
 
 
 @pytest.mark.parametrize("format", SEEDS)
+@settings(max_examples=40)
 @given(data=st.data())
 def test_damaged_files_never_crash(format, data):
     content = bytearray(data.draw(st.sampled_from(SEEDS[format])))

@@ -56,8 +56,8 @@ def test_every_way_of_saving_reads_like_the_clean_file(read, way):
 
 @pytest.mark.parametrize(
     "bad, good",
-    [("+1", "-1"), ("1.0", "0.0"), ("1,0", "0,0"), ("TRUE", "False"), ("yes", "no"), ("bad", "good"),
-     ("Phishing", "legitimate"), ("malware", "benign"), ("spam", "ham")],
+    [("+1", "-1"), ("1.0", "0.0"), ("1,0", "0,0"), ("TRUE", "False"), ("yes", "no"),
+     ("bad", "good"), ("Phishing", "legitimate"), ("malware", "benign"), ("spam", "ham")],
 )  # fmt: skip
 def test_label_words(read, bad, good):
     result = read(f"domain;result\na.example;{bad}\nb.example;{good}\nc.example;\n")
@@ -145,6 +145,12 @@ def test_a_table_of_features(read, content):
     assert read(content)["features"] == [first, [("ratio", 1234.75)]]
 
 
+def test_a_bad_number_names_its_row_and_column(read):
+    result = read("a,b,label\n1,2,1\n3,4,0\n5,x,1\nnan,6,0\n,,\n-,-,\n")
+    assert result.faults == [(4, "value"), (5, "value"), (7, "content")]
+    assert "'x' in 'b'" in result.rejects[0].reason
+
+
 def test_a_label_that_is_set_aside_does_not_become_a_feature(read):
     result = read("a,b,label\n2,3,1\n", columns={"label": "none"}, ignore_columns=("b",))
     assert result.rows == [{"id": "f:1", "features": [("a", 2)]}]
@@ -203,6 +209,8 @@ def test_a_list_of_urls(read):
     assert result["url"] == ["a.example/x,y", *(f"{c}.example" for c in "bcde"), "f.example/#x"]
     assert result.faults == [(9, "syntax")]
     assert read("http://a.example/x,y\n")["url"] == ["http://a.example/x,y"]
+    assert read("url\nhttp://a.example/x,y\n", "f.csv")["url"] == ["http://a.example/x,y"]
+    assert read("http://a.example/my file.exe\n")["url"] == ["http://a.example/my file.exe"]
 
 
 texts = st.text('ab é,;\t"\n#', min_size=1).map(lambda text: f"x{text}x")

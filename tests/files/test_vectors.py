@@ -7,6 +7,7 @@ from covary.files.options import ReadOptions
 from covary.files.reader import read_bytes
 from tests.files.reading import Result
 
+indices = st.integers(0, 64).flatmap(lambda bits: st.integers(0, 2**bits - 1))
 numbers = st.builds(
     str.format,
     st.sampled_from(["{!r}", "{:.6g}", "{:.3f}", "{:+.8e}", "{:.0f}", "{:.14f}"]),
@@ -42,7 +43,7 @@ def test_a_bad_svmlight_row(read, line, kind):
     assert result.faults == [(3, kind)]
 
 
-@given(st.lists(st.lists(st.tuples(st.integers(0, 2**64 - 1), numbers), min_size=1), min_size=1))
+@given(st.lists(st.lists(st.tuples(indices, numbers), min_size=1), min_size=1))
 def test_both_kernels_round_as_python_does(rows):
     def parsed(start):
         lines = (start + " ".join(f"{index}:{value}" for index, value in row) for row in rows)

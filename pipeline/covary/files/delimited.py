@@ -37,6 +37,8 @@ class DelimitedParser(Parser):
 
     def parse(self, block: Block) -> Iterator[Parsed]:
         block = block.since(self._first)
+        if not self._held and block.data.isspace():
+            return
         if not self._held and (columns := self._split_at_once(block)):
             lines = np.arange(len(block.ends)) + block.first
             yield self._convert(columns, lines, Problems(), block)

@@ -42,8 +42,10 @@ class _Trial:
 
     def __init__(self, text: str, separator: str, known: set[str]) -> None:
         self.text, self.separator, self.known = text, separator, known
-        records = (r for r in Splitter(separator).split(text, final=False) if not r.fault)
-        trimmed = (r._replace(cells=[cell.strip() for cell in r.cells]) for r in records)
+        records = itertools.islice(Splitter(separator).split(text, final=False), 3 * SAMPLE_ROWS)
+        trimmed = (
+            r._replace(cells=[cell.strip() for cell in r.cells]) for r in records if not r.fault
+        )
         self.records: list[Record] = []
         self.rows: list[Record] = []
         for record in itertools.takewhile(lambda _: len(self.rows) < SAMPLE_ROWS, trimmed):

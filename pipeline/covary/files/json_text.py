@@ -25,6 +25,8 @@ class JsonLinesParser(Parser):
         self._objects = ObjectReader(reading)
 
     def parse(self, block: Block) -> Iterator[Parsed]:
+        if block.data.isspace():
+            return
         lines = (line.strip(b" \t,\x1e") for line in block.data.split(b"\n"))
         records = {
             number: line

@@ -1,14 +1,13 @@
 """Reads columns of numbers, with either decimal mark."""
 
 import re
-from collections.abc import Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.codec.checks import Problems
 from covary.errors import InputError
-from covary.files.base import blame, shown
+from covary.files.base import positions, shown
 
 _PLAIN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 _SPACES = " '’\u00a0\u202f"
@@ -46,18 +45,15 @@ class NumberReader:
         self._mark = {"point": ".", "comma": ","}.get(decimal or "")
         self._separator = separator
 
-    def settle(self, columns: Iterable[pa.Array]) -> None:
-        if self._mark:
-            return
+    def _settle(self, cells: pa.Array) -> None:
         votes, unclear = {".": 0, ",": 0}, dict[str, str]()
-        for cells in columns:
-            for cell in cells.filter(pc.match_substring_regex(cells, "[.,]")).to_pylist():
-                if is_number(cell):
-                    last, other = ".," if cell.rfind(".") > cell.rfind(",") else ",."
-                    if _EITHER.fullmatch(cell):
-                        unclear.setdefault(last, cell)
-                    else:
-                        votes[other if cell.count(last) > 1 else last] += 1
+        marked = pc.unique(cells.filter(pc.match_substring_regex(cells, "[.,]")))
+        for cell in filter(is_number, marked.to_pylist()):
+            last, other = ".," if cell.rfind(".") > cell.rfind(",") else ",."
+            if _EITHER.fullmatch(cell):
+                unclear.setdefault(last, cell)
+            else:
+                votes[other if cell.count(last) > 1 else last] += 1
             if max(votes.values()) > 100:
                 break
         doubt = unclear.get(",") or (unclear.get(".") if self._separator == ";" else None)
@@ -71,13 +67,21 @@ class NumberReader:
         elif unclear:
             self._mark = "."
 
-    def read(self, name: str, cells: pa.Array, problems: Problems) -> pa.Array:
+    def read(self, names: list[str], cells: pa.Array, problems: Problems) -> pa.Array:
+        """Read the named columns, which are laid end to end."""
         if not pa.types.is_string(cells.type):
             numbers = cells.cast(pa.float64(), safe=False)
-        elif self._mark == "," or not pc.all(pc.is_finite(numbers := plain_numbers(cells))).as_py():
-            numbers = plain_numbers(self._tidy(cells))
-        reason = f"value: {{}} in {shown(name)} is not a finite number"
-        blame(problems, pc.invert(pc.is_finite(numbers)), reason, cells)
+        else:
+            if not self._mark:
+                self._settle(cells)
+            numbers = None if self._mark == "," else plain_numbers(cells)
+            if numbers is None or pc.is_finite(numbers).false_count:
+                numbers = plain_numbers(self._tidy(cells))
+        for at in positions(pc.invert(pc.is_finite(numbers))):
+            column, row = divmod(at, len(cells) // len(names))
+            if row not in problems:
+                place = f"{shown(cells[at])} in {shown(names[column])}"
+                problems[row] = f"value: {place} is not a finite number"
         return numbers
 
     def _tidy(self, cells: pa.Array) -> pa.Array:

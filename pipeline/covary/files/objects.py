@@ -126,7 +126,7 @@ def _parse(record: bytes, at: int, problems: Problems) -> dict[str, Any]:
 
 
 def _flattened(found: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in found.items():
         if isinstance(value, dict) and (prefix or key not in (*ROLES, *VECTORS)):
             flat |= _flattened(value, f"{prefix}{key}."[:256])

@@ -131,7 +131,7 @@ def watched(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
             labels = chunk.batch["label"].drop_null().to_numpy()
             counts += np.bincount(labels, minlength=2)
             labels = np.concatenate([last, labels])
-            changes, last = changes + np.count_nonzero(np.diff(labels)), labels[-1:]
+            changes, last = changes + int(np.count_nonzero(np.diff(labels))), labels[-1:]
             # In a random order, the class changes at least as often as the rarer one occurs.
             if warned := bool(0 < changes <= counts.min() / 20):
                 log.warning(

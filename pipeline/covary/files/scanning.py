@@ -18,31 +18,35 @@ NEWLINE, SPACE, TAB, COLON, HASH, MINUS, POINT = b"\n \t:#-."
 _POWERS = 10.0 ** np.arange(16)
 
 
-@kernel
+scanner = kernel(_nrt=False)
+"""A kernel that allocates nothing, and so need not count references to the text on each call."""
+
+
+@scanner
 def is_gap(byte: int) -> bool:
-    return byte == SPACE or byte == TAB
+    return byte == SPACE or byte == TAB  # noqa: SIM109
 
 
-@kernel
+@scanner
 def skip_gaps(text: Array, at: np.uint64) -> np.uint64:
     while is_gap(text[at]):
         at += ONE
     return at
 
 
-@kernel
+@scanner
 def ends_word(byte: int, stop: int) -> bool:
-    return is_gap(byte) or byte == NEWLINE or byte == stop
+    return is_gap(byte) or byte == NEWLINE or byte == stop  # noqa: SIM109
 
 
-@kernel
+@scanner
 def word_end(text: Array, at: np.uint64, stop: int) -> np.uint64:
     while not ends_word(text[at], stop):
         at += ONE
     return at
 
 
-@kernel
+@scanner
 def short_decimal(text: Array, start: np.uint64, end: np.uint64) -> float:
     """A word's value if it has at most 15 digits and no exponent, or else NaN.
 
@@ -52,7 +56,7 @@ def short_decimal(text: Array, start: np.uint64, end: np.uint64) -> float:
     at = start + ONE if negative else start
     whole, digits, point = 0, 0, -1
     while at < end and digits <= 15:
-        digit = np.int64(text[at]) - 48
+        digit = int(np.int64(text[at])) - 48
         if 0 <= digit <= 9:
             whole, digits = whole * 10 + digit, digits + 1
         elif text[at] == POINT and point < 0:

@@ -5,12 +5,11 @@ from collections.abc import Callable
 
 from covary.files.base import NoExamplesError, Reading
 from covary.files.columns import kind_of
-from covary.files.dialect import find_dialect
+from covary.files.dialect import Dialect, find_dialect
 from covary.files.json_text import wraps_records
 from covary.files.options import Format
-from covary.files.records import NO_SEPARATOR
 from covary.files.text import marked_encoding
-from covary.files.url_list import COMMENTS, entries, is_url
+from covary.files.url_list import COMMENTS, HOSTS_LINE, entries, is_url
 
 HEAD_BYTES = 1 << 16
 
@@ -86,15 +85,17 @@ def _of_lines(reading: Reading, suffix: str, text: str, lines: list[str]) -> For
     listed = [found[0] for line in lines if (found := entries(line))]
     if reading.options.separator or not mostly(is_url, listed):
         return "csv"
-    dialect = find_dialect(reading, text)
-    if dialect.separator == " ":
-        return "urls" if mostly(lambda entry: " " not in entry, listed) else "csv"
-    others = {kind_of(cell) for row in dialect.rows for cell in row[1:]}
-    if suffix != "csv" and dialect.separator != "\t" and not dialect.names and others <= {"other"}:
+    if any(map(HOSTS_LINE.match, lines)):
         return "urls"
-    # A URL may hold a comma or two. A table has a header, or another cell in nearly every row.
-    if dialect.separator != NO_SEPARATOR and (
-        dialect.names or len(dialect.rows) > 0.8 * len(listed)
-    ):
-        return "csv"
-    return "urls"
+    return "csv" if _has_columns(find_dialect(reading, text), suffix, len(listed)) else "urls"
+
+
+def _has_columns(dialect: Dialect, suffix: str, lines: int) -> bool:
+    """Whether lines that start with a URL go on to other cells. A URL may hold commas or spaces."""
+    if dialect.width < 2 or dialect.names:
+        return dialect.width >= 2
+    if len(dialect.rows) <= 0.8 * lines:
+        return False
+    if dialect.separator == "\t" or (suffix == "csv" and dialect.separator != " "):
+        return True
+    return any(kind_of(cell) not in ("other", "url") for row in dialect.rows for cell in row[1:])

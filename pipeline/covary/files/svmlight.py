@@ -19,16 +19,17 @@ from covary.files.scanning import (
     ends_word,
     long_decimals,
     pooled,
+    scanner,
     short_decimal,
     skip_gaps,
     word_end,
     words,
 )
-from covary.jit import kernel
 from covary.rows import Array
 
 _FAULTS = {1: "syntax: a feature is not written as index:value", 2: BAD_INDEX}
 _QID = np.frombuffer(b"qid:", np.uint8)
+_BYTES = np.uint64(0x0101010101010101)
 _LARGEST = np.frombuffer(b"%d" % (2**64 - 1), np.uint8)
 
 
@@ -58,7 +59,7 @@ class SvmlightParser(Parser):
         yield Parsed.of_block(block, columns, lines[:rows] + np.int64(block.first), problems)
 
 
-@kernel
+@scanner
 def _scan(
     text: Array,
     ends: Array,
@@ -83,7 +84,8 @@ def _scan(
         if _starts_with(text, at, _QID):
             at = skip_gaps(text, word_end(text, at, HASH))
         while text[at] != NEWLINE and text[at] != HASH:
-            start, index = at, np.uint64(0)
+            start = at
+            index, at = _first_digits(text, at)
             while text[at] ^ ZERO < TEN:
                 index = index * TEN + (text[at] ^ ZERO)
                 at += ONE
@@ -112,7 +114,26 @@ def _scan(
     return row, hards
 
 
-@kernel
+@scanner
+def _first_digits(text: Array, at: np.uint64) -> tuple[np.uint64, np.uint64]:
+    """The value and end of up to eight digits, worked out together in the bytes of one word."""
+    u = np.uint64
+    if at + u(8) > u(len(text)):
+        return u(0), at
+    word = u(0)
+    for place in range(8):  # compiles to one load
+        word |= u(text[at + u(place)]) << u(8 * place)
+    word ^= _BYTES * ZERO
+    others = ((word + _BYTES * u(0x76)) | word) & _BYTES * u(0x80)  # marks the bytes over 9
+    before = (others - ONE) & ~others
+    size = (((before >> u(7)) & _BYTES) * _BYTES) >> u(56)
+    word = word << ((u(64) - u(8) * size) & u(63)) if size else u(0)
+    word = (word * u(10) + (word >> u(8))) & u(0x00FF00FF00FF00FF)
+    word = (word * u(100) + (word >> u(16))) & u(0x0000FFFF0000FFFF)
+    return (word * u(10_000) + (word >> u(32))) & u(0xFFFFFFFF), at + size
+
+
+@scanner
 def _starts_with(text: Array, at: np.uint64, prefix: Array) -> bool:
     same = 0
     while same < len(prefix) and text[at + np.uint64(same)] == prefix[same]:
@@ -120,7 +141,7 @@ def _starts_with(text: Array, at: np.uint64, prefix: Array) -> bool:
     return same == len(prefix)
 
 
-@kernel
+@scanner
 def _overflows(text: Array, at: np.uint64, end: np.uint64) -> bool:
     while text[at] == ZERO:
         at += ONE

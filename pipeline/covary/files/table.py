@@ -1,12 +1,10 @@
 """Turns the columns of a table into examples, whatever format held them."""
 
-import functools
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covary.codec.checks import Columns, Problems
+from covary.codec.checks import Columns, Problems, floats
 from covary.files.base import Reading
 from covary.files.columns import choose_columns, usual_kind
 from covary.files.dates import DateReader, are_serials
@@ -51,49 +49,50 @@ class Table:
             for role, at in self.roles.items()
             if role != "label"
         }
-        cells = {at: _nulled(columns[at], _ABSENT_NUMBER) for at in self.features}
-        for at in self.features:
-            if self._kinds[at] == "empty":
-                seen = cells[at].drop_null()[:SAMPLE_ROWS].cast(pa.string())
-                self._kinds[at] = usual_kind(seen.to_pylist())
-        numeric = [cells[at] for at in cells if self._kinds[at] == "number"]
-        numeric += [found["weight"]] if "weight" in found else []
-        self._numbers.settle(column for column in numeric if column.type == pa.string())
-
         if (clock := found.pop("clock", None)) is not None:
             day = found["time"].cast(pa.string())
             found["time"] = pc.coalesce(pc.binary_join_element_wise(day, clock, " "), day)
         if "time" in found:
             found["time"] = self._dates.read(found["time"], problems)
         if "weight" in found:
-            found["weight"] = self._numbers.read("weight", found["weight"], problems)
+            found["weight"] = self._numbers.read(["weight"], found["weight"], problems)
         if "label" in self.roles:
             found["label"] = self._labels.read(columns[self.roles["label"]], problems)
-        if cells:
-            found["features"] = self._feature_maps(cells, size, problems)
+        if self.features:
+            found["features"] = self._feature_maps(columns, size, problems)
         return found
 
-    def _feature_maps(self, cells: dict[int, pa.Array], size: int, problems: Problems) -> pa.Array:
+    def _feature_maps(
+        self, columns: dict[int, pa.Array], size: int, problems: Problems
+    ) -> pa.Array:
         """A number is the value of `name`; any other cell is the feature `name=cell`."""
-        values = np.zeros((size, len(cells)))
-        key_at = np.zeros((size, len(cells)), np.int64)
-        keys, count = [], 0
-        for place, (at, column) in enumerate(cells.items()):
-            name = self._names[at][:256]
+        numeric: dict[pa.DataType, list[int]] = {}
+        values = np.full((len(self.features), size), np.nan)  # NaN where a cell is empty
+        key_at = np.repeat(np.arange(len(self.features)), size).reshape(values.shape)
+        names = [self._names[at][:256] for at in self.features]
+        keys, count = [pa.array(names, pa.string())], len(names)
+        for place, at in enumerate(self.features):
+            if self._kinds[at] == "empty":
+                seen = _nulled(columns[at], _ABSENT).drop_null()[:SAMPLE_ROWS]
+                self._kinds[at] = usual_kind(seen.cast(pa.string()).to_pylist())
             if self._kinds[at] == "number":
-                numbers = self._numbers.read(name, column, problems).fill_null(0)
-                values[:, place], key_at[:, place] = numbers.to_numpy(), count
-                keys.append(pa.array([name]))
+                numeric.setdefault(columns[at].type, []).append(place)
             else:
-                values[:, place] = column.is_valid().to_numpy(zero_copy_only=False)
-                key_at[:, place] = count + np.arange(size)
-                keys.append(pc.binary_join_element_wise(name, column.cast(pa.string()), "="))
-            count += len(keys[-1])
-        present = values != 0
+                cells = _nulled(columns[at], _ABSENT).cast(pa.string())
+                values[place, cells.is_valid().to_numpy(zero_copy_only=False)] = 1
+                key_at[place] = count + np.arange(size)
+                keys.append(pc.binary_join_element_wise(names[place], cells, "="))
+                count += size
+        for places in numeric.values():  # end to end, as a call for each of many columns is slow
+            cells = pa.concat_arrays([columns[self.features[place]] for place in places])
+            some = [names[place] for place in places]
+            numbers = self._numbers.read(some, _nulled(cells, _ABSENT_NUMBER), problems)
+            values[places] = floats(numbers).reshape(len(places), size)
+        empty = np.isnan(values.T)
+        present = ~empty & (values.T != 0)
         offsets = np.concatenate([[0], present.sum(axis=1).cumsum()]).astype(np.int32)
-        names = pa.concat_arrays(keys).take(key_at[present])
-        empty = functools.reduce(pc.and_, (column.is_null() for column in cells.values()))
-        return pa.MapArray.from_arrays(offsets, names, values[present], mask=empty)
+        found = pa.concat_arrays(keys).take(key_at.T[present]), values.T[present]
+        return pa.MapArray.from_arrays(offsets, *found, mask=pa.array(empty.all(axis=1)))
 
 
 def _nulled(cells: pa.Array, absent: pa.Array) -> pa.Array:

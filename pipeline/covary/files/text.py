@@ -1,6 +1,7 @@
 """Turns bytes in any usual encoding, with any line ending, into blocks of UTF-8 lines."""
 
 import codecs
+import encodings.utf_8
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -93,7 +94,7 @@ class Decoder:
         text = self._codec.decode(data, final)
         if "\ufffd" in text:
             self.damaged |= text.count("\ufffd") > (unfinished + data).count(_REPLACEMENT)
-        elif isinstance(self._codec, codecs.getincrementaldecoder("utf-8")):
+        elif isinstance(self._codec, encodings.utf_8.IncrementalDecoder):
             whole = unfinished + data
             return whole[: len(whole) - len(self._codec.getstate()[0])]
         return text.encode(errors="replace")

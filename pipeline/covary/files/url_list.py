@@ -21,7 +21,7 @@ _URL = re.compile(
 )
 _PLAIN = r"^(?:https?://[!-~]|(?:[a-z0-9][a-z0-9-]*\.)+[a-z]{2,}(?:/|$))[!-~]*$"
 """A subset of `_URL` that needs no tidying, for Arrow to pass at once."""
-_HOSTS_LINE = re.compile(r"(?:0\.0\.0\.0|127\.0\.0\.1|255\.255\.255\.255|[a-f0-9]*::[0-9]?\S*)\s+")
+HOSTS_LINE = re.compile(r"(?:0\.0\.0\.0|127\.0\.0\.1|255\.255\.255\.255|[a-f0-9]*::[0-9]?\S*)\s+")
 _LOCAL = re.compile(r"local|(localhost|broadcasthost|ip6-\w+)(\.localdomain)?|0\.0\.0\.0")
 _HEADING = re.compile(r"(full|phish\w*)?[ _]?(url|uri|link|domain|host|hostname|website)s?", re.I)
 
@@ -47,7 +47,7 @@ def entries(line: str) -> list[str]:
         line = line[1:-1].replace('""', '"').strip()
     if comment := re.search(r"\s#(\s|$)" if "/" in line else r"\s#", line):
         line = line[: comment.start()].rstrip()
-    if hosts := _HOSTS_LINE.match(line):
+    if hosts := HOSTS_LINE.match(line):
         return [host for host in line[hosts.end() :].split()[:100] if not _LOCAL.fullmatch(host)]
     if rule := re.fullmatch(r"\|\|([^^]+)\^(\$.*)?", line):
         return [rule[1]]
@@ -59,6 +59,8 @@ class UrlListParser(Parser):
         reading.note("a list of URLs")
 
     def parse(self, block: Block) -> Iterator[Parsed]:
+        if block.data.isspace():
+            return
         urls = pc.ascii_trim_whitespace(block.strings())
         lines = np.arange(len(urls))
         problems = Problems()

@@ -21,12 +21,12 @@ from covary.files.scanning import (
     is_gap,
     long_decimals,
     pooled,
+    scanner,
     short_decimal,
     skip_gaps,
     word_end,
     words,
 )
-from covary.jit import kernel
 from covary.rows import Array
 
 MAX_NAMESPACE_BYTES = 256
@@ -79,7 +79,7 @@ class VowpalParser(Parser):
         yield Parsed.of_block(block, columns, lines[:found] + np.int64(block.first), problems)
 
 
-@kernel
+@scanner
 def _scan(
     text: Array,
     ends: Array,
@@ -140,7 +140,7 @@ def _scan(
     return row, hards
 
 
-@kernel
+@scanner
 def _scan_head(text: Array, at: np.uint64, heads: Array, row: int) -> tuple[np.uint64, int]:
     """Find the words before the first bar. The tag has a quote in front, or touches the bar."""
     part, fault = _LABEL, 0
@@ -157,14 +157,14 @@ def _scan_head(text: Array, at: np.uint64, heads: Array, row: int) -> tuple[np.u
     return at, fault if text[at] == _BAR else 1
 
 
-@kernel
+@scanner
 def _name_end(text: Array, at: np.uint64) -> np.uint64:
     while text[at] != COLON and not ends_word(text[at], _BAR):
         at += ONE
     return at
 
 
-@kernel
+@scanner
 def _copy(text: Array, at: np.uint64, end: np.uint64, out: Array, to: np.uint64) -> np.uint64:
     while at < end:
         out[to] = text[at]
@@ -172,7 +172,7 @@ def _copy(text: Array, at: np.uint64, end: np.uint64, out: Array, to: np.uint64)
     return to
 
 
-@kernel
+@scanner
 def _multiply(values: Array, hard: Array, factors: Array) -> None:
     for at in range(len(hard)):
         for place in range(hard[at, 2], hard[at, 3]):
