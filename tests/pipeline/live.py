@@ -56,7 +56,8 @@ class Running(subprocess.Popen):
             with contextlib.suppress(psutil.Error):
                 process.kill()
         self.wait()
-        print(self.log.read_text())  # pytest shows it if the test fails
+        if error[0]:
+            print(self.log.read_text())
 
 
 def newest(state):

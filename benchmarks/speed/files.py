@@ -1,0 +1,95 @@
+"""Commands that read files."""
+
+import time
+
+from benchmarks.speed import inputs
+from benchmarks.speed.bench import Took, peer, ratio, say, timed
+from covary.evaluation.contest import lesson_of
+from covary.features.featuriser import Featuriser
+from covary.files.options import ReadOptions
+from covary.files.reader import read_examples
+from covary.learners.catalogue import make_learner
+from covary.learners.settings import LearnerSettings
+from tests.pipeline.live import COVARY, Running
+
+
+def evaluate(path, learner, *more):
+    return timed(*COVARY, "evaluate", path, "--learner", learner, *more)
+
+
+def say_updates(path, *names):
+    """This pass also fills the cache of compiled kernels."""
+    learners = {name: make_learner(LearnerSettings(name=name), inputs.BITS) for name in names}
+    updates, rows, cells = dict.fromkeys(names, 0), 0, 0
+    for batch, _ in read_examples([str(path)], ReadOptions()):
+        lesson = lesson_of(batch, Featuriser(inputs.BITS))
+        rows, cells = rows + len(batch), cells + len(lesson.rows.indices)
+        for name, learner in learners.items():
+            updates[name] += learner.propose(lesson, learner.score(lesson.rows).parts).examples
+            learner.learn(lesson)
+    shares = ", ".join(f"{name} {count / rows:.0%}" for name, count in updates.items())
+    say(f"{rows:,} rows of {cells / rows:.0f} features; those that cause an update: {shares}")
+
+
+def vectors(bench):
+    svm, text = (inputs.vector_file(bench.inputs, bench.rows, kind) for kind in ("svm", "vw"))
+    say_updates(svm, "cw-diag", "cw-fact", "blend")
+    cache = "--cache_file", bench.new_path()
+    peer("vw", "-d", text, *cache)()
+    medians = bench.race(
+        vw=peer("vw", "-d", text),
+        vw_cached=peer("vw", "-d", text, *cache),
+        diag=evaluate(svm, "cw-diag"),
+        fact=evaluate(svm, "cw-fact"),
+        blend=evaluate(svm, "blend"),
+        fact_18=evaluate(
+            inputs.csv_file(bench.inputs, bench.rows), "cw-fact", "--set=features.bits=18"
+        ),
+        fact_24=evaluate(
+            inputs.csv_file(bench.inputs, bench.rows), "cw-fact", "--set=features.bits=24"
+        ),
+    )
+    ratio("cw-diag against VW", medians, "diag", "vw", 3)
+    ratio("cw-diag against VW from its cache", medians, "diag", "vw_cached")
+    ratio("cw-fact against VW", medians, "fact", "vw", 0.5)
+    ratio("blend against VW", medians, "blend", "vw", 0.5)
+    ratio("cw-fact on raw URLs, 24 bits against 18", medians, "fact_24", "fact_18", 0.6)
+
+
+def urls(bench):
+    path = inputs.csv_file(bench.inputs, bench.rows)
+    say_updates(path, "cw-diag")
+    medians = bench.race(sklearn=peer("sklearn", path), diag=evaluate(path, "cw-diag"))
+    ratio("raw URLs, cw-diag against scikit-learn", medians, "diag", "sklearn", 10)
+
+
+def growth(bench):
+    path = inputs.csv_file(bench.inputs, bench.rows)
+    larger = inputs.csv_file(bench.inputs, 10 * bench.rows)
+    once, tenfold = bench.race(
+        once=evaluate(path, "cw-diag"), tenfold=evaluate(larger, "cw-diag")
+    ).values()
+    time, memory = tenfold.seconds / once.seconds, tenfold.megabytes / once.megabytes
+    say(f"=> ten times the rows: {time:.1f}× the time (aim: 11×), {memory:.2f}× the memory")
+
+
+def pages(bench):
+    path = inputs.page_file(bench.inputs, bench.rows // 50)
+
+    def replay(shards):
+        """From the first prediction to the end."""
+        out = bench.new_path()
+        with Running(
+            ["replay", path, "--shards", shards, "--predictions", out], bench.new_path()
+        ) as run:
+            run.until(lambda: out.exists() and out.stat().st_size)
+            start = time.perf_counter()
+            assert run.wait() == 0
+            return Took(time.perf_counter() - start)
+
+    medians = bench.race(one=lambda: replay(1), two=lambda: replay(2))
+    ratio(f"{bench.rows // 50:,} pages, 2 shards against 1", medians, "two", "one", 1.5)
+
+
+def start_up(bench):
+    bench.race(help=timed(*COVARY, "--help"))

@@ -1,0 +1,63 @@
+"""The resident memory of real actors, with default settings, as a replay goes on."""
+
+import contextlib
+import time
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from benchmarks.speed import inputs
+from benchmarks.speed.bench import say
+from tests.pipeline.live import Running, count
+
+ROLES = "ray::Shard", "ray::Compactor"
+
+
+def watched(bench, state, *arguments):
+    """Rows of: examples so far, then the peak megabytes of a shard and of the compaction actor."""
+    samples, peaks = [], dict.fromkeys(ROLES, 0)
+    with Running(["replay", *arguments, "--state", state], bench.new_path()) as run:
+        while run.poll() is None:
+            for process in run.processes():
+                with contextlib.suppress(psutil.Error, OSError, IndexError):
+                    if (role := process.cmdline()[0].partition(".")[0]) in peaks:
+                        peaks[role] = max(peaks[role], _peak(process))
+            samples.append((count(state, "examples", "accepted"), *peaks.values()))
+            time.sleep(0.5)
+        assert run.returncode == 0
+    return np.array(samples)
+
+
+def _peak(process):
+    with open(f"/proc/{process.pid}/status") as status:
+        return int(status.read().partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def window(bench):
+    rows, state, path = 5 * bench.rows, bench.new_path(), bench.new_path().with_suffix(".parquet")
+    pq.write_table(pa.Table.from_batches(b.select(["id", "url"]) for b in inputs.urls(rows)), path)
+    _, shard, _ = watched(bench, state, path, "--shards", 1)[-1]
+    disk = sum(file.stat().st_size for file in state.glob("segments/*/*")) / 2**20
+    waiting = count(state, "examples", "waiting")
+    say(f"=> {waiting:,} waiting on one shard: {shard:.0f} MB at the peak, {disk:.0f} MB on disk")
+    more = inputs.csv_file(bench.inputs, 100_000)
+    _, shard, _ = watched(bench, state, more)[-1]
+    say(f"=> after a restart, and 100,000 more with labels: {shard:.0f} MB at the peak")
+
+
+def one_off_tokens(bench):
+    """The window is held to a twentieth of the stream, or it would itself grow throughout."""
+    rows, path = 10 * bench.rows, bench.new_path().with_suffix(".parquet")
+    numbers = pa.array(np.arange(rows)).cast(pa.string())
+    text = pc.binary_join_element_wise("a", numbers, " b", numbers, "")
+    labels = np.random.default_rng(0).integers(2, size=rows)
+    pq.write_table(pa.table({"text": text, "label": labels}), path)
+    samples = watched(bench, bench.new_path(), path, f"--set=join.max_examples={rows // 20}")
+    for share in 0.2, 0.4, 0.6, 0.8, 1.0:
+        seen, shard, compactor = samples[samples[:, 0] <= share * rows][-1]
+        say(
+            f"=> by {seen:,.0f} examples: shard {shard:.0f} MB, compaction actor {compactor:.0f} MB"
+        )

@@ -1,0 +1,154 @@
+"""Kafka to Kafka, on topics that are full before the start. Labels come 1,000 examples late."""
+
+import contextlib
+import json
+import pickle
+import re
+import time
+import urllib.error
+import urllib.request
+
+import msgspec
+import psutil
+from kafka import KafkaAdminClient
+
+from benchmarks.speed import inputs
+from benchmarks.speed.bench import Took, peer, ratio, say
+from covary.files.reader import Chunk
+from covary.files.timeline import Delay, ticks
+from covary_workers.file_log import FileLog
+from covary_workers.file_outlet import FileOutlet
+from covary_workers.wiring import Files
+from tests.brokers import unique_settings
+from tests.pipeline.live import Running, covary, environment_of
+from tests.pipeline.local import LocalCrew, local_coordinator
+
+
+@contextlib.contextmanager
+def new_topics(bench, **changes):
+    settings = unique_settings(bench.kafka, **changes)
+    try:
+        yield settings
+    finally:
+        with KafkaAdminClient(bootstrap_servers=bench.kafka) as admin:
+            admin.delete_topics(list(set(settings.topics) & set(admin.list_topics())))
+
+
+@contextlib.contextmanager
+def filled(bench, rows, *flags, **changes):
+    with new_topics(bench, **changes) as settings:
+        quick = environment_of(msgspec.structs.replace(settings, client="confluent-kafka"))
+        covary(
+            "feed", inputs.csv_file(bench.inputs, rows), "--label-delay", 1000, *flags, env=quick
+        )
+        yield settings
+
+
+class Pipeline(Running):
+    """`covary run`, watched through its API."""
+
+    def __init__(self, bench, settings, *flags):
+        command = ["run", "--state", bench.new_path(), "--http", "127.0.0.1:0", *flags]
+        super().__init__(command, bench.new_path(), environment_of(settings))
+        self.url = self.until(lambda: re.search(r"http://[0-9.:]+", self.log.read_text()))[0]
+
+    def status(self):
+        try:
+            with urllib.request.urlopen(f"{self.url}/api/status") as reply:
+                return json.load(reply)
+        except urllib.error.HTTPError:  # it is starting
+            return None
+
+    def joined(self, count):
+        def reached():
+            time.sleep(0.2)
+            status = self.status()
+            return status and status["ledger"]["labels"]["joined"] >= count and status
+
+        return self.until(reached, seconds=3600)
+
+    def finish(self):
+        self.terminate()
+        assert self.wait() == 0
+
+
+def whole_run(bench, settings, *flags):
+    def run():
+        start = time.perf_counter()
+        with Pipeline(bench, settings, *flags) as pipeline:
+            pipeline.joined(bench.rows)
+            pipeline.finish()
+            return Took(time.perf_counter() - start)
+
+    return run
+
+
+def single_records(bench):
+    with filled(bench, bench.rows) as settings:
+        confluent = msgspec.structs.replace(settings, client="confluent-kafka")
+        medians = bench.race(
+            bare=peer("bare", bench.kafka, settings.group, bench.rows),
+            covary=whole_run(bench, settings, "--learner", "cw-diag"),
+            confluent=whole_run(bench, confluent, "--learner", "cw-diag"),
+        )
+    ratio("JSON records, cw-diag against a bare loop", medians, "covary", "bare", 0.6)
+    ratio("the same with confluent-kafka, against that loop", medians, "confluent", "bare")
+
+
+def batches(bench):
+    with (
+        filled(bench, bench.rows) as single,
+        filled(bench, bench.rows, "--batch", batch_predictions=True) as batched,
+    ):
+        medians = bench.race(
+            river=peer("river", bench.kafka, single.group, bench.rows),
+            covary=whole_run(bench, batched),
+        )
+    ratio("Arrow batches, all defaults, against a loop with River", medians, "covary", "river", 10)
+
+
+def sizing(bench):
+    """CPU is counted from where rounds have reached their full size."""
+    rows = max(bench.rows // 3, 150_000)
+    cases = [("blend", n) for n in (1, 2, 4, 8, 16)] + [("cw-diag", 4), ("cw-fact", 4)]
+    say(
+        "| learner | shards | shards, µs | coordinator, µs | compaction, µs | serial | KB a round |"
+    )
+    with filled(bench, rows) as settings:
+        for learner, shards in cases:
+            with Pipeline(bench, settings, "--learner", learner, "--shards", shards) as pipeline:
+                first, last = (_spent(pipeline, count) for count in (70_000, rows))
+                pipeline.finish()
+            examples, *seconds = (b - a for a, b in zip(first, last, strict=True))
+            each = " | ".join(f"{1e6 * s / examples:.1f}" for s in seconds)
+            serial, sent = sum(seconds[1:]) / sum(seconds), _bytes_a_round(bench, learner, shards)
+            say(f"| {learner} | {shards} | {each} | {serial:.0%} | {sent / 1000:,.0f} |")
+
+
+def _spent(pipeline, joined):
+    status = pipeline.joined(joined)
+    run, own = status["runtime"], psutil.Process(pipeline.pid).cpu_times()
+    shards = sum(shard["cpu_seconds"] for shard in run["shards"])
+    return status["examples"], shards, own.user + own.system, run["compaction_cpu_seconds"]
+
+
+def _bytes_a_round(bench, learner, shards):
+    """All that crosses between processes in the last ten rounds of 4,096, on average."""
+    sizes = []
+
+    class Weighing(LocalCrew):
+        def carry(self, member, method, arguments):
+            value = super().carry(member, method, arguments)
+            if method in ("work", "merge"):
+                crossing = [*arguments, value[0]] if method == "work" else arguments
+                sizes.append(len(pickle.dumps(crossing, 5)))
+            return value
+
+    def steps():
+        return ticks((Chunk(b, []) for b in inputs.urls(20 * 4096)), None, Delay(1000))
+
+    feed = Files(FileLog(steps, ""), FileOutlet(None, None, lambda rejects: None))
+    settings = {"learner.name": learner, "shards": shards, "rounds.size": 4096}
+    settings |= {"features.bits": 22, "novelty.enabled": True}
+    local_coordinator(feed, bench.new_path(), settings, crew=Weighing()).run()
+    return sum(sizes[-10 * (shards + 1) :]) / 10
