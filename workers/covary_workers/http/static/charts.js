@@ -15,26 +15,43 @@ const novelty = new Timeline($("novelty-chart"), [
   { name: "flagged", tone: "quiet", format: percent, right: true },
 ]);
 const flow = new Timeline($("flow-chart"), [
-  { name: "examples a second", tone: "good", filled: true, format: compact },
-  { name: "lag", tone: "warn", format: compact, right: true },
+  { name: "examples a second", tone: "good", filled: true, format: compact, least: 10 },
+  { name: "lag", tone: "warn", format: compact, least: 100, right: true },
 ]);
 const map = new ExampleMap($("map"));
 
-const columns = (rows, ...names) => ["time", ...names].map((name) => rows.map((row) => row[name]));
+const columns = (rows, ...names) => names.map((name) => rows.map((row) => row[name]));
 
-export function showHistory(status, { points, events, pulse }) {
-  const marks = events
-    .filter(({ kind }) => kind !== "cleared")
-    .map(({ time, kind, name }) =>
-      kind === "raised"
-        ? { time, name: alarmTitle(name), tone: "bad" }
-        : { time, name, tone: "other" },
-    );
-  const only = (alarm) => marks.filter(({ name }) => name === alarmTitle(alarm));
-  const noLabels = status.error_rate == null ? "No labels yet" : "No labels in this span";
-  error.show(columns(points, "recent_error_rate", "total_error_rate"), marks, noLabels);
-  novelty.show(columns(points, "novelty", "flagged_share"), only("input_shift"), "No data yet");
-  flow.show(columns(pulse, "examples_per_second", "lag"), only("lag_growing"), "No data yet");
+/** Alarms that were raised, and commands. With `only`, that alarm alone. */
+function marks(events, place, only) {
+  return events
+    .filter(({ kind, name }) => kind !== "cleared" && (!only || name === only))
+    .map((event) => ({
+      place: event[place],
+      name: event.kind === "raised" ? alarmTitle(event.name) : event.name,
+      tone: event.kind === "raised" ? "bad" : "other",
+    }));
+}
+
+export function showHistory(status, { points, events, pulse }, byExample) {
+  const [along, place] = byExample ? ["total_examples", "examples"] : ["time", "time"];
+  error.show(
+    columns(points, along, "recent_error_rate", "total_error_rate"),
+    marks(events, place),
+    {
+      byExample,
+      excuse: status.error_rate == null ? "No labels yet" : "No labels in this span",
+    },
+  );
+  novelty.show(
+    columns(points, along, "novelty", "flagged_share"),
+    marks(events, place, "input_shift"),
+    { byExample },
+  );
+  flow.show(
+    columns(pulse, "time", "examples_per_second", "lag"),
+    marks(events, "time", "lag_growing"),
+  );
 }
 
 export function showExamples(status, examples) {

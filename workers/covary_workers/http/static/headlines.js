@@ -43,7 +43,7 @@ export function showHeadlines(status) {
   fill(
     $("model"),
     `${model.champion}, version ${count(model.version)} · threshold ${fixed(controls.threshold)}` +
-      `${budget} · snapshot ${duration(Math.max(1, snapshot.age))} ago`,
+      `${budget} · snapshot ${duration(Math.ceil(Math.abs(snapshot.age)))} ago`,
   );
   fill($("notices"), [...notices(status, silence)]);
   fill($("figures"), figures(status));

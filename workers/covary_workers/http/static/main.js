@@ -9,17 +9,27 @@ import { showHeadlines, showState } from "./headlines.js";
 import { showLists, showTables } from "./tables.js";
 
 const POLL_MS = 1000;
-const SPANS = { "5 min": 300, "1 h": 3600, "24 h": 86400, All: null };
+// The choice is kept in the address, so that a wall can be given its own.
+const SPANS = {
+  "#5m": { title: "5 min", seconds: 300 },
+  "#1h": { title: "1 h", seconds: 3600 },
+  "#24h": { title: "24 h", seconds: 86400 },
+  "#all": { title: "All" },
+  "#examples": { title: "By example", byExample: true },
+};
 
-let span = "1 h";
+let usualSpan = "#1h";
 let heardAt = null;
 let timer;
 let turn = 0;
 
+const span = () => SPANS[location.hash] ?? SPANS[usualSpan];
+
 async function poll() {
   clearTimeout(timer);
   const mine = ++turn; // a click starts a new poll, and this one must then give way
-  const history = `api/history?points=300${SPANS[span] ? `&seconds=${SPANS[span]}` : ""}`;
+  const { seconds } = span();
+  const history = `api/history?points=300${seconds ? `&seconds=${seconds}` : ""}`;
   try {
     const replies = await Promise.all(["api/status", history, "api/examples"].map(get));
     if (mine !== turn) return;
@@ -38,7 +48,10 @@ function show(status, history, examples) {
   showHeadlines(status);
   showTables(status);
   showLists(status, examples);
-  showHistory(status, history);
+  // A feed with a note is being played, not received: its wall time says little.
+  usualSpan = status.runtime.note ? "#examples" : "#1h";
+  for (const button of $("spans").children) button.ariaPressed = SPANS[button.value] === span();
+  showHistory(status, history, span().byExample);
   showExamples(status, examples);
 }
 
@@ -80,16 +93,13 @@ $("login").addEventListener("submit", (event) => {
   poll();
 });
 
-for (const name of Object.keys(SPANS)) {
-  const button = el("button", name);
-  button.ariaPressed = name === span;
-  button.addEventListener("click", () => {
-    span = name;
-    for (const each of $("spans").children) each.ariaPressed = each === button;
-    poll();
-  });
+for (const [hash, { title }] of Object.entries(SPANS)) {
+  const button = el("button", title);
+  button.value = hash;
+  button.addEventListener("click", () => location.replace(hash));
   $("spans").append(button);
 }
+addEventListener("hashchange", poll);
 
 offerToExplain();
 poll();

@@ -1,7 +1,7 @@
 // The ledger, and the tables.
 
 import { $, bar, el, fill, inert, part, table } from "./dom.js";
-import { compact, count, duration, fixed, percent, signed } from "./format.js";
+import { count, duration, fixed, percent, signed } from "./format.js";
 import { key } from "./plot.js";
 
 // The entries that add up to each account's total.
@@ -80,10 +80,10 @@ function sources({ sources, windows }) {
     [...first, "Error", "False pos.", "Recall"].map((text, i) => [text, i ? "number" : "rest"]);
   const arrivals = Object.entries(sources)
     .sort(([, a], [, b]) => b - a)
-    .map(([source, n]) => [name(source), compact(n), ...rates(qualities.get(source))]);
+    .map(([source, n]) => [name(source), count(n), ...rates(qualities.get(source))]);
   const labellers = Object.entries(by_label_source)
     .sort(([, a], [, b]) => b.labels - a.labels)
-    .map(([source, quality]) => [name(source), compact(quality.labels), ...rates(quality)]);
+    .map(([source, quality]) => [name(source), count(quality.labels), ...rates(quality)]);
   // Files often give a label its example's source, and the second table would repeat the first.
   const distinct = Object.keys(by_label_source).some((source) => source && !qualities.has(source));
   return [
@@ -94,32 +94,22 @@ function sources({ sources, windows }) {
 
 function learners({ model, windows }) {
   const { overall, challengers } = windows["10k"];
-  const headings = [
-    ["Learner", "rest"],
-    ["Error", "number"],
-    ["Difference", "number"],
-    ["95% interval", "number"],
-    [""],
-  ];
+  const headings = [["Learner"], ["Error", "number"], ["Difference", "number"], ["", "number"]];
   const points = (share) => signed(100 * share);
   // Comparisons go by the score's sign, which the threshold and overrides do not touch.
   const error = challengers[0]?.champion_error_rate ?? overall.error_rate;
   const rows = challengers.map((each) => [
     each.learner,
     percent(each.error_rate),
-    each.labels ? points(each.difference) : "",
     each.labels ? `${points(each.low)} to ${points(each.high)}` : "",
     el(`span.${VERDICTS[each.verdict]}`, each.verdict),
   ]);
   return [
-    table(headings, [
-      [model.champion, percent(error), "", "", el("span.accent", "champion")],
-      ...rows,
-    ]),
+    table(headings, [[model.champion, percent(error), "", el("span.accent", "champion")], ...rows]),
     el(
       "small",
       model.challengers.length
-        ? "Differences are in percentage points, on the same examples."
+        ? "A difference is a 95% interval in percentage points, on the same recent examples."
         : "Name challengers in the config to compare them here.",
     ),
   ];
@@ -160,7 +150,7 @@ export function showLists({ novelty, windows }, { novel, mistakes }) {
       novelty ? "No novelties yet" : "Novelty is switched off",
     ),
   );
-  const kind = ({ label }) => (label ? el("span.bad", "missed") : el("span.warn", "flagged"));
+  const kind = ({ label }) => (label ? el("span.bad", "missed") : el("span.warn", "false alarm"));
   fill(
     $("mistakes"),
     table(

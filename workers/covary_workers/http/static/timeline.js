@@ -1,13 +1,28 @@
 // Figures over time, with the moments at which alarms were raised.
 
 import { colour, el, fill } from "./dom.js";
-import { clock } from "./format.js";
+import { clock, compact, count } from "./format.js";
 import { Plot, axis, font, key, rem } from "./plot.js";
+
+const COUNT_STEPS = Array.from(
+  { length: 39 },
+  (_, i) => [1, 2, 5][i % 3] * 10 ** Math.floor(i / 3),
+);
+const DAY = 86400;
+const TIME_STEPS = [
+  ...[1, 60].flatMap((unit) => [1, 2, 5, 10, 15, 30].map((n) => n * unit)),
+  ...[1, 2, 3, 6, 12].map((n) => n * 3600),
+  ...COUNT_STEPS.slice(0, 12).map((n) => n * DAY),
+];
 
 export class Timeline {
   #marks = [];
+  #byExample = false;
 
-  /** Lines are `{ name, tone, format }`, and may be `filled`, `dashed`, `zoomed` or `right`. */
+  /**
+   * Lines are `{ name, tone, format }`, and may be `filled`, `dashed` or on an axis to the `right`.
+   * An axis runs from 0 to at `least` some value, unless its line is `zoomed`.
+   */
   constructor(holder, lines) {
     this.lines = lines;
     const [left, right] = [lines[0], lines.find((line) => line.right)];
@@ -15,12 +30,19 @@ export class Timeline {
       padding: [6, right ? 0 : 1.5 * rem(), 0, 0],
       cursor: { y: false, drag: { x: false }, points: { show: false } },
       scales: {
-        x: { range: stretch },
-        y: { range: left.zoomed ? zoomed : fromZero },
-        right: { range: fromZero },
+        x: { time: false, range: stretch },
+        y: { range: left.zoomed ? zoomed : fromZero(left) },
+        right: { range: fromZero(right) },
       },
       axes: [
-        axis({ size: 1.8 * rem(), space: 7 * rem(), grid: { show: false }, values: times }),
+        axis({
+          size: 1.8 * rem(),
+          space: 7 * rem(),
+          grid: { show: false },
+          incrs: () => (this.#byExample ? COUNT_STEPS : TIME_STEPS),
+          values: (_chart, ticks, _axis, _space, step) =>
+            ticks.map((at) => (this.#byExample ? compact(at) : time(at, step))),
+        }),
         upright(left),
         ...(right ? [upright(right, { scale: "right", side: 1, grid: { show: false } })] : []),
       ],
@@ -30,9 +52,13 @@ export class Timeline {
     this.plot = new Plot(holder, options, [[], ...lines.map(() => [])]);
   }
 
-  /** `columns` are the times, then each line's values. A mark is `{ time, name, tone }`. */
-  show(columns, marks, excuse) {
+  /**
+   * `columns` are the places along the axis, then each line's values. A place is a time, or a
+   * count if `byExample`. A mark is `{ place, name, tone }`.
+   */
+  show(columns, marks, { byExample = false, excuse = "No data yet" } = {}) {
     this.#marks = marks;
+    this.#byExample = byExample;
     const enough = columns.slice(1).some((values) => values.some((value) => value != null));
     this.plot.draw(columns, !enough && excuse);
     this.#describe();
@@ -40,43 +66,46 @@ export class Timeline {
 
   /** The legend gives the values under the pointer, or else the latest. */
   #describe() {
-    const {
-      cursor,
-      data: [times, ...columns],
-    } = this.plot.chart;
+    const { cursor, data } = this.plot.chart;
+    const [places, ...columns] = data;
     const pointed = cursor.idx != null && cursor.left >= 0;
     const at = (values) => (pointed ? values[cursor.idx] : values.findLast((v) => v != null));
     fill(
       this.plot.legend,
       this.lines.map((line, i) => key(line.tone, line.name, line.format(at(columns[i])))),
-      pointed && el("span.quiet", clock(times[cursor.idx])),
+      pointed && el("span.quiet", `at ${(this.#byExample ? count : clock)(at(places))}`),
     );
   }
 
   #drawMarks(chart) {
     const { ctx, bbox } = chart;
     const scale = uPlot.pxRatio;
-    const taken = []; // how far to the right each row of names is written
+    const marks = this.#marks
+      .map((mark) => ({ ...mark, x: Math.round(chart.valToPos(mark.place, "x", true)) }))
+      .filter(({ x }) => x >= bbox.left && x <= bbox.left + bbox.width + 1);
     ctx.save();
     ctx.lineWidth = scale;
+    ctx.setLineDash([4 * scale, 3 * scale]);
+    for (const { x, tone } of marks) {
+      ctx.strokeStyle = colour(tone);
+      ctx.stroke(new Path2D(`M ${x} ${bbox.top} v ${bbox.height}`));
+    }
+
     ctx.font = font(scale);
     ctx.textAlign = "left";
-    ctx.textBaseline = "top";
-    ctx.setLineDash([4 * scale, 3 * scale]);
-    for (const { time, name, tone } of this.#marks) {
-      const x = Math.round(chart.valToPos(time, "x", true));
-      if (!(x >= bbox.left && x <= bbox.left + bbox.width)) continue;
-      ctx.strokeStyle = ctx.fillStyle = colour(tone);
-      ctx.beginPath();
-      ctx.moveTo(x, bbox.top);
-      ctx.lineTo(x, bbox.top + bbox.height);
-      ctx.stroke();
-      const width = ctx.measureText(name).width + 6 * scale;
-      const left = x - width < bbox.left ? x + 6 * scale : x - width;
-      const row = [0, 1, 2].find((row) => (taken[row] ?? 0) < left);
-      if (row === undefined) continue;
-      taken[row] = left + width;
-      ctx.fillText(name, left, bbox.top + 1.1 * row * rem() * scale);
+    ctx.textBaseline = "middle";
+    const [height, gap] = [1.15 * rem() * scale, 4 * scale];
+    const ends = [0, 0, 0]; // of the last name in each row; one that fits in no row is left out
+    for (const { x, name, tone } of marks) {
+      const { width } = ctx.measureText(name);
+      const left = x - gap - width < bbox.left ? x + gap : x - gap - width;
+      const row = ends.findIndex((end) => end + gap < left);
+      if (row < 0) continue;
+      ends[row] = left + width + gap;
+      ctx.fillStyle = colour("card");
+      ctx.fillRect(left - scale, bbox.top + row * height, width + 2 * scale, height);
+      ctx.fillStyle = colour(tone);
+      ctx.fillText(name, left, bbox.top + (row + 0.5) * height);
     }
     ctx.restore();
   }
@@ -93,10 +122,10 @@ function series({ tone, filled, dashed, right }) {
   };
 }
 
-function times(_chart, ticks, _axis, _space, step) {
-  const time = { hour: "2-digit", minute: "2-digit", second: step < 60 ? "2-digit" : undefined };
-  const parts = step >= 86400 ? { day: "numeric", month: "short" } : time;
-  return ticks.map((at) => new Date(1000 * at).toLocaleString("en-GB", parts));
+function time(seconds, step) {
+  const ofDay = { hour: "2-digit", minute: "2-digit", second: step < 60 ? "2-digit" : undefined };
+  const parts = step < DAY ? ofDay : { day: "numeric", month: "short" };
+  return new Date(1000 * seconds).toLocaleString("en-GB", parts);
 }
 
 const upright = ({ format }, options) =>
@@ -109,5 +138,5 @@ const upright = ({ format }, options) =>
   });
 
 const stretch = (_, first, last) => (first == null ? [0, 10] : [Math.min(first, last - 10), last]);
-const fromZero = (_, _low, high) => [0, high > 0 ? 1.15 * high : 1];
+const fromZero = (line) => (_, _low, high) => [0, Math.max(1.15 * high, line?.least ?? 0.01)];
 const zoomed = (_, low, high) => uPlot.rangeNum(low ?? 0, high ?? 1, 0.2, true);

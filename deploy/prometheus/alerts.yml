@@ -1,0 +1,76 @@
+# Covary raises its own alarms, with its own statistics; these rules decide when a person is told.
+# `runbook` is a path in Covary's repository. Test with: promtool test rules alerts_test.yml
+groups:
+  - name: covary
+    rules:
+      - alert: CovaryDown
+        expr: up{job="covary"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Prometheus cannot scrape Covary: it is down, or the token is wrong"
+          runbook: docs/operations.md#unavailable
+
+      - alert: CovaryUnavailable
+        expr: covary_alarm{alarm="unavailable"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Covary cannot reach its broker, its store or its Ray cluster
+          runbook: docs/operations.md#unavailable
+
+      - alert: CovaryStuck
+        expr: time() - covary_status_timestamp_seconds > 120
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Covary answers, but its coordinator has stopped reporting
+          runbook: docs/operations.md#unavailable
+
+      - alert: CovaryErrorRate
+        expr: covary_alarm{alarm="error_rate"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Covary's error rate is well above its usual level
+          runbook: docs/operations.md#error_rate
+
+      - alert: CovarySnapshotsFailing
+        expr: covary_alarm{alarm="snapshots_failing"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Covary cannot write snapshots
+          runbook: docs/operations.md#snapshots_failing
+
+      # This alarm clears as soon as the new traffic is the norm, so it is held for a while.
+      - alert: CovaryInputShift
+        expr: max_over_time(covary_alarm{alarm="input_shift"}[5m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Covary's feed has changed: recent examples are unusually novel"
+          runbook: docs/operations.md#input_shift
+
+      - alert: CovaryLabelsSilent
+        expr: covary_alarm{alarm="labels_silent"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No labels are reaching Covary
+          runbook: docs/operations.md#labels_silent
+
+      - alert: CovaryLabelsOneClass
+        expr: covary_alarm{alarm="labels_one_class"} == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Covary's recent labels are all of one class
+          runbook: docs/operations.md#labels_one_class
+
+      - alert: CovaryLagGrowing
+        expr: covary_alarm{alarm="lag_growing"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Records are coming faster than Covary scores them
+          runbook: docs/operations.md#lag_growing

@@ -1,0 +1,155 @@
+"""The dashboard in headless Chromium, against a running pipeline."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from covary.stream.commands import Pause
+from tests.dashboard.pipeline import TOKEN, Pipeline, generated
+
+MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)"><a href="//evil.example">'
+ODD_URL = f"https://www.odd.example/{MARKUP}\u202efdp.exe\x1b[2J\u200b"
+AS_SHOWN = f"https://www.odd.example/{MARKUP}\\u{{202E}}fdp.exe\\u{{1B}}[2J\\u{{200B}}"
+
+
+@pytest.fixture(scope="module")
+def taught(browser, tmp_path_factory):
+    """It has learned from a generated feed, and has then got an odd example wrong."""
+    with Pipeline(tmp_path_factory.mktemp("taught")).running() as pipeline:
+        pipeline.play(generated(2000))
+        odd = {"url": ODD_URL, "source": MARKUP}
+        both = [odd | {"id": f"odd{label}", "label": label} for label in (0, 1)]
+        pipeline.play([*both, {"id": "c", "url": "c.example", "source": "constructor", "label": 0}])
+        yield pipeline
+
+
+@pytest.fixture
+def opened(page, taught):
+    with taught.serving() as address:
+        page.goto(f"http://{address}/")
+        expect(page.locator("#state")).to_contain_text("Running")
+        yield page
+
+
+def figure(page, title):
+    return page.locator("#figures .card", has=page.get_by_text(title, exact=True)).locator("b")
+
+
+def pixels(page, chart, colour):
+    """How many of a chart's pixels are exactly of one of the style sheet's colours."""
+    return page.locator(f"{chart} canvas").evaluate(
+        """(canvas, name) => {
+            const hex = getComputedStyle(canvas).getPropertyValue(name);
+            const wanted = [1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16));
+            const { width, height } = canvas;
+            const { data } = canvas.getContext("2d").getImageData(0, 0, width, height);
+            let found = 0;
+            for (let at = 0; at < data.length; at += 4)
+                found += data[at + 3] > 99 && wanted.every((v, i) => (data[at + i] - v) ** 2 < 16);
+            return found;
+        }""",
+        f"--{colour}",
+    )
+
+
+def try_url(page, url):
+    page.get_by_label("Try a URL").fill(url)
+    page.get_by_role("button", name="Score").click()
+
+
+def test_it_shows_the_pipelines_figures(opened, taught):
+    shown = float(figure(opened, "Error rate").inner_text().removesuffix("%"))
+    assert shown == pytest.approx(100 * taught.status().windows["1k"].overall.error_rate, abs=0.05)
+    expect(figure(opened, "Examples")).to_have_text("2,003")
+    expect(opened.locator("#ledger")).to_contain_text("2,003 received")
+    expect(opened.locator("#sources")).to_contain_text(re.compile("proxy.*constructor.*analyst"))
+    expect(opened.locator("#learners tbody tr")).to_contain_text(["cw-diag", "pa"])
+    expect(opened.locator("#shards tbody tr")).to_contain_text(["shard 0", "shard 1", "compaction"])
+    expect(opened.locator("#novel tbody tr")).to_have_count(10)
+    opened.get_by_role("button", name="By example").click()
+    expect(opened.get_by_role("button", pressed=True)).to_have_text("By example")
+    for chart, colour in ("#error-chart", "accent"), ("#novelty-chart", "other"), ("#map", "bad"):
+        expect(opened.locator(f"{chart} .empty")).to_be_hidden()
+        assert pixels(opened, chart, colour) > 50
+
+
+def test_feed_text_stays_text(opened):
+    expect(opened.locator("#mistakes").get_by_text(AS_SHOWN, exact=True)).to_be_visible()
+    expect(opened.locator("#sources").get_by_text(MARKUP, exact=True)).to_be_visible()
+    try_url(opened, ODD_URL)
+    expect(opened.locator(".verdict")).to_be_visible()
+    assert opened.locator("main :is(script, img, a)").count() == 0
+    assert not re.search("[\u202e\x1b\u200b]", opened.content())
+
+
+def test_a_url_is_explained_by_tokens_that_sum_to_its_score(opened):
+    try_url(opened, "http://paywell-login.bamo.test/verify/account.php")
+    verdict = opened.locator(".verdict")
+    expect(verdict).to_contain_text("Flagged")
+    score = re.search(r"score (\S+),", verdict.inner_text())[1]
+    shares = opened.locator("#explanation td.number").all_inner_texts()
+    assert len(shares) == 8
+    total = sum(float(share.replace("−", "-")) for share in shares)
+    assert total == pytest.approx(float(score), abs=0.05)
+    try_url(opened, "https://www.bamo.example/news/bamo-kilo-tesa")
+    expect(verdict).to_contain_text("Passed")
+    try_url(opened, " ")
+    expect(opened.locator("#explanation")).to_contain_text("Not scored")
+
+
+@pytest.mark.parametrize("width", [340, 900])
+def test_it_fits_a_narrow_window(opened, width):
+    opened.set_viewport_size({"width": width, "height": 800})
+    opened.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_it_says_when_contact_is_lost_and_finds_it_again(page, taught):
+    with taught.serving() as address:
+        page.goto(f"http://{address}/")
+        expect(page.locator("#state")).to_contain_text("Running")
+    expect(page.locator("#contact")).to_contain_text("These figures are from")
+    expect(page).to_have_title("No contact · Covary")
+    with taught.serving(address):
+        expect(page.locator("#contact")).to_be_hidden()
+        expect(page.locator("#state")).to_contain_text("Running")
+
+
+def test_off_loopback_it_asks_for_the_token(page, taught):
+    def enter(token):
+        page.get_by_label("Token").fill(token)
+        page.get_by_role("button", name="Open").click()
+
+    with taught.serving(locked=True) as address:
+        page.goto(f"http://{address}/")
+        enter("a-guess")
+        expect(page.locator("#login")).to_contain_text("That token was refused")
+        expect(page.locator("main")).to_be_hidden()
+        enter(TOKEN)
+        expect(figure(page, "Examples")).to_have_text("2,003")
+        page.reload()
+        expect(figure(page, "Examples")).to_have_text("2,003")
+        assert TOKEN not in page.url
+
+
+def test_it_follows_a_pipeline_from_its_start_to_an_alarm(page, tmp_path):
+    pipeline = Pipeline(tmp_path)
+    with pipeline.serving() as address:
+        page.goto(f"http://{address}/#examples")
+        expect(page.locator("#state")).to_have_text("Starting")
+        with pipeline.running():
+            expect(page.locator("#notices")).to_contain_text("no example has arrived")
+            expect(figure(page, "Error rate")).to_have_text("–")
+            expect(page.locator("#error-chart")).to_contain_text("No labels yet")
+
+            examples = generated(2800)
+            pipeline.play(examples[:2000])
+            expect(figure(page, "Examples")).to_have_text("2,000")
+            assert pixels(page, "#error-chart", "bad") == 0
+            pipeline.play([e | {"label": 1 - e["label"]} for e in examples[2000:]], MARKUP)
+            pipeline.coordinator.submit(Pause())
+            expect(page.locator("#notices")).to_contain_text("Learning is paused")
+            expect(page.locator("#notices")).to_contain_text(re.compile("Error rising.*<script>"))
+            expect(page).to_have_title(re.compile("alarm"))
+            assert pixels(page, "#error-chart", "bad") > 50
+        expect(page.locator("#state")).to_contain_text("Stopped")
