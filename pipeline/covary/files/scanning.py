@@ -4,11 +4,15 @@ Text ends in a line feed, which stops every scan, so no loop tests for the end o
 Positions are unsigned, which spares numba's test for a negative index on each byte.
 """
 
+from typing import ClassVar
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covary.files.base import strings
+from covary.codec.checks import Columns, Problems
+from covary.files.base import Block, Parsed, Parser, Reading, strings
+from covary.files.labels import LabelReader
 from covary.files.numbers import plain_numbers
 from covary.jit import kernel
 from covary.rows import Array
@@ -24,7 +28,7 @@ scanner = kernel(_nrt=False)
 
 @scanner
 def is_gap(byte: int) -> bool:
-    return byte == SPACE or byte == TAB  # noqa: SIM109
+    return (byte == SPACE) | (byte == TAB)
 
 
 @scanner
@@ -36,7 +40,7 @@ def skip_gaps(text: Array, at: np.uint64) -> np.uint64:
 
 @scanner
 def ends_word(byte: int, stop: int) -> bool:
-    return is_gap(byte) or byte == NEWLINE or byte == stop  # noqa: SIM109
+    return is_gap(byte) | (byte == NEWLINE) | (byte == stop)
 
 
 @scanner
@@ -81,6 +85,26 @@ def _gather(text: Array, spans: Array) -> tuple[Array, Array]:
         for step in range(np.uint64(offsets[row + 1]) - to):
             data[to + np.uint64(step)] = text[start + np.uint64(step)]
     return offsets, data
+
+
+class ScanningParser(Parser):
+    """A format whose kernel gives each row a fault code, and the span of its label."""
+
+    NAME: ClassVar[str]
+    FAULTS: ClassVar[dict[int, str]]
+
+    def __init__(self, reading: Reading, head: Block) -> None:
+        reading.note(self.NAME)
+        self._labels = LabelReader(reading.options)
+
+    def parsed(
+        self, block: Block, columns: Columns, lines: Array, faults: Array, labels: pa.Array
+    ) -> Parsed:
+        problems = Problems()
+        for code, reason in self.FAULTS.items():
+            problems.flag(faults == code, reason)
+        columns["label"] = self._labels.read(labels, problems)
+        return Parsed.of_block(block, columns, lines + np.int64(block.first), problems)
 
 
 def pooled(size: int, kind: type) -> Array:

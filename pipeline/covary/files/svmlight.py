@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from covary.codec.checks import BAD_INDEX, Problems
-from covary.files.base import Block, Parsed, Parser, Reading
-from covary.files.labels import LabelReader
+from covary.codec.checks import BAD_INDEX
+from covary.files.base import Block, Parsed
 from covary.files.scanning import (
     COLON,
     HASH,
@@ -16,6 +15,7 @@ from covary.files.scanning import (
     SPACE,
     TEN,
     ZERO,
+    ScanningParser,
     ends_word,
     long_decimals,
     pooled,
@@ -33,10 +33,8 @@ _BYTES = np.uint64(0x0101010101010101)
 _LARGEST = np.frombuffer(b"%d" % (2**64 - 1), np.uint8)
 
 
-class SvmlightParser(Parser):
-    def __init__(self, reading: Reading, head: Block) -> None:
-        reading.note("svmlight")
-        self._labels = LabelReader(reading.options)
+class SvmlightParser(ScanningParser):
+    NAME, FAULTS = "svmlight", _FAULTS
 
     def parse(self, block: Block) -> Iterator[Parsed]:
         text = np.frombuffer(block.data, np.uint8)
@@ -47,16 +45,12 @@ class SvmlightParser(Parser):
         rows, hards = _scan(text, block.ends, lines, faults, labels, offsets, indices, values, hard)
         if hards:
             values[hard[:hards, 2]] = long_decimals(text, hard[:hards, :2])
-        problems = Problems()
-        for code, reason in _FAULTS.items():
-            problems.flag(faults == code, reason)
         starts, count = pa.array(offsets[: rows + 1]), offsets[rows]
         columns = {
-            "label": self._labels.read(words(text, labels[:rows]), problems),
             "indices": pa.ListArray.from_arrays(starts, indices[:count]),
             "values": pa.ListArray.from_arrays(starts, values[:count]),
         }
-        yield Parsed.of_block(block, columns, lines[:rows] + np.int64(block.first), problems)
+        yield self.parsed(block, columns, lines[:rows], faults, words(text, labels[:rows]))
 
 
 @scanner

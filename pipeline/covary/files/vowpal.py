@@ -9,14 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covary.codec.checks import Problems
-from covary.files.base import Block, Parsed, Parser, Reading, strings
-from covary.files.labels import LabelReader
+from covary.files.base import Block, Parsed, strings
 from covary.files.scanning import (
     COLON,
     HASH,
     NEWLINE,
     ONE,
+    ScanningParser,
     ends_word,
     is_gap,
     long_decimals,
@@ -42,10 +41,8 @@ _FAULTS = {
 }
 
 
-class VowpalParser(Parser):
-    def __init__(self, reading: Reading, head: Block) -> None:
-        reading.note("Vowpal Wabbit text")
-        self._labels = LabelReader(reading.options)
+class VowpalParser(ScanningParser):
+    NAME, FAULTS = "Vowpal Wabbit text", _FAULTS
 
     def parse(self, block: Block) -> Iterator[Parsed]:
         text = np.frombuffer(block.data, np.uint8)
@@ -62,13 +59,9 @@ class VowpalParser(Parser):
                 break
         if hards:
             _multiply(values, hard[:hards], long_decimals(text, hard[:hards, :2]))
-        problems = Problems()
-        for code, reason in _FAULTS.items():
-            problems.flag(faults == code, reason)
         count, heads = offsets[found], heads[:, :found]
         keys = strings(name_ends[: count + 1], names[: name_ends[count]])
         columns = {
-            "label": self._labels.read(words(text, heads[_LABEL]), problems),
             "features": pa.MapArray.from_arrays(offsets[: found + 1], keys, values[:count]),
         }
         given = heads[:, :, 1] > heads[:, :, 0]
@@ -76,7 +69,7 @@ class VowpalParser(Parser):
             columns["weight"] = pa.array(long_decimals(text, heads[_WEIGHT]), mask=~given[_WEIGHT])
         if given[_TAG].any():
             columns["id"] = pc.if_else(given[_TAG], words(text, heads[_TAG]), None)
-        yield Parsed.of_block(block, columns, lines[:found] + np.int64(block.first), problems)
+        yield self.parsed(block, columns, lines[:found], faults, words(text, heads[_LABEL]))
 
 
 @scanner
