@@ -1,0 +1,128 @@
+"""The generated feed, and `covary demo`."""
+
+import contextlib
+import json
+import logging
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import httpx
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from covary.batches import EXAMPLES
+from covary_workers import launch
+from covary_workers.cli import demo, main
+from covary_workers.generated import BLOCK, GOOD, STEADY, GeneratedFeed
+from tests.pipeline.local import LocalCrew
+
+SMALL = ["--learner", "cw-diag", "--set", "features.bits=16", "--set", "novelty.enabled=false"]
+
+
+def first(count, **options):
+    blocks = list(GeneratedFeed(**options).blocks(count))
+    examples = pa.concat_batches([block.examples for block in blocks])
+    return examples, np.concatenate([block.campaigns for block in blocks])
+
+
+def test_a_feed_depends_on_its_seed_alone_and_a_short_one_begins_a_long_one():
+    long, _ = first(3 * BLOCK, seed=1)
+    assert long.schema == EXAMPLES
+    assert len(set(long["id"].to_pylist())) == len(long)
+    assert first(BLOCK + 7, seed=1)[0] == long[: BLOCK + 7]
+    assert first(100, seed=2)[0]["url"] != long[:100]["url"]
+
+
+def test_every_host_is_reserved():
+    urls = first(20_000, campaign_every=100)[0]["url"].to_pylist()
+    hosts = {urlsplit(url).hostname for url in urls}
+    assert all(re.search(r"\.(example|test|example\.(com|net|org))$", host) for host in hosts)
+
+
+def test_campaigns_come_and_go_and_a_few_labels_are_wrong():
+    examples, campaigns = first(30_000, wrong_labels=0.02)
+    assert set(campaigns) == {GOOD, STEADY, 0, 1, 2, 3}
+    for campaign in map(GeneratedFeed().campaign, range(3)):
+        places = np.flatnonzero(campaigns == campaign.number)
+        assert campaign.start <= places[0] < places[-1] < campaign.end
+    wrong = examples["label"].to_numpy() != (campaigns != GOOD)
+    assert wrong.mean() == pytest.approx(0.02, abs=0.003)
+
+
+@pytest.fixture
+def urls(tmp_path):
+    rows = first(300)[0].to_pylist()
+    path = tmp_path / "urls.csv"
+    path.write_text("url,label\n" + "".join(f"{row['url']},{row['label']}\n" for row in rows))
+    return str(path)
+
+
+@pytest.fixture
+def summary(monkeypatch, capsys):
+    """Runs a demo in this process, with no Ray."""
+    monkeypatch.setattr(launch, "ray_cluster", lambda address: contextlib.nullcontext())
+    monkeypatch.setattr(logging.getLogger("covary"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("covary"), "propagate", True)
+    monkeypatch.setitem(sys.modules, "covary_workers.actors", SimpleNamespace(RayCrew=LocalCrew))
+
+    def run(*arguments):
+        assert main(["demo", "--json", "--http", "off", *arguments]) == 0
+        out, err = capsys.readouterr()
+        return json.loads(out), err
+
+    return run
+
+
+def test_the_generated_feed_is_learned_and_its_wave_raises_the_shift_alarm(summary):
+    totals, notes = summary("--rate", "1000000")
+    assert "generated feed" in notes
+    assert totals["examples"] == totals["labels"]["joined"] == 30_000
+    assert 0.005 < totals["error_rate"] < 0.03
+    wave = GeneratedFeed().campaign(2)
+    [raised] = totals["shift"]["raised_at"]
+    assert wave.start < raised < wave.start + 1000
+
+
+def test_a_small_file_is_learned_from_whatever_the_pace(summary, urls):
+    totals, _ = summary(urls, *SMALL, "--rate", "1000000")
+    assert totals["examples"] == totals["labels"]["joined"] == 300
+    assert totals["model_version"] > 10
+    assert summary(urls, *SMALL, "--rate", "500")[0]["model_hash"] == totals["model_hash"]
+
+
+def test_a_demo_that_nobody_watches_is_cut_short_and_says_so(summary, urls, monkeypatch):
+    monkeypatch.setattr(demo, "PATIENCE", 0)
+    totals, notes = summary(urls, *SMALL)
+    assert totals["examples"] < 300
+    assert "cut short" in notes
+
+
+def test_on_a_terminal_the_dashboard_outlasts_the_file(urls):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "covary_workers.cli", "demo", urls, *SMALL]
+    command += ["--shards", "1", "--rate", "1000", "--http", "127.0.0.1:0"]
+    with subprocess.Popen(command, stdout=theirs, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            notes = ""
+            while "stays up" not in notes:
+                notes += (line := process.stderr.readline())
+                assert line, notes
+            address = re.search(r"http://127\.0\.0\.1:\d+/", notes)[0]
+            with httpx.Client(base_url=address, trust_env=False, timeout=120) as http:
+                assert "<title>Covary</title>" in http.get("/").text
+                status = http.get("/api/status").json()
+                assert (status["examples"], status["model"]["challengers"]) == (300, ["pa"])
+                assert http.post("/score", json={"url": "http://a.example/"}).json()["score"]
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 0
+    assert b"300 accepted" in os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
