@@ -151,7 +151,8 @@ class Monitor:
                 detail = "; ".join(self._reasons(name))
                 notes.alarms[name] = Alarm(name, self.history.last.time, detail)
                 self._record("raised", name, detail)
-            elif not now and notes.alarms.pop(name, None):
+            elif not now and name in notes.alarms:
+                del notes.alarms[name]
                 self._record("cleared", name, "")
 
     def _reasons(self, name: AlarmName) -> Iterator[str]:
