@@ -42,7 +42,7 @@ class LocalMember:
 
 
 class LocalCrew:
-    """Unless `forgiving`, an exception in a member fails the test instead of being recovered from."""
+    """Unless `forgiving`, an exception in a member fails the test, with no recovery."""
 
     def __init__(self, forgiving=False):
         self.members, self.epoch, self.forgiving = [], 0, forgiving

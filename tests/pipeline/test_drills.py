@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow.json
 import pytest
 
-from covary.files.reader import read_examples
 from covary.files.options import ReadOptions
+from covary.files.reader import read_examples
 from covary.stream.commands import Rollback
 from covary_workers.generated import GeneratedFeed
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator

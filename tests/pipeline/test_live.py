@@ -1,7 +1,6 @@
 """Real Kafka, real Ray, real signals."""
 
 import json
-import os
 import signal
 import subprocess
 import sys

@@ -51,7 +51,7 @@ def test_on_s3_the_later_coordinator_takes_over(address):
     first, second = Store(address), Store(address)
     with first.lock(), second.lock():
         second.check_owner()
-        with pytest.raises(StateError, match="another Covary has taken over s3://bucket/state$"):
+        with pytest.raises(StateError, match=r"another Covary has taken over s3://bucket/state$"):
             first.check_owner()
 
 

@@ -105,7 +105,7 @@ class RayCrew:
 def _start(kind: type[Actor]) -> Any:
     # Recovery is ours: a retried call would run twice. With a whole CPU each, actors beyond the
     # CPU count would stay pending for ever.
-    options = {"num_cpus": 0.001, "max_restarts": 0, "max_task_retries": 0}
+    options: dict[str, Any] = {"num_cpus": 0.001, "max_restarts": 0, "max_task_retries": 0}
     remote: Any = ray.remote(scheduling_strategy="SPREAD", **options)
     return remote(kind).remote()
 

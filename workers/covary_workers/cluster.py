@@ -19,26 +19,33 @@ _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # it posts once even when disabled
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_raylet_start_wait_time_s": "120",  # for a busy machine
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
-_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on Linux too
+_LOCAL = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # selects loopback, on Linux too
+    # These feed only Ray's dashboard, and cost CPU on every call.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_enable_timeline": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 
 
 def import_local_ray() -> Any:
     """Ray, set to listen on loopback alone and to query no cloud's metadata service."""
-    os.environ.update(_ALWAYS | _LOOPBACK)
+    os.environ.update(_ALWAYS | _LOCAL)
     import ray
     from ray._private import node, ray_constants
 
     if ray_constants.ENABLE_RAY_CLUSTER:
         raise ConfigError("ray was imported before Covary could keep it on loopback")
-    # The process that this starts makes the queries, even with the dashboard off.
-    if not hasattr(node.Node, "start_api_server"):
-        raise ConfigError(f"Covary cannot keep Ray {ray.__version__} on this machine")
-    setattr(node.Node, "start_api_server", lambda *args, **kwargs: None)  # noqa: B010
+    # The first makes the queries, even with the dashboard off. The others would have no work.
+    for starter in "start_api_server", "start_monitor", "start_log_monitor":
+        if not hasattr(node.Node, starter):
+            raise ConfigError(f"Covary cannot keep Ray {ray.__version__} on this machine")
+        setattr(node.Node, starter, lambda *args, **kwargs: None)
     return ray
 
 

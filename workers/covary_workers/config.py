@@ -19,7 +19,7 @@ from covary.stream.settings import PipelineSettings
 from covary_workers.kafka.settings import KafkaSettings
 
 
-class Config(PipelineSettings):
+class Config(PipelineSettings, frozen=True):
     """Every setting of Covary."""
 
     state: Annotated[
@@ -75,11 +75,10 @@ def load_config(
     for name, value in _flattened(_read(path)) if path else ():
         values[name] = _checked(name, value, f"{path}: ")
     for variable, text in os.environ.items():
-        if name := _VARIABLES.get(variable):
+        if variable in _VARIABLES:
+            name = _SHORT.get(_VARIABLES[variable], _VARIABLES[variable])
             if text:
-                values[_SHORT.get(name, name)] = _parsed(
-                    _SHORT.get(name, name), text, f"{variable}: "
-                )
+                values[name] = _parsed(name, text, f"{variable}: ")
         elif variable.startswith("COVARY_") and not variable[7:].startswith(_NOT_SETTINGS):
             # Only a guess is worth a word: Kubernetes sets many for a service named covary.
             for close in difflib.get_close_matches(variable, _VARIABLES, 1, 0.85):

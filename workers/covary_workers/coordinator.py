@@ -127,17 +127,17 @@ class Coordinator:
             self._crashes[plan.round] += 1
             raise
         self._crashes.pop(plan.round, None)
-        settings = None
+        settings = rounds.settings
         match plan.command:
             case None:
                 return
-            case Rollback(snapshot) as command:
+            case Rollback(snapshot) as rollback:
                 rounds.roll_back(open_snapshot(self.store, lambda m: m, snapshot))
-                rounds.progress.roll_back(command)
+                rounds.progress.roll_back(rollback)
             case Rescale(shards):
-                settings = replace(rounds.settings, shards=shards)
-            case Reconfigure(settings):
-                pass
+                settings = replace(settings, shards=shards)
+            case Reconfigure() as command:
+                settings = command.settings
             case _:
                 self.snapshot_soon()  # so that whoever reads the state sees the command
                 return

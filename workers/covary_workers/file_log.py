@@ -118,9 +118,10 @@ class FileLog:
             if fitting < min(limit, len(self._examples.batch)):
                 end = min(end, self._examples.order[fitting])
             if end <= self._records or not self._pull():
-                return [self._offer(lane, np.searchsorted(lane.order, end)) for lane in self._lanes]
+                return [self._offer(lane, end) for lane in self._lanes]
 
-    def _offer(self, lane: _Lane, count: int) -> Offer:
+    def _offer(self, lane: _Lane, end: int) -> Offer:
+        count = np.searchsorted(lane.order, end)
         offsets, labels = lane.position + np.arange(count), lane is not self._examples
         times, order = lane.times[:count], lane.order[:count]
         return Offer(self._partition(lane), offsets, times, False, labels, order=order)
@@ -185,7 +186,7 @@ class FileLog:
 def _sizes(examples: pa.RecordBatch) -> Array:
     texts = (pc.binary_length(examples[name]).fill_null(0) for name in ("url", "html", "text"))
     cells = (np.diff(examples[name].offsets.to_numpy()) for name in ("features", "indices"))
-    return sum(text.to_numpy().astype(np.int64) for text in texts) + 16 * sum(cells)
+    return np.sum([*(text.to_numpy() for text in texts), *(16 * n for n in cells)], 0, np.int64)
 
 
 def _digest(examples: pa.RecordBatch) -> int:

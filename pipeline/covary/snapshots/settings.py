@@ -5,7 +5,7 @@ from msgspec import Meta
 from covary.settings import Duration, Settings
 
 
-class SnapshotSettings(Settings):
+class SnapshotSettings(Settings, frozen=True):
     interval: Annotated[
         Duration,
         Meta(description="Time between snapshots, and so the most work that a crash repeats"),

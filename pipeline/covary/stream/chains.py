@@ -24,8 +24,8 @@ class Index(NamedTuple):
 
 
 @kernel(inline="always")
-def _bucket(index: Index, key: np.uint64) -> int:
-    return np.int64(key & np.uint64(index.heads.shape[1] - 1))  # type: ignore[return-value]
+def _bucket(index: Index, key: np.uint64) -> np.uint64:
+    return key & np.uint64(index.heads.shape[1] - 1)
 
 
 @kernel
@@ -40,13 +40,13 @@ def _search(index: Index, chain: int, key: np.uint64, at: int) -> int:
 @kernel
 def newest(index: Index, chain: int, key: np.uint64) -> int:
     """The last record added with this key, or −1."""
-    return _search(index, chain, key, np.int64(index.heads[chain, _bucket(index, key)]))
+    return _search(index, chain, key, index.heads[chain, _bucket(index, key)])
 
 
 @kernel
 def older(index: Index, chain: int, at: int) -> int:
     """The record before `at` with the same key, or −1."""
-    return _search(index, chain, index.keys[at, chain], np.int64(index.links[at, chain]))
+    return _search(index, chain, index.keys[at, chain], index.links[at, chain])
 
 
 @kernel

@@ -11,15 +11,15 @@ class _Command(Struct, frozen=True, forbid_unknown_fields=True, tag=str.lower, t
     pass
 
 
-class Pause(_Command):
+class Pause(_Command, frozen=True):
     """Stop learning. Scoring, the join and the metrics go on."""
 
 
-class Resume(_Command):
+class Resume(_Command, frozen=True):
     """Learn again, from the labels that join from now on."""
 
 
-class Threshold(_Command):
+class Threshold(_Command, frozen=True):
     """Flag above a fixed probability, or follow a false-positive budget."""
 
     probability: Share | None = None
@@ -30,7 +30,7 @@ class Threshold(_Command):
             raise ValueError("give either a probability or a budget")
 
 
-class Override(_Command):
+class Override(_Command, frozen=True):
     """Allow or block a URL, or a domain with its subdomains, whatever the model says."""
 
     action: Literal["allow", "block", "remove"]
@@ -38,19 +38,19 @@ class Override(_Command):
     value: Annotated[str, Meta(min_length=1, max_length=4096)]
 
 
-class Admit(_Command):
+class Admit(_Command, frozen=True):
     """Take labels again from a source that a rollback excluded."""
 
     source: str
 
 
-class Promote(_Command):
+class Promote(_Command, frozen=True):
     """Let a challenger make the predictions. The learner it replaces goes on in shadow."""
 
     learner: str
 
 
-class Rollback(_Command):
+class Rollback(_Command, frozen=True):
     """Return the learners to a snapshot, and perhaps learn again what has been joined since."""
 
     snapshot: Annotated[int, Meta(ge=0)]
@@ -58,11 +58,11 @@ class Rollback(_Command):
     without: tuple[Annotated[str, Meta(min_length=1)], ...] = ()  # label sources, kept excluded
 
 
-class Rescale(_Command):
+class Rescale(_Command, frozen=True):
     shards: Shards
 
 
-class Reconfigure(_Command):
+class Reconfigure(_Command, frozen=True):
     """Made by a restart with other settings, once the rounds logged under the old ones are done."""
 
     settings: PipelineSettings

@@ -154,7 +154,7 @@ def admit_examples(
             if logs.verdict[verdict].early:
                 logs.ledger[EARLY] -= 1
                 logs.ledger[MATCHED] += 1
-                verdict = _stand(logs, keys[i], logs.verdict, verdict, np.bool_(False))
+                verdict = _stand(logs, keys[i], logs.verdict, verdict, False)
             _settle(logs, at, verdict)
 
 
@@ -211,7 +211,7 @@ def _fits(logs: Logs, match: int) -> bool:
 def assume_good(logs: Logs, start: int, end: int) -> None:
     for example in range(start, end):
         if _outcome(logs, example) < 0:
-            _settle(logs, example, np.int64(-1))
+            _settle(logs, example, -1)
 
 
 @kernel

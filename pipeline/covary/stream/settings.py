@@ -16,11 +16,11 @@ Share = Annotated[float, Meta(gt=0, lt=1)]
 Budget = Annotated[float, Meta(ge=0.0001, lt=1)]
 
 
-class FeatureSettings(Settings):
+class FeatureSettings(Settings, frozen=True):
     bits: Annotated[int, Meta(ge=8, le=26, description="Features hash to 2^bits weights")] = 22
 
 
-class JoinSettings(Settings):
+class JoinSettings(Settings, frozen=True):
     key: Annotated[
         Literal["id", "url", "domain"],
         Meta(description="What a label names: an id, a normalised URL or a registered domain"),
@@ -48,7 +48,7 @@ class JoinSettings(Settings):
             raise ValueError(f"assume_good_after must be shorter than the window, {self.window}")
 
 
-class PredictionSettings(Settings):
+class PredictionSettings(Settings, frozen=True):
     threshold: Annotated[
         Share, Meta(description="An example is flagged when its probability is above this")
     ] = 0.5
@@ -64,7 +64,7 @@ class PredictionSettings(Settings):
     ] = 0
 
 
-class RoundSettings(Settings):
+class RoundSettings(Settings, frozen=True):
     size: Annotated[
         Annotated[int, Meta(ge=1, le=2**20)] | None,
         Meta(description="The most examples in a round. Unset, rounds grow as labels are learned"),
@@ -74,7 +74,7 @@ class RoundSettings(Settings):
     ] = 4096
 
 
-class PipelineSettings(Settings):
+class PipelineSettings(Settings, frozen=True):
     shards: Annotated[
         Shards | None, Meta(description="How many shard actors. Unset: as stored, or else 2")
     ] = None

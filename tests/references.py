@@ -1,0 +1,84 @@
+"""Makes schemas/ and the table of settings from the types: `make schemas`."""
+
+import json
+import re
+import tempfile
+from pathlib import Path
+
+import msgspec
+import pyarrow.parquet as pq
+
+from covary import batches, messages
+from covary.codec.ipc import HEADER
+from covary.snapshots.manifest import Manifest
+from covary.stream.commands import Request
+from covary.stream.plan import Plan
+from covary_workers.config import Config, allowed, keys
+from tests.pipeline.local import MemoryTopics, drain, local_coordinator
+from tests.pipeline.streams import send_labelled
+
+ROOT = Path(__file__).parent.parent
+TYPES = {
+    "example": messages.Example,
+    "label": messages.Label,
+    "prediction": messages.Prediction,
+    "reject": messages.Reject,
+    "command": Request,
+    "config": Config,
+    "manifest": Manifest,
+    "plan": Plan,
+}
+
+
+def layout(schema):
+    return {field.name: str(field.type) for field in schema}
+
+
+def parquet_layouts():
+    """Those of a state with the default learner, read back from its files."""
+    topics, defaults = MemoryTopics(), {"learner.name": "blend", "novelty.enabled": True}
+    send_labelled(topics, range(600))
+    with tempfile.TemporaryDirectory() as state:
+        coordinator = local_coordinator(topics, state, defaults)
+        drain(coordinator)
+        manifest = coordinator.rounds.manifest
+        files = {f"snapshots/*/{name}.parquet": file for name, file in manifest.tables.items()}
+        files |= {f"segments/{it.kind}/*.parquet": it.file for it in manifest.segments}
+        return {
+            name: layout(pq.read_schema(f"{state}/{files[name].name}")) for name in sorted(files)
+        }
+
+
+def settings_table():
+    rows = ["| key | default | allowed | meaning |", "|---|---|---|---|"]
+    for key in keys():
+        kind = msgspec.inspect.type_info(key.kind)
+        default = "" if key.default in (None, (), {}) else f"`{json.dumps(key.default)}`"
+        meaning = kind.extra_json_schema["description"].rstrip(".")
+        rows.append(f"| `{key.name}` | {default} | {allowed(kind)} | {meaning} |")
+    return "\n".join(rows)
+
+
+def references():
+    """The text that each file should have."""
+    draft = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    found = {f"{name}.schema.json": draft | msgspec.json.schema(it) for name, it in TYPES.items()}
+    kinds = {name.lower(): getattr(batches, name) for name in ("EXAMPLES", "LABELS", "PREDICTIONS")}
+    found["arrow.json"] = {
+        "description": "A Kafka record with this header holds an Arrow IPC stream of these "
+        "columns. A column that is all null may be left out.",
+        "header": {HEADER[0]: HEADER[1].decode()},
+    } | {name: layout(schema) for name, schema in kinds.items()}
+    found["parquet.json"] = parquet_layouts()
+    texts = {
+        ROOT / "schemas" / name: json.dumps(it, indent=2, ensure_ascii=False) + "\n"
+        for name, it in found.items()
+    }
+    page = ROOT / "docs/configuration.md"
+    table = re.compile(r"^\| key \| default .*?(?=\n\n|\n\Z)", re.MULTILINE | re.DOTALL)
+    return texts | {page: table.sub(lambda _: settings_table(), page.read_text())}
+
+
+if __name__ == "__main__":
+    for path, text in references().items():
+        path.write_text(text)
