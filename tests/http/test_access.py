@@ -9,9 +9,12 @@ import pytest
 from starlette.responses import Response
 
 from covary.errors import ConfigError
+from covary_workers import launch
+from covary_workers.config import load_config
 from covary_workers.http import address, cards
 from covary_workers.http.guard import Guard
 from tests.http.live import running
+from tests.pipeline.local import SMALL, MemoryTopics
 
 TOKEN = {"authorization": "Bearer sesame"}
 ELSEWHERE = "https://elsewhere.example"
@@ -115,3 +118,14 @@ def test_only_the_default_port_gives_way(monkeypatch):
 def test_a_bad_address_is_refused(text):
     with pytest.raises(ConfigError, match="HOST:PORT"):
         address.Address.parse(text)
+
+
+def test_a_port_that_is_taken_is_told_before_ray_starts(monkeypatch):
+    monkeypatch.delattr(launch, "ray_cluster")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        config = load_config(None, SMALL | {"http": f"127.0.0.1:{taken.getsockname()[1]}"})
+        with (
+            pytest.raises(ConfigError, match="cannot listen"),
+            launch.launched(config, MemoryTopics().feed()),
+        ):
+            pass
