@@ -26,7 +26,7 @@ def test_the_perceptron_agrees_with_scikit_learn(average):
     assert_allclose(weights("perceptron", average=average), peer.coef_[0], atol=1e-10)
 
 
-@pytest.mark.parametrize("mode, name", enumerate(["pa", "pa1", "pa2"]))
+@pytest.mark.parametrize("mode, name", [(0, "pa"), (1, "pa1"), (2, "pa2")])
 def test_pa_agrees_with_river(mode, name):
     peer = PAClassifier(C=0.3, mode=mode, learn_intercept=False)
     for x, y in zip(X, Y, strict=True):
