@@ -1,6 +1,7 @@
 """`covary demo`: the whole pipeline on a generated feed or on a file, slowly enough to watch."""
 
 import argparse
+import functools
 import logging
 import sys
 import time
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("covary")
 
 SECONDS = 30  # for which a file is paced to last; off a terminal, the generated feed too
-PATIENCE = 50  # seconds of running after which a demo that nobody watches is cut short
+PATIENCE = 45  # seconds' worth of a longer file that is played when nobody is watching
 RATE = 1000  # examples a second, of the generated feed and of a pipe
 _SLOWEST, _FASTEST = 50, 5000  # for a file
 
@@ -65,7 +66,7 @@ def run(arguments: argparse.Namespace) -> None:
     with launched(config, feed, arguments.init_model, note=note) as coordinator:
         log.info("starting; the first time, compiling takes a minute or so. Ctrl-C stops it")
         if not watched and not arguments.rate:
-            coordinator.watchers.append(_Patience())
+            coordinator.watchers.append(functools.partial(_cut_short, PATIENCE * rate))
         run_with_progress(coordinator, arguments.json)
         if watched and config.http != "off" and not coordinator.stopping:
             log.info("the file has ended; the dashboard stays up until Ctrl-C")
@@ -102,18 +103,13 @@ def _natural_rate(arguments: argparse.Namespace) -> int:
     return max(count // SECONDS, _SLOWEST)
 
 
-class _Patience:
-    """Stops a coordinator that has been playing rounds for too long."""
+def _cut_short(limit: int, coordinator: "Coordinator") -> None:
+    """By examples and not by the clock, so that a slow machine gives the same summary."""
+    from covary.stream.ledger import ACCEPTED
 
-    def __init__(self) -> None:
-        self._deadline: float | None = None
-
-    def __call__(self, coordinator: "Coordinator") -> None:
-        self._deadline = self._deadline or time.monotonic() + PATIENCE
-        playing = coordinator.health.state == "running" and not coordinator.stopping
-        if playing and time.monotonic() > self._deadline:
-            log.warning("cut short after %d s; with --rate, a demo plays to the end", PATIENCE)
-            coordinator.stop()
+    if coordinator.rounds.progress.ledger[ACCEPTED] > limit and not coordinator.stopping:
+        log.warning("cut short after %s examples; with --rate it plays to the end", f"{limit:,}")
+        coordinator.stop()
 
 
 def _wait_for_a_signal() -> None:

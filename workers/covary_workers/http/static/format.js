@@ -9,9 +9,7 @@ const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
 export const count = known((value) => whole.format(value));
-export const compact = known((value) =>
-  (Math.abs(value) < 1e4 && value >= 100 ? whole : short).format(value),
-);
+export const compact = known((value) => short.format(value));
 export const fixed = known((value, digits = 3) => value.toFixed(digits));
 
 export const signed = known(

@@ -53,7 +53,7 @@ function* notices({ alarms, controls, runtime, state, examples }, silence) {
   const notice = (tone, title, detail) =>
     el(`p.notice.${tone}`, el("b", title), el("span", spelled(detail)));
   for (const { name, since, detail } of alarms) {
-    yield notice("bad", alarmTitle(name), `since ${clock(since)}: ${detail}`);
+    yield notice("bad", alarmTitle(name), `raised at ${clock(since)}: ${detail}`);
   }
   if (silence > SILENT_SECONDS) {
     yield notice("warn", "Silent", `the coordinator has not reported for ${duration(silence)}`);

@@ -37,7 +37,7 @@ export class Timeline {
       axes: [
         axis({
           size: 1.8 * rem(),
-          space: 7 * rem(),
+          space: 5 * rem(),
           grid: { show: false },
           incrs: () => (this.#byExample ? COUNT_STEPS : TIME_STEPS),
           values: (_chart, ticks, _axis, _space, step) =>
