@@ -36,7 +36,11 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     config = cast(Any, numba.config)
     before, config.CACHE_DIR = config.CACHE_DIR, str(folder or "")
     try:
-        defaults = {"nogil": True, "error_model": "numpy", "cache": folder is not None}
+        defaults: dict[str, Any] = {
+            "nogil": True,
+            "error_model": "numpy",
+            "cache": folder is not None,
+        }
         compiled: Any = numba.njit(**defaults | options)(function)
     finally:
         config.CACHE_DIR = before

@@ -39,14 +39,13 @@ def eventually(condition):
 
 
 @contextlib.contextmanager
-def running(state):
+def running(state, settings=None):
     """A pipeline in this process that has learned from 300 labels, and has a snapshot of that."""
     topics = MemoryTopics()
     send_labelled(topics, range(200), source="analyst")
     send_labelled(topics, range(200, 300), source=ODD_SOURCE)
-    coordinator = local_coordinator(
-        topics, state, {"challengers": ["pa"], "rounds.size": 50, "snapshots.keep": 20}
-    )
+    usual = {"challengers": ["pa"], "rounds.size": 50, "snapshots.keep": 20}
+    coordinator = local_coordinator(topics, state, usual | (settings or {}))
     watch = Watch(endless=True, publish=True)
     coordinator.watchers.append(watch)
     thread = threading.Thread(target=coordinator.run, daemon=True)

@@ -1,5 +1,6 @@
 """Each alarm fires on its fault, stays quiet without it, and clears."""
 
+import itertools
 import logging
 
 import numpy as np
@@ -188,3 +189,19 @@ def test_the_error_equals_the_ledgers_when_labels_are_disordered(tmp_path):
     assert (overall.labels, overall.assumed) == (examples["joined"], examples["assumed"])
     assert overall.mistakes == status.mistakes == sum(point.mistakes for point in points)
     assert status.rejects == {"syntax": len(topics.rejects)}
+
+
+def test_lag_and_throughput_are_remembered_across_a_restart(tmp_path):
+    topics, now = MemoryTopics(), itertools.count(0, 5)
+
+    def pulse_after(numbers):
+        send_labelled(topics, numbers)
+        coordinator = local_coordinator(topics, tmp_path)
+        watch = Watch(endless=True, publish=True, clock=lambda: next(now))
+        coordinator.watchers.append(watch)
+        drain(coordinator)
+        return watch.view.pulse
+
+    stored = pulse_after(range(50))[:-1]  # the last beat came after the last snapshot
+    assert stored[0].lag == 100
+    assert pulse_after(range(50, 60))[: len(stored)] == stored

@@ -1,4 +1,4 @@
-"""How this run is going. Unlike the metrics, none of it is stored or repeatable."""
+"""How this run is going. Unlike the metrics, none of it is repeatable."""
 
 import itertools
 import time

@@ -34,6 +34,7 @@ class Rounds:
         self.progress = Progress.stored(manifest)
         self.monitor = Monitor(self.settings, read_state(store, manifest.tables, "monitor"))
         self._good_scores = GoodScores(read_state(store, manifest.tables, "threshold"))
+        self.watched = read_state(store, manifest.tables, "watch")  # no round depends on these
         self.progress.move_to(feed.catalogue.open(self.progress.cursor))
 
         self._shards, self._compactor = crew.muster(self.settings.shard_count)
@@ -104,7 +105,7 @@ class Rounds:
         # 2. The compaction actor writes the model, and the coordinator its own tables.
         writing = self._compactor.call("checkpoint", folder)
         own = nest("monitor", self.monitor.state()) | nest("threshold", self._good_scores.state())
-        tables = write_state(store, folder, own)
+        tables = write_state(store, folder, own | nest("watch", self.watched))
         *held, (version, model_hash, model_tables) = self._crew.get([*checkpoints, writing])
 
         # 3. The manifest commits it.

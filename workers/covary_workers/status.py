@@ -94,7 +94,7 @@ class Pulse(Struct, frozen=True):
 
 
 class Timeline(Struct, frozen=True):
-    """Oldest first. Points and events survive restarts; the pulse is this run's last hour."""
+    """Oldest first. It survives restarts. The pulse covers the last hour of running."""
 
     points: list[Point]
     events: list[Event]

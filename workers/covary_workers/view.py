@@ -4,6 +4,7 @@ import contextlib
 import time
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import msgspec
 
@@ -28,6 +29,13 @@ from covary_workers.status import (
     Status,
     Timeline,
 )
+
+T = TypeVar("T")
+
+
+def stored_rows(tables: State, name: str, kind: type[T]) -> list[T]:
+    rows = tables[name].to_pylist() if name in tables else []
+    return [msgspec.convert(row, kind) for row in rows]
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import msgspec
+import pyarrow as pa
 
 from covary.monitor.shapes import Alarm, AlarmName, Event
 from covary.settings import seconds
 from covary.stream.ledger import ACCEPTED, RECEIVED
 from covary_workers.coordinator import Coordinator
 from covary_workers.status import Pulse, Runtime, ShardStatus
-from covary_workers.view import Books, View
+from covary_workers.view import Books, View, stored_rows
 
 log = logging.getLogger("covary")
 
@@ -59,6 +60,9 @@ class Watch:
 
     def __call__(self, coordinator: Coordinator) -> None:
         rounds, now = coordinator.rounds, self._clock()
+        if not self._shown:
+            self._events.extend(stored_rows(rounds.watched, "events", Event))
+            self._pulse.extend(stored_rows(rounds.watched, "pulse", Pulse))
         shown = coordinator.health.state, rounds.manifest.folder, rounds.progress.controls
         if shown != self._shown or abs(now - self._samples[-1].time) >= _INTERVAL:
             self._shown = shown
@@ -67,11 +71,19 @@ class Watch:
 
     def _look(self, coordinator: Coordinator, now: float) -> None:
         rounds, runtime = coordinator.rounds, self._runtime(coordinator, now)
-        if not self._pulse or abs(now - self._pulse[-1].time) >= _PULSE_SECONDS:
+        beat = not self._pulse or abs(now - self._pulse[-1].time) >= _PULSE_SECONDS
+        if beat:
             rates = runtime.examples_per_second, runtime.labels_per_second
             latency = runtime.latency.p99 if runtime.latency else None
             self._pulse.append(Pulse(now, runtime.lag, *rates, latency))
         self._sound(coordinator, now)
+        if beat:
+            kept = {"events": list(self._events), "pulse": list(self._pulse)}
+            rounds.watched = {
+                name: pa.Table.from_pylist(msgspec.to_builtins(rows))
+                for name, rows in kept.items()
+                if rows
+            }
         if not self._publish:
             return
         books = self.view.books if self.view else None

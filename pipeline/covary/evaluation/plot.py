@@ -14,7 +14,7 @@ def check_plot(path: str) -> None:
     try:
         import matplotlib  # noqa: F401
     except ImportError:
-        raise ConfigError("plots need matplotlib: pip install 'covary[plot]'") from None
+        raise ConfigError("plots need matplotlib: install Covary's plot extra") from None
     if Path(path).suffix.lower() not in FORMATS:
         raise ConfigError(f"{path}: a plot's name must end in {', '.join(FORMATS)}")
     if not Path(path).parent.is_dir():

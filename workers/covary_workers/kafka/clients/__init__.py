@@ -16,5 +16,5 @@ def library(settings: KafkaSettings) -> Library:
         if error.name != "confluent_kafka":
             raise
         raise ConfigError(
-            "kafka.client is confluent-kafka, which needs `pip install covary[confluent]`"
+            "kafka.client is confluent-kafka, which needs Covary's confluent extra"
         ) from None
