@@ -7,7 +7,7 @@ import { ExampleMap } from "./map.js";
 import { Timeline } from "./timeline.js";
 
 const error = new Timeline($("error-chart"), [
-  { name: "last 1,000 labels", tone: "accent", filled: true, format: percent },
+  { name: "recent", tone: "accent", filled: true, format: percent },
   { name: "since the start", tone: "quiet", dashed: true, format: percent },
 ]);
 const novelty = new Timeline($("novelty-chart"), [

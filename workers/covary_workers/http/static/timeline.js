@@ -117,6 +117,7 @@ function series({ tone, filled, dashed, right }) {
     stroke: () => colour(tone),
     fill: filled ? () => `${colour(tone)}22` : undefined,
     width: filled ? 2 : 1.25,
+    spanGaps: true, // a round of labels alone has no novelty
     dash: dashed ? [5, 4] : undefined,
     points: { show: (chart) => chart.data[0].length < 3, fill: () => colour(tone) },
   };
