@@ -4,12 +4,16 @@ Coverage cannot see into compiled code, so run `vectors` once with NUMBA_DISABLE
 with NUMBA_BOUNDSCHECK=1. The corpus is kept between runs, in Covary's cache folder.
 """
 
+import os
 import sys
 import warnings
 
 import atheris
 
-with atheris.instrument_imports(include=["covary.files"]):
+# numba cannot compile a function that has been instrumented.
+_COMPILED = () if os.environ.get("NUMBA_DISABLE_JIT") else ("scanning", "svmlight", "vowpal")
+
+with atheris.instrument_imports(["covary.files"], [f"covary.files.{name}" for name in _COMPILED]):
     from covary.files import delimited, url_list  # noqa: F401
     from tests.files.hostile import SEEDS, check
 

@@ -13,6 +13,10 @@ class InputError(CovaryError, ValueError):
     """Input cannot be used."""
 
 
+class LimitError(InputError):
+    """The stream has outgrown a learner's setting."""
+
+
 class StateError(CovaryError):
     """Stored state is missing, in use or cannot be understood."""
 

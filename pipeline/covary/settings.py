@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from covary.errors import ConfigError
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-DURATION = r"^([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d)$"
+DURATION = r"^([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h|d)$"
 
 Duration = Annotated[str, Meta(pattern=DURATION, examples=["250ms", "30s", "5m", "2h", "7d"])]
 

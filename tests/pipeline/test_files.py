@@ -3,12 +3,13 @@
 import json
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from covary.batches import EXAMPLES, LABELS, batch_of
 from covary.errors import ConfigError
 from covary.files.reader import Chunk
-from covary.files.timeline import Delay, ticks
+from covary.files.timeline import Delay, in_time_order, ticks
 from covary.messages import Reject
 from covary.stream.ledger import named
 from covary_workers import file_log
@@ -132,3 +133,39 @@ def test_the_window_goes_by_the_times_in_the_files(tmp_path):
 
     ledger = named(replay(tmp_path / "a", stream, 0, given).progress.ledger)
     assert (ledger["examples"]["expired"], ledger["examples"]["joined"]) == (9, 2)
+
+
+def test_todays_file_of_the_same_name_is_not_a_repeat_of_yesterdays(tmp_path):
+    def day(numbers):
+        batch = examples(numbers).set_column(0, "id", pa.array(f"feed.csv:{i}" for i in range(30)))
+        return named(replay(tmp_path / "a", lambda: chunks(batch, 16)).progress.ledger)
+
+    day(range(30))
+    ledger = day(range(100, 130))
+    assert ledger["examples"]["joined"] == ledger["labels"]["joined"] == 60
+    assert '"feed.csv:29@2"' in (tmp_path / "a.jsonl").read_text()
+    assert day(range(100, 130)) == ledger
+
+
+def test_another_file_of_labels_is_not_read_from_the_middle(tmp_path):
+    def go(numbers):
+        bare = examples(range(40), labelled=False)
+        replay(tmp_path / "a", lambda: chunks(bare, 16), 0, lambda: chunks(labels(numbers), 16))
+
+    go(range(10))
+    with pytest.raises(ConfigError, match="files or options were different"):
+        go(range(10, 40))
+
+
+def test_the_predictions_survive_a_move_of_their_folder(tmp_path):
+    (tmp_path / "old").mkdir()
+    replay(tmp_path / "old/a", lambda: chunks(examples(range(30)), 16))
+    (tmp_path / "old").rename(tmp_path / "new")
+    replay(tmp_path / "new/a", lambda: chunks(examples(range(30)), 16))
+    assert len((tmp_path / "new/a.jsonl").read_text().splitlines()) == 30
+
+
+def test_labels_that_come_newest_first_are_put_in_order():
+    given = in_time_order(chunks(labels([3, 2, 1, 0], [35, 25, None, 5]), 2))
+    bare = examples(range(4), [0, 10, 20, 30], labelled=False)
+    assert order(chunks(bare, 2), given, Delay()) == "e0 E0 e1 e2 E2 E1 e3 E3"

@@ -1,10 +1,13 @@
 """Labels that come early, late, twice, reversed or never, through the whole pipeline."""
 
+import time
+
 import numpy as np
 import pytest
 
 from covary.stream.ledger import named
-from tests.pipeline.local import MemoryTopics, drain, local_coordinator
+from covary.stream.log import Offer, Partition
+from tests.pipeline.local import MemoryLog, MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_labelled
 
 DAY = 86_400_000
@@ -130,7 +133,7 @@ def test_at_the_limit_the_oldest_go_counted(topics, run):
     settings = {"join.max_examples": 100, "rounds.size": 10}
     topics.send("features", *(example(i, False) for i in range(300)))
     examples, _ = run(settings)
-    assert 90 <= examples["waiting"] <= 110
+    assert 100 <= examples["waiting"] <= 120
     assert examples["evicted"] == 300 - examples["waiting"]
     topics.send("labels", {"id": "e0", "label": 0}, {"id": "e299", "label": 0})
     assert run(settings)[1] == {"received": 2, "joined": 1, "waiting": 1, "learned": 1}
@@ -179,3 +182,28 @@ def test_no_label_leaks_into_a_score(topics, run, learner):
             topics.send("features", body)
     assert run({"learner.name": learner, "features.bits": 22})[0]["joined"] == 3000
     assert 0.46 < run.progress.mistakes / 3000 < 0.54
+
+
+def test_a_blocklist_that_comes_in_batches_does_not_stop_the_assuming(topics, run):
+    for hour in range(24):
+        for _ in range(2):
+            topics.now += 1_800_000
+            topics.send("features", *(example(topics.now + i, False) for i in range(10)))
+        topics.send("labels", *[{"id": "someone", "label": 1}] * (hour % 2))
+    assert run({"join.assume_good_after": "6h", "rounds.size": 10})[0]["assumed"] > 300
+
+
+def test_a_run_of_timestamps_from_the_future_is_believed_only_up_to_now(topics, run):
+    topics.send("features", *(example(i, False) for i in range(20)), at=2**63 - 1)
+    run()
+    assert run.progress.clock.now < 1000 * (time.time() + 61)
+
+
+def test_the_limit_holds_while_a_leader_is_down(topics, run, monkeypatch):
+    offer, down = (
+        MemoryLog.offer,
+        Offer(Partition("labels", 9), np.empty(0), np.empty(0), True, True),
+    )
+    monkeypatch.setattr(MemoryLog, "offer", lambda *given: [*offer(*given), down])
+    topics.send("features", *(example(i, False) for i in range(300)))
+    assert run({"join.max_examples": 50, "rounds.size": 10})[0]["waiting"] <= 70

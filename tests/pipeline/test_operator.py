@@ -170,3 +170,24 @@ def test_a_flagged_prediction_carries_tokens_that_sum_to_its_score(topics, run, 
     assert sum(share for _, share in explanation) == pytest.approx(flagged["score"])
     assert flagged["tokens"] == dict(explanation[:3])
     assert "tokens" not in last(topics, "e1001")
+
+
+def test_a_rollback_learns_what_a_trusted_source_confirmed(topics, run):
+    send_labelled(topics, range(50), source="crowd")
+    run()
+    topics.send("labels", *({"id": f"e{i}", "label": int(i % 5 < 2)} for i in range(20)))
+    run()
+    rounds = run(Rollback(0, relearn=True, without=("crowd",)))
+    assert rounds.monitor.notes.diagnostics["labels"] == 20
+
+
+def test_a_rollback_never_leaves_an_empty_model_unasked(topics, run, tmp_path):
+    send_labelled(topics, range(50))
+    before = run().manifest.round
+    run(Promote("pa"), challengers=["pa"])
+    with pytest.raises(ConfigError, match="from before pa ran"):
+        run(Rollback(before), challengers=["pa"])
+    relearning = run(challengers=["pa"]).progress.round + 1
+    run(Rollback(0, relearn=True), challengers=["pa"])
+    send_labelled(topics, range(50, 51))
+    assert run(Rollback(relearning), challengers=["pa"]).monitor.notes.diagnostics["labels"] == 51

@@ -6,14 +6,17 @@ import sys
 
 import pytest
 
-from covary.errors import ConfigError, DamageError, StateError, StoreError
+from covary.errors import ConfigError, DamageError, LimitError, StateError, StoreError
 from covary.snapshots.manifest import folders, manifests
 from covary.snapshots.store import Store
-from covary.stream.commands import Rescale
+from covary.stream.commands import Override, Pause, Rescale
 from covary.stream.ledger import named
+from covary.stream.log import Cursor
 from covary.stream.model import Model
+from covary.stream.window import Window
+from covary_workers.crew import NoRoomError
 from covary_workers.hosts import Host, StaleEpochError
-from tests.pipeline.local import LocalCrew, MemoryTopics, drain, local_coordinator
+from tests.pipeline.local import LocalCrew, MemoryLog, MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_labelled
 
 
@@ -51,10 +54,13 @@ def test_records_that_keep_crashing_a_round_are_skipped(topics, tmp_path, monkey
     assert caplog.text.count("skipped features, partition") == 2
 
 
-def test_a_crash_that_no_record_causes_stops_the_run(topics, tmp_path, monkeypatch):
-    monkeypatch.setattr(Model, "merge", lambda *_: 1 / 0)
+@pytest.mark.parametrize("place", [(Model, "merge"), (MemoryLog, "offer"), (Window, "checkpoint")])
+def test_a_crash_that_no_record_causes_stops_the_run(topics, tmp_path, monkeypatch, place):
+    monkeypatch.setattr(*place, lambda *_: 1 / 0)
     with pytest.raises(StateError, match=r"giving up .* division by zero"):
-        ending(topics, tmp_path, crew=LocalCrew(forgiving=True))
+        ending(
+            topics, tmp_path, {"snapshots.interval": "0s", "rounds.size": 4}, crew=LocalCrew(True)
+        )
     assert not topics.rejects
 
 
@@ -113,6 +119,7 @@ def test_scoring_goes_on_while_snapshots_fail_and_the_last_good_one_stands(topic
     assert coordinator.health.snapshot_problem == "No space left on device"
     assert coordinator.rounds.progress.ledger[0] == 120
     assert folders(Store(str(tmp_path))) == good
+    assert len(list(tmp_path.glob("segments/examples/*"))) <= 6  # stored, loaded, and one try
     assert ending(topics, tmp_path)[1]["labels"]["learned"] == 120
 
 
@@ -174,3 +181,76 @@ def test_a_call_from_an_earlier_epoch_is_refused(topics, tmp_path):
     for method in "copy", "load":
         with pytest.raises(StaleEpochError):
             host.call(1, method)
+
+
+def test_files_that_are_not_covarys_are_left_alone(topics, tmp_path):
+    names = "snapshots/holiday/manifest.json", "segments/customers.csv", "plans/2027-budget.json"
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("mine")
+    ending(topics, tmp_path, {"snapshots.interval": "0s"})
+    assert [(tmp_path / name).read_text() for name in names] == ["mine"] * 3
+
+
+def test_a_plan_that_cannot_be_logged_is_waited_for_and_nothing_is_sent_again(topics, tmp_path):
+    refusals = iter(range(5))
+
+    class Full(Store):
+        def write(self, name, content):
+            if name == "plans/000000000003.json" and next(refusals, None) is not None:
+                raise StoreError("No space left on device")
+            super().write(name, content)
+
+    ending(topics, None, store=Full(str(tmp_path)))
+    assert (next(refusals, None), len(topics.predictions)) == (None, 60)
+
+
+def test_settings_that_stopped_the_run_can_be_changed(topics, tmp_path):
+    with pytest.raises(LimitError, match="max_features"):
+        ending(topics, tmp_path, {"challengers": ["cw-full"], "learner.max_features": 50})
+    assert ending(topics, tmp_path)[1]["labels"]["learned"] == 60
+
+    class Small(LocalCrew):
+        def muster(self, shards):
+            if shards > 4:
+                raise NoRoomError("too many")
+            return super().muster(shards)
+
+    with pytest.raises(NoRoomError):
+        ending(topics, tmp_path, {"shards": 64}, crew=Small())
+    send_labelled(topics, range(60, 70))
+    assert ending(topics, tmp_path, {"shards": 2}, crew=Small())[1]["labels"]["learned"] == 70
+
+
+def test_falling_back_past_the_plan_log_repeats_the_operators_commands(topics, tmp_path):
+    often = {"snapshots.interval": "0s"}
+    ending(topics, tmp_path, often, Pause(), Override("block", "domain", "evil.example"))
+    for path in tmp_path.glob("segments/examples/*"):
+        path.unlink()
+    for folder in folders(Store(str(tmp_path)))[:-1]:
+        (tmp_path / folder / "manifest.json").write_text("")
+    progress = drain(local_coordinator(topics, tmp_path, often))
+    assert progress.controls.paused
+    assert progress.controls.overrides.domain == {"evil.example": "block"}
+    assert progress.ledger[0] == 60
+
+
+def test_plans_for_a_topic_that_has_been_made_again_are_not_played(tmp_path):
+    class Named(MemoryTopics):
+        def open(self, cursor):
+            same = cursor.identities.get("features") == self.name
+            positions = dict.fromkeys(self.records, 0) | (cursor.positions if same else {})
+            return Cursor(positions, {"features": self.name})
+
+        refresh = open
+
+    old, new = Named(), Named()
+    old.name, new.name = "old", "new"
+    send_labelled(old, range(40))
+    drain(local_coordinator(old, tmp_path))
+    send_labelled(old, range(40, 80))
+    drain(local_coordinator(old, tmp_path))
+    (tmp_path / folders(Store(str(tmp_path)))[0] / "manifest.json").unlink()
+    send_labelled(new, range(1000, 1100))
+    drain(local_coordinator(new, tmp_path))
+    assert len(new.predictions) == 100

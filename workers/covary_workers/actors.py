@@ -11,8 +11,8 @@ import pyarrow as pa
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
-from covary.errors import CovaryError, UnavailableError
-from covary_workers.crew import CrashError, Member
+from covary.errors import CovaryError
+from covary_workers.crew import CrashError, Member, NoRoomError
 from covary_workers.hosts import Host
 
 PATIENCE = 900
@@ -65,7 +65,7 @@ class RayCrew:
         self._actors = self._answering(started, _START_SECONDS)
         if None in self._actors:
             missing, self._actors = self._actors.count(None), list(filter(None, self._actors))
-            raise UnavailableError(
+            raise NoRoomError(
                 f"Ray did not start {missing} of {shards + 1} actors: "
                 "check that its nodes are up, have CPUs, and have Covary installed"
             )

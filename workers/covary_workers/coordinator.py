@@ -7,34 +7,46 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 
+import msgspec
 from msgspec.structs import replace
 
-from covary.errors import CovaryError, DamageError, StateError, StoreError, UnavailableError
+from covary.errors import (
+    ConfigError,
+    CovaryError,
+    DamageError,
+    LimitError,
+    StateError,
+    StoreError,
+    UnavailableError,
+)
 from covary.settings import seconds
 from covary.snapshots.manifest import Manifest, open_snapshot
-from covary.snapshots.plans import drop_plans, log_plan, logged_plans
+from covary.snapshots.plans import drop_plans, log_command, log_plan, logged_plans, take_commands
 from covary.snapshots.pruning import Pruner
 from covary.snapshots.settings import SnapshotSettings
 from covary.snapshots.store import Store
 from covary.stream.commands import Command, Reconfigure, Request, Rescale, Rollback
+from covary.stream.log import Span
 from covary.stream.model import Model
 from covary.stream.plan import Plan
 from covary.stream.settings import PipelineSettings
-from covary_workers.crew import CrashError, Crew
+from covary_workers.crew import CrashError, Crew, NoRoomError
 from covary_workers.health import Health
 from covary_workers.isolation import find_culprit
+from covary_workers.origin import resettle
 from covary_workers.rounds import Rounds
 from covary_workers.wiring import Feed, Files
 
 log = logging.getLogger("covary")
 
 CRASHES_TO_ISOLATE = 3
-MAX_CRASHES = 8  # with no round gained and no record to blame
-RETRY_SECONDS = 2.0
+MAX_FAILURES = 8  # with no snapshot between them, and no record to blame
 MAX_SKIPS = 16  # in one round; more point to a fault that is not the records'
+RETRY_SECONDS = 2.0
 
+_FORGIVEN = 600  # seconds of calm after which failures are no longer in a row
 _LINGER = (
-    0.04  # seconds between rounds that drain the feed; a tiny round costs as much as this saves
+    0.04  # seconds between rounds that drain the feed, since a tiny one is nearly all overhead
 )
 _LONGEST_WAIT = 0.25  # on an idle feed, and so the delay of the record that ends the idleness
 
@@ -57,6 +69,7 @@ class Coordinator:
         self._requests: queue.SimpleQueue[tuple[Request, Future[int]]] = queue.SimpleQueue()
         self.stopping = False  # not an Event, whose lock a signal handler may find held
         self._crashes: Counter[int] = Counter()  # by the round that was being played
+        self._failures, self._failed_at = 0, 0.0
         self._snapshot_due = 0.0
         self.rounds: Rounds  # replaced at each recovery
         self.health = Health()
@@ -83,6 +96,8 @@ class Coordinator:
                 self._snapshot()
             except (CrashError, DamageError, StoreError, UnavailableError) as error:
                 self._weather(error)
+            except LimitError as error:
+                self._give_up(error)
             else:
                 self._show("stopped")
                 return
@@ -100,7 +115,7 @@ class Coordinator:
             offers = rounds.offers(0 if progress.owes_work else wait)
             spans, timestamps = progress.choose(offers, rounds.settings)
             if spans or progress.owes_work:
-                self._play(self._logged(Plan(progress.round + 1, time.time(), spans, timestamps)))
+                self._play(self._logged_in_the_end(self._plan(spans, timestamps)))
             if time.monotonic() >= self._snapshot_due:
                 self._snapshot_if_possible()
             self._show("running")
@@ -115,9 +130,26 @@ class Coordinator:
             elif self.feed.catalogue.ended:
                 return
 
+    def _plan(self, spans: tuple[Span, ...], timestamps: tuple[int, ...]) -> Plan:
+        now = time.time()
+        if not isinstance(self.feed, Files):  # or a producer's broken clock would stop ours
+            timestamps = tuple(min(at, round(1000 * (now + 60))) for at in timestamps)
+        return Plan(self.rounds.progress.round + 1, now, spans, timestamps)
+
     def _logged(self, plan: Plan) -> Plan:
         log_plan(self.store, plan.round, plan)
         return plan
+
+    def _logged_in_the_end(self, plan: Plan) -> Plan:
+        """Nothing has changed yet, so a full disk needs patience and no recovery."""
+        while True:
+            try:
+                self._logged(plan)
+            except StoreError as error:
+                self._weather(error)
+            else:
+                self._note_running()
+                return plan
 
     def _play(self, plan: Plan) -> None:
         rounds = self.rounds
@@ -127,13 +159,14 @@ class Coordinator:
             self._crashes[plan.round] += 1
             raise
         self._crashes.pop(plan.round, None)
+        if plan.command and not isinstance(plan.command, Reconfigure):
+            log_command(self.store, plan.round, plan.command)
         settings = rounds.settings
         match plan.command:
             case None:
                 return
             case Rollback(snapshot) as rollback:
-                rounds.roll_back(open_snapshot(self.store, lambda m: m, snapshot))
-                rounds.progress.roll_back(rollback)
+                rounds.roll_back(rollback, open_snapshot(self.store, lambda m: m, snapshot))
             case Rescale(shards):
                 settings = replace(settings, shards=shards)
             case Reconfigure() as command:
@@ -160,7 +193,14 @@ class Coordinator:
         progress = self.rounds.progress
         progress.controls.after(command, progress.round + 1, self.rounds.settings)
         if isinstance(command, Rollback):
-            open_snapshot(self.store, lambda m: Model.stored(self.store, m), command.snapshot)
+            then = open_snapshot(
+                self.store, lambda m: Model.stored(self.store, m), command.snapshot
+            )
+            if progress.controls.champion not in then.learners and not command.relearn:
+                raise ConfigError(
+                    f"snapshot {command.snapshot} is from before {progress.controls.champion} ran: "
+                    "promote another learner first, or learn again from the journal"
+                )
         return Plan(progress.round + 1, time.time(), command=command)
 
     def _snapshot(self, settings: PipelineSettings | None = None) -> Manifest:
@@ -171,7 +211,7 @@ class Coordinator:
         manifest = rounds.snapshot(settings)
         self._snapshot_due = time.monotonic() + self._interval
         self._pruner.prune(manifest, protected=rounds.progress.rolled_back_to)
-        self.health.snapshot_problem = None
+        self.health.snapshot_problem, self._failures = None, 0
         return manifest
 
     def _snapshot_if_possible(self) -> None:
@@ -197,23 +237,33 @@ class Coordinator:
                 plan = self._isolate(plan)
             self._play(plan)
             self._show("recovering")
-        if self._wanted:
-            stored = self.rounds.settings
-            wanted = replace(self._wanted, shards=self._wanted.shards or stored.shards)
-            if wanted != stored:
-                self._play(self._logged(self._planned(Reconfigure(wanted))))
-            self._wanted = None
-        if self.health.problem:
-            log.info("running again, from round %d", self.rounds.progress.round)
-        self.health.problem = None
+        lost = take_commands(self.store, self.rounds.progress.round, Request)
+        if wanted := self._other_settings(self.rounds.manifest):
+            self._play(self._logged(self._planned(Reconfigure(wanted))))
+        self._wanted = None
+        self._repeat_lost_commands(lost)
+        self._note_running()
         self._crashes.clear()
 
+    def _other_settings(self, manifest: Manifest) -> PipelineSettings | None:
+        """Those that this run was given, if the state has yet to take them up."""
+        stored = msgspec.convert(manifest.settings, PipelineSettings)
+        wanted = self._wanted and replace(self._wanted, shards=self._wanted.shards or stored.shards)
+        return wanted if wanted != stored else None
+
+    def _repeat_lost_commands(self, lost: list[Request]) -> None:
+        for command in lost:
+            if isinstance(command, Rollback) and command.snapshot > self.rounds.manifest.round:
+                command = replace(command, snapshot=self.rounds.manifest.round)
+            try:
+                plan = self._planned(command)
+            except CovaryError as error:
+                log.warning("%s went with its round, and cannot be repeated: %s", command, error)
+            else:
+                self._play(self._logged(plan))
+
     def _load(self, manifest: Manifest) -> None:
-        try:
-            self.rounds = Rounds(self._crew, self.feed, self.store, manifest)
-        except CrashError:
-            self._crashes[-1] += 1
-            raise
+        self.rounds = Rounds(self._crew, self.feed, self.store, manifest)
 
     def _isolate(self, plan: Plan) -> Plan:
         manifest = self._snapshot()
@@ -231,31 +281,53 @@ class Coordinator:
             (topic, partition), offset = culprit
             log.warning("skipped %s, partition %d, offset %d", topic, partition, offset)
             plan = self._logged(replace(plan, skip=(*plan.skip, culprit)))
-            self._crashes[plan.round] = CRASHES_TO_ISOLATE - 1
+            self._crashes[plan.round], self._failures = CRASHES_TO_ISOLATE - 1, 0
         self._load(manifest)
         return plan
 
     def _weather(self, error: Exception) -> None:
         """Wait a failure out, or raise it if waiting will not help."""
         lasting = isinstance(error, StoreError | UnavailableError)
-        if isinstance(error, DamageError):
-            self._crashes[-1] += 1
+        if not lasting:
+            recent, self._failed_at = (
+                time.monotonic() < self._failed_at + _FORGIVEN,
+                time.monotonic(),
+            )
+            self._failures = 1 + recent * self._failures
+        if isinstance(error, NoRoomError) and self._wanted:
+            return self._give_up(error)
         if self.health.state == "starting" and not isinstance(error, CrashError):
             raise error
         if lasting and isinstance(self.feed, Files):
             raise error
         if self.stopping:
             raise StateError(f"stopped with no last snapshot ({error}); a restart loses nothing")
-        if max(self._crashes.values(), default=0) >= MAX_CRASHES:
-            raise StateError(f"giving up after {MAX_CRASHES} failures in a row: {error}")
+        if self._failures >= MAX_FAILURES:
+            return self._give_up(StateError(f"giving up after {MAX_FAILURES} failures: {error}"))
         if str(error) != self.health.problem:
             log.warning("%s; %s", error, "waiting" if lasting else "recovering")
             log.debug("the failure in full", exc_info=error)
         self.health.problem = str(error)
         self.health.recoveries += not lasting or self.health.state != "waiting"
         self._show("waiting" if lasting else "recovering")
-        if lasting:
+        if lasting or self._failures > CRASHES_TO_ISOLATE:
             time.sleep(RETRY_SECONDS)
+
+    def _give_up(self, error: CovaryError) -> None:
+        """Raises, unless it was the stored settings that failed and this run has others to try."""
+        manifest = open_snapshot(self.store, lambda manifest: manifest)
+        if not (wanted := self._other_settings(manifest)):
+            raise error
+        log.warning("with the stored settings: %s", error)
+        log.warning("planning afresh under the new ones; a repeated prediction may differ")
+        resettle(self.store, manifest, wanted)
+        self._failures = 0
+        self._crashes.clear()
+
+    def _note_running(self) -> None:
+        if self.health.problem:
+            log.info("running again, from round %d", self.rounds.progress.round)
+        self.health.problem = None
 
     def _show(self, state: str) -> None:
         self.health.state = state

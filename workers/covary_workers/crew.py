@@ -3,9 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from covary.errors import UnavailableError
+
 
 class CrashError(RuntimeError):
     """A member died or raised, or the call that it waited for did."""
+
+
+class NoRoomError(UnavailableError):
+    """Some members could not be started."""
 
 
 class Member(Protocol):

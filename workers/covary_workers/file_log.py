@@ -5,16 +5,15 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec.structs import asdict
 
 from covary.batches import EXAMPLES, LABELS, batch_of, placed
 from covary.errors import ConfigError
-from covary.features.hashing import hash_strings
 from covary.files.timeline import Step
 from covary.messages import Reject, quote
 from covary.rows import Array
 from covary.stream.log import Cursor, Offer, Partition, Positions, Records, Span
+from covary_workers.file_stream import Stream, digest, sizes
 
 PREFIX = "files-"
 BYTES = 16 << 20  # of examples in one round
@@ -66,10 +65,11 @@ class FileLog:
         self._steps: Iterator[Step] | None = self._new_steps()
         self._lanes = [_Lane(*each) for each in enumerate([EXAMPLES, LABELS, _REJECTS])]
         self._examples = self._lanes[0]
-        self._records = self._digest = 0
+        self._records = 0
+        self._stream = Stream(self._terms)
         while not len(self._examples.batch) and self._pull():
             pass
-        self.topic = f"{PREFIX}{_digest(self._examples.batch[:1]):016x}"
+        self.topic = f"{PREFIX}{digest(self._examples.batch[:1]):016x}"
         self._next_at = 0.0
 
     def open(self, cursor: Cursor) -> Cursor:
@@ -82,19 +82,17 @@ class FileLog:
             reached = all(lane.position == positions[self._partition(lane)] for lane in self._lanes)
             if reached or not self._pull():
                 break
-        opened = self.refresh(Cursor(positions, cursor.identities))
-        same = cursor.identities.get(self.topic) in (None, opened.identities[self.topic])
-        if not (reached and same):
+        others = {t: s for t, s in cursor.identities.items() if t.startswith(PREFIX)}
+        if not (self._stream.follows(others.pop(self.topic, None), others.values()) and reached):
             raise ConfigError(
                 f"the state has read {positions[self._partition(self._examples)]:,} examples of a "
                 "stream that began like this one, but its files or options were different: "
                 "give the same ones, or only new files, or another --state"
             )
-        return opened
+        return self.refresh(Cursor(positions, cursor.identities))
 
     def refresh(self, cursor: Cursor) -> Cursor:
-        identity = f"{self._digest:016x} {self._terms}"
-        return Cursor(cursor.positions, cursor.identities | {self.topic: identity})
+        return Cursor(cursor.positions, cursor.identities | {self.topic: self._stream.identity()})
 
     def lag(self, cursor: Cursor) -> int:
         return 0
@@ -114,7 +112,7 @@ class FileLog:
                 [self._records, *(lane.order[0] for lane in self._lanes if len(lane.order))]
             )
             end = start + 2 * limit
-            fitting = 1 + np.searchsorted(np.cumsum(_sizes(self._examples.batch[:limit])), BYTES)
+            fitting = 1 + np.searchsorted(np.cumsum(sizes(self._examples.batch[:limit])), BYTES)
             if fitting < min(limit, len(self._examples.batch)):
                 end = min(end, self._examples.order[fitting])
             if end <= self._records or not self._pull():
@@ -138,6 +136,7 @@ class FileLog:
             if batch.schema == _REJECTS:
                 rejects += [Reject(**row) for row in batch.to_pylist()]
                 continue
+            batch = self._stream.kept_apart(batch)
             offsets = start + np.arange(len(batch))
             batch = placed(batch, np.full(len(batch), lane.number, np.int32), offsets, times)
             if skipped := [at for partition, at in skip if partition == self._partition(lane)]:
@@ -157,8 +156,8 @@ class FileLog:
 
     def _pop(self, lane: _Lane, count: int) -> pa.RecordBatch:
         batch = lane.pop(count)
-        if lane is self._examples:
-            self._digest = (self._digest + _digest(batch)) % 2**64
+        if batch.schema != _REJECTS:
+            self._stream.add(batch)
         return batch
 
     def _pull(self) -> bool:
@@ -181,22 +180,6 @@ class FileLog:
         )
         self._records = start + len(places) + len(own)
         return True
-
-
-def _sizes(examples: pa.RecordBatch) -> Array:
-    texts = (pc.binary_length(examples[name]).fill_null(0) for name in ("url", "html", "text"))
-    cells = (np.diff(examples[name].offsets.to_numpy()) for name in ("features", "indices"))
-    return np.sum([*(text.to_numpy() for text in texts), *(16 * n for n in cells)], 0, np.int64)
-
-
-def _digest(examples: pa.RecordBatch) -> int:
-    """A sum over rows, so that it does not depend on how they were batched."""
-    if not len(examples):
-        return 0
-    rows = _sizes(examples).astype(np.uint64)
-    for seed, name in enumerate(("id", "url", "html", "text")):
-        rows += hash_strings(examples[name].fill_null(""), seed)
-    return int(rows.sum())
 
 
 def _skipped(row: dict[str, object]) -> Reject:

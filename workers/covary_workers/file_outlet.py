@@ -34,7 +34,7 @@ class FileOutlet:
                 file = self._files[kind] = open(path, "ab")  # noqa: SIM115 (held across rounds)
                 if not _is_regular(file):
                     continue
-                length = written.get(os.path.realpath(path), 0)
+                length = written.get(_key(kind, path), 0)
                 if file.tell() < length:
                     logging.getLogger("covary").warning(
                         "%s lacks earlier %s; it will hold only those from here on", path, kind
@@ -54,18 +54,23 @@ class FileOutlet:
     def flush(self) -> dict[str, int]:
         """Returns the files' lengths, for `rewind`."""
         written = {}
-        for file in self._files.values():
+        for kind, file in self._files.items():
             with _blaming(file.name):
                 file.flush()
                 if _is_regular(file):
                     os.fsync(file.fileno())
-                    written[os.path.realpath(file.name)] = file.tell()
+                    written[_key(kind, file.name)] = file.tell()
         return written
 
     def close(self) -> None:
         while self._files:
             with contextlib.suppress(OSError):  # `flush` has reported it, if it matters
                 self._files.popitem()[1].close()
+
+
+def _key(kind: str, path: str) -> str:
+    """Without the folder, which moves with a checkout or a container's mount."""
+    return f"{kind} {os.path.basename(path)}"
 
 
 def _is_regular(file: BinaryIO) -> bool:

@@ -87,8 +87,8 @@ class ShardRole:
             self._outlet.publish(report.arrivals.select(PREDICTIONS.names), [])
         return report._replace(seconds=self._stopwatch.lap()), proposal
 
-    def checkpoint(self) -> list[Segment]:
-        segments = self._shard.window.checkpoint()
+    def checkpoint(self, last_failed: bool) -> list[Segment]:
+        segments = self._shard.window.checkpoint(last_failed)
         if self._outlet:
             self._outlet.flush()
         return segments

@@ -1,9 +1,10 @@
-"""A state's first snapshot, and whether a state that exists suits the feed and the settings."""
+"""Snapshots that no round made, and whether a state suits the feed and the settings."""
 
 import logging
 import time
 
 import msgspec
+from msgspec.structs import replace
 
 from covary.errors import ConfigError
 from covary.snapshots.manifest import (
@@ -13,10 +14,11 @@ from covary.snapshots.manifest import (
     open_snapshot,
     write_manifest,
 )
-from covary.snapshots.parquet import write_state
+from covary.snapshots.parquet import read_table, write_state
 from covary.snapshots.plans import drop_plans
 from covary.snapshots.store import Store
 from covary.state import state_hash
+from covary.stream.commands import Reconfigure
 from covary.stream.fit import MODEL_KEYS, STATE_KEYS, check_fit
 from covary.stream.model import Model
 from covary.stream.progress import Progress
@@ -43,6 +45,25 @@ def prepare_state(
             f"the state in {store} has been reading {read}. To go on from its model with this "
             f"feed, give another --state, and --init-model {store}"
         )
+
+
+def resettle(store: Store, manifest: Manifest, settings: PipelineSettings) -> None:
+    """Store a snapshot again under other settings, without the rounds that were logged after it."""
+    progress, round = Progress.stored(manifest), manifest.round
+    stored = msgspec.convert(manifest.settings, PipelineSettings)
+    progress.controls = progress.controls.after(Reconfigure(settings), round, stored)
+    folder = new_folder(round)
+    tables = {name: read_table(store, file) for name, file in manifest.tables.items()}
+    resettled = replace(
+        manifest,
+        folder=folder,
+        settings=msgspec.to_builtins(settings),
+        progress=msgspec.to_builtins(progress),
+        tables=write_state(store, folder, tables),
+    )
+    drop_plans(store, first=round + 1)
+    write_manifest(store, resettled)
+    store.delete(f"{manifest.folder}/manifest.json")
 
 
 def _begin(store: Store, feed: Feed, settings: PipelineSettings, init_model: Store | None) -> None:

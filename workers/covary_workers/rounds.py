@@ -13,6 +13,7 @@ from covary.snapshots.manifest import Manifest, new_folder, write_manifest
 from covary.snapshots.parquet import read_state, write_state
 from covary.snapshots.store import Store
 from covary.state import nest
+from covary.stream.commands import Rollback
 from covary.stream.log import Offer, Partition
 from covary.stream.plan import Plan
 from covary.stream.progress import Orders, Progress
@@ -30,6 +31,7 @@ class Rounds:
     def __init__(self, crew: Crew, feed: Feed, store: Store, manifest: Manifest) -> None:
         self._crew, self._feed, self._store = crew, feed, store
         self.manifest = manifest  # the last one
+        self._uncommitted = False  # a snapshot has been begun since
         self.settings = msgspec.convert(manifest.settings, PipelineSettings)
         self.progress = Progress.stored(manifest)
         self.monitor = Monitor(self.settings, read_state(store, manifest.tables, "monitor"))
@@ -97,7 +99,8 @@ class Rounds:
         folder = new_folder(progress.round)
 
         # 1. Shards wait for their predictions to be acknowledged, and write what is new to them.
-        checkpoints = [shard.call("checkpoint") for shard in self._shards]
+        checkpoints = [shard.call("checkpoint", self._uncommitted) for shard in self._shards]
+        self._uncommitted = True
         if isinstance(feed, Files):
             progress.written |= feed.outlet.flush()
             progress.move_to(feed.catalogue.refresh(progress.cursor))
@@ -122,20 +125,24 @@ class Rounds:
         )
         store.check_owner()
         write_manifest(store, manifest)
-        self.manifest = manifest
+        self.manifest, self._uncommitted = manifest, False
 
         # 4. Only now may outside tools see the offsets move.
         feed.catalogue.commit(progress.cursor)
         return manifest
 
-    def roll_back(self, to: Manifest) -> None:
+    def roll_back(self, command: Rollback, to: Manifest) -> None:
+        self.progress.roll_back(command, Progress.stored(to))
         self._crew.get([self._compactor.call("roll_back", to)])
 
     def can_read(self, plan: Plan) -> bool:
-        """False if the plan was made for other files, or for records that have been skipped."""
-        positions, feed = self.progress.cursor.positions, self._feed
+        """False if the plan was made for other files, or for records that are gone."""
+        (positions, identities), feed = self.progress.cursor, self._feed
         if isinstance(feed, Files):
             return all(span.partition.topic == feed.catalogue.topic for span in plan.spans)
+        stored = self.manifest.progress["identities"]
+        if any(stored.get(topic) not in (None, "", now) for topic, now in identities.items()):
+            return False
         return all(positions.get(span.partition, span.end) <= span.start for span in plan.spans)
 
     def offers(self, wait: float) -> list[Offer]:

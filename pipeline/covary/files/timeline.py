@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covary.batches import EXAMPLES, LABELS, batch_of
+from covary.batches import EXAMPLES, LABELS, TIME, batch_of
+from covary.files.order import by_time, gathered
 from covary.files.reader import Chunk
 from covary.messages import Reject
 from covary.rows import Array
@@ -63,6 +64,25 @@ def ticks(
     none = batch_of(EXAMPLES, 0), np.empty(0, np.int64)
     for rejects in itertools.chain([[]], given.rest(waiting, timed)):
         yield Step(*none, *waiting.flush(count, now), rejects)
+
+
+def in_time_order(labels: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Sorted, if they begin with times: lists often put their newest entry first."""
+    for first in labels:
+        if len(first.batch) and not first.batch["time"].null_count:
+            yield from gathered(by_time(_timed(itertools.chain([first], labels))))
+        else:
+            yield first
+            yield from labels if len(first.batch) else ()
+
+
+def _timed(labels: Iterator[Chunk]) -> Iterator[Chunk]:
+    before = 0
+    for batch, rejects in labels:
+        times = _filled(batch["time"], before)
+        before = int(times[-1]) if len(times) else before
+        column = batch.schema.get_field_index("time")
+        yield Chunk(batch.set_column(column, "time", pa.array(times, TIME)), rejects)
 
 
 def _due(places: Array, times: Array, delay: Delay) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from math import sqrt
 import numpy as np
 import pyarrow as pa
 
-from covary.errors import InputError
+from covary.errors import LimitError
 from covary.jit import kernel
 from covary.learners import sites
 from covary.learners.base import Lesson
@@ -107,7 +107,7 @@ class Full(Member):
     def _check(self, size: int) -> None:
         if size > self.max_features:
             rule = RULES[self.rule.kind]
-            raise InputError(
+            raise LimitError(
                 f"{rule}-full takes at most {self.max_features:,} distinct features, and has met "
                 f"{size:,}: use {rule}-fact, which has no limit, or raise learner.max_features"
             )

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from covary.errors import DamageError
 from covary.snapshots.sealed import read_sealed, write_sealed
@@ -11,8 +11,8 @@ from covary.snapshots.store import Store
 T = TypeVar("T")
 
 
-def _name(round: int) -> str:
-    return f"plans/{round:012d}.json"
+def _name(round: int, folder: str = "plans") -> str:
+    return f"{folder}/{round:012d}.json"
 
 
 def log_plan(store: Store, round: int, plan: object) -> None:
@@ -44,4 +44,22 @@ def drop_plans(store: Store, *, first: int = 0, last: int = 10**12 - 1) -> None:
 
 
 def _names(store: Store) -> list[str]:
-    return [name for name in store.names("plans") if name.endswith(".json")]
+    return store.names("plans")
+
+
+def log_command(store: Store, round: int, command: object) -> None:
+    """Plans are pruned, but these stay: falling back to an old snapshot must not undo them."""
+    write_sealed(store, _name(round, "commands"), command)
+
+
+def take_commands(store: Store, after: int, kind: Any) -> list[Any]:
+    """Remove and return those of later rounds."""
+    later = [name for name in store.names("commands") if name > _name(after, "commands")]
+    commands = []
+    for name in later:
+        try:
+            commands.append(read_sealed(store, name, kind))
+        except DamageError as error:
+            logging.getLogger("covary").warning("%s, so that command is lost", error)
+        store.delete(name)
+    return commands

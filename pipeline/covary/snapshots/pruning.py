@@ -43,7 +43,7 @@ class Pruner:
     def discard_unfinished(self) -> None:
         """Remove the folders that have no manifest."""
         found = {name.rpartition("/")[0] for name in self._store.names("snapshots")}
-        for folder in found - {*folders(self._store), "snapshots"}:
+        for folder in found - set(folders(self._store)):
             self._store.delete_folder(folder)
 
     def _choose(self, newest: Manifest, protected: int | None) -> list[Manifest]:

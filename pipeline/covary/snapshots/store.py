@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +12,12 @@ import pyarrow as pa
 import pyarrow.fs
 
 from covary.errors import ConfigError, DamageError, StateError, StoreError
+
+_OURS = re.compile(
+    r"snapshots/\d{12}-[0-9a-f]{8}/[^/]+"
+    r"|segments/[a-z]+/\d{12}-\d{3}-[0-9a-f]{8}\.parquet(\.draft)?"
+    r"|(plans|commands)/\d{12}\.json"
+)
 
 
 class Store:
@@ -77,11 +84,12 @@ class Store:
                 yield file
 
     def names(self, folder: str) -> list[str]:
-        """Every file below a folder, sorted."""
+        """Covary's files below a folder, sorted. Others are not listed, and so never pruned."""
         below = pyarrow.fs.FileSelector(f"{self.root}/{folder}", True, recursive=True)
         with self._blaming("list", folder):
             found = self._files.get_file_info(below)
-        return sorted(info.path[len(self.root) + 1 :] for info in found if info.is_file)
+        names = (info.path[len(self.root) + 1 :] for info in found if info.is_file)
+        return sorted(filter(_OURS.fullmatch, names))
 
     def delete(self, name: str) -> None:
         with self._blaming("delete", name), contextlib.suppress(FileNotFoundError):

@@ -13,35 +13,25 @@ _MARKS = 256  # an age or a limit is kept to within one part in this many, plus 
 
 
 class Mark(Struct, array_like=True):
-    """No record up to this round came later than this time."""
-
     round: int
-    time: int
-    held: int  # how many had come by then
+    at: int  # a time, or a count of records
 
 
 class Horizon(Struct):
-    """Follows the last round that is older than some age, with few marks."""
+    """Follows the last round that lies further back than some reach, with few marks."""
 
     marks: list[Mark] = field(default_factory=list)
-    passed: Mark = field(default_factory=lambda: Mark(0, 0, 0))
+    passed: int = 0
 
-    def add(self, mark: Mark, age: int, limit: int) -> None:
-        if len(self.marks) > 1:
-            base = self.marks[-2]
-            if mark.time - base.time <= age // _MARKS and mark.held - base.held <= limit // _MARKS:
-                self.marks.pop()
+    def add(self, mark: Mark, reach: int) -> None:
+        if len(self.marks) > 1 and mark.at - self.marks[-2].at <= reach // _MARKS:
+            self.marks.pop()
         self.marks.append(mark)
 
-    def pass_time(self, time: int) -> int:
-        while self.marks and self.marks[0].time < time:
-            self.passed = self.marks.pop(0)
-        return self.passed.round
-
-    def pass_held(self, held: int) -> int:
-        while self.marks and self.passed.held < held:
-            self.passed = self.marks.pop(0)
-        return self.passed.round
+    def pass_before(self, at: int) -> int:
+        while self.marks and self.marks[0].at < at:
+            self.passed = self.marks.pop(0).round
+        return self.passed
 
 
 class _Doubt(Struct, array_like=True):
@@ -76,10 +66,10 @@ class Clock(Struct):
         marks = []
         while self.doubts and self.doubts[0].witnesses >= _QUORUM:
             doubt = self.doubts.pop(0)
-            doubt.mark.time = max(doubt.at_least, min(doubt.mark.time, self.now))
+            doubt.mark.at = max(doubt.at_least, min(doubt.mark.at, self.now))
             marks.append(doubt.mark)
         return marks
 
-    def end(self, round: int, timestamps: tuple[int, ...], held: int) -> None:
+    def end(self, round: int, timestamps: tuple[int, ...]) -> None:
         if timestamps:
-            self.doubts.append(_Doubt(Mark(round, timestamps[-1], held), self.floor))
+            self.doubts.append(_Doubt(Mark(round, timestamps[-1]), self.floor))

@@ -231,8 +231,8 @@ def write_off(logs: Logs, examples: int, verdicts: int, entry: int) -> None:
 
 
 @kernel
-def find_examples(examples: Index, identities: Array) -> Array:
-    found = np.empty(len(identities), np.int64)
-    for i in range(len(identities)):
-        found[i] = newest(examples, IDENTITY, identities[i])
+def find(index: Index, chain: int, keys: Array) -> Array:
+    found = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        found[i] = newest(index, chain, keys[i])
     return found

@@ -50,7 +50,7 @@ def cut(offers: Sequence[Offer], size: int, latest: int, reach: int) -> Cut:
     time = np.concatenate(times)[merged]
 
     fits = (np.cumsum(counts * ~is_label) <= size) & (np.cumsum(counts * is_label) <= 2 * size)
-    fits &= time <= max(latest, time[0]) + reach
+    fits &= time <= max(latest, int(time[0])) + reach
     for offer, own in zip(ready, orders, strict=True):
         if offer.behind:  # what it has not shown yet may be earlier than the others' records
             fits &= order[merged] <= own[-1]

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from covary.rows import Array
 from covary.settings import seconds
 from covary.snapshots.manifest import Manifest
-from covary.stream.clock import Clock, Horizon
+from covary.stream.clock import Clock, Horizon, Mark
 from covary.stream.commands import Rollback
 from covary.stream.controls import Controls
 from covary.stream.ledger import ACCEPTED, LEARNED, RECEIVED, balances, new_ledger
@@ -44,6 +44,10 @@ class Backlog(Struct):
     done: int = 0
     due: int = 0
 
+    @property
+    def owed(self) -> bool:
+        return self.done < self.due
+
     def take(self) -> tuple[int, int]:
         after, self.done = self.done, max(self.done, min(self.due, self.done + _STRIDE))
         return after, self.done
@@ -59,6 +63,7 @@ class Progress(Struct):
 
     clock: Clock = field(default_factory=Clock)
     window: Horizon = field(default_factory=Horizon)
+    room: Horizon = field(default_factory=Horizon)  # counts records, where the others keep time
     patience: Horizon = field(default_factory=Horizon)
     held: int = 0  # the sum over rounds of their examples, or of their labels where those were more
     last_label: int | None = None  # stream time; at first, that of the stream's start
@@ -87,8 +92,12 @@ class Progress(Struct):
         self.positions, self.identities = sorted(cursor.positions.items()), cursor.identities
 
     @property
+    def gone_through(self) -> int:
+        return max(self.window.passed, self.room.passed)
+
+    @property
     def owes_work(self) -> bool:
-        return any(backlog.done < backlog.due for backlog in (self.assumptions, self.relearning))
+        return self.assumptions.owed or self.relearning.owed
 
     def labels_silent(self, join: JoinSettings) -> bool:
         return self.last_label is not None and self.clock.now - self.last_label > _ms(join.silence)
@@ -112,35 +121,36 @@ class Progress(Struct):
                 self.threshold = self.controls.threshold
 
         for mark in self.clock.begin(plan.timestamps):
-            self.window.add(mark, _ms(join.window), join.max_examples)
-            if join.assume_good_after:
-                self.patience.add(mark, _ms(join.assume_good_after), 2**62)
-        expire = self.window.pass_time(self.clock.floor - _ms(join.window))
-        evict = self.window.pass_held(self.held - join.max_examples)
-        self.patience.pass_held(self.window.passed.held)
-        self.assumptions.done = max(self.assumptions.done, evict)
+            self.window.add(mark, _ms(join.window))
+            self.patience.add(mark, _ms(join.assume_good_after or join.window))
+        expire = self.window.pass_before(self.clock.floor - _ms(join.window))
+        self.room.pass_before(self.held - join.max_examples)
+        self.patience.pass_before(self.clock.floor - _ms(join.window))
+        self.assumptions.done = max(self.assumptions.done, self.gone_through)
         if join.assume_good_after and not self.labels_silent(join):
-            # After a silence the feed is given its full time again, to catch up.
+            # After a long silence the feed is given its full time again, to catch up.
             overdue = self.clock.floor - _ms(join.assume_good_after)
             if overdue >= self.labels_since:
-                self.assumptions.due = self.patience.pass_time(overdue)
+                self.assumptions.due = self.patience.pass_before(overdue)
 
         return Orders(
             plan.round,
             plan.spans,
             plan.skip,
             expire,
-            evict,
+            self.gone_through,
             self.assumptions.take(),
             self.relearning.take(),
             self.threshold,
             self.controls if plan.command else None,
         )
 
-    def roll_back(self, command: Rollback) -> None:
+    def roll_back(self, command: Rollback, then: "Progress") -> None:
+        """A snapshot that was itself still learning again passes that debt on."""
+        owed = then.relearning if then.relearning.owed else Backlog(then.round, then.round)
         self.rolled_back_to = command.snapshot
-        after = max(command.snapshot, self.window.passed.round)
-        self.relearning = Backlog(after, self.round) if command.relearn else Backlog()
+        due = self.round if command.relearn else owed.due
+        self.relearning = Backlog(max(owed.done, self.gone_through), due)
 
     def end(
         self,
@@ -159,10 +169,12 @@ class Progress(Struct):
         real = outcomes["label_source"].is_valid().to_numpy(zero_copy_only=False)
         self.mistakes += int(outcomes["count"].to_numpy()[wrong & real].sum())
 
+        self.room.add(Mark(plan.round, self.held), join.max_examples)
         self.held += int(max(entries[ACCEPTED], entries[RECEIVED]))
-        self.clock.end(plan.round, plan.timestamps, self.held)
+        self.clock.end(plan.round, plan.timestamps)
         if self.clock.started and (entries[RECEIVED] or self.last_label is None):
-            if self.labels_silent(join):
+            gap = self.clock.now - (self.last_label or self.clock.now)
+            if self.labels_silent(join) and gap > _ms(join.assume_good_after or join.window):
                 self.labels_since = self.clock.now
             self.last_label = self.clock.now
 

@@ -40,6 +40,7 @@ class SegmentLog:
         self._open_bytes = 0
         self._open_round = 0
         self._written: Segment | None = None  # the open segment, if unchanged since a snapshot
+        self._draft: Segment | None = None  # written for a snapshot that may not have committed
         self._cache: OrderedDict[tuple[str, int], pa.RecordBatch] = OrderedDict()
         self._cached_bytes = 0
 
@@ -74,8 +75,15 @@ class SegmentLog:
         self.starts = np.append(self.starts, self.end)
         self._open, self._open_bytes, self._written = [], 0, None
 
-    def checkpoint(self) -> list[Segment]:
+    def checkpoint(self, last_failed: bool) -> list[Segment]:
         """Segments that hold every row. Only the open one has to be written."""
+        if not last_failed:
+            self._draft = None
+        elif self._draft and self._draft is not self._written and self._draft not in self.sealed:
+            self._store.delete(self._draft.file.name)  # or failing snapshots would fill the disk
+            self._draft = None
+        if self._open and not self._written:
+            self._draft = self._write()
         return [*self.sealed, self._write()] if self._open else self.sealed
 
     def forget(self, through_round: int) -> None:

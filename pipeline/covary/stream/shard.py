@@ -48,7 +48,7 @@ class Shard:
             groups_of(number, settings.shard_count),
             Sources(settings.join.priorities, self.controls.excluded),
             manifest.segments,
-            progress.window.passed.round,
+            progress.gone_through,
         )
 
     def work(self, orders: Orders, parcels: Sequence[Parcel]) -> tuple[Report, Proposal]:

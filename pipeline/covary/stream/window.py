@@ -136,17 +136,27 @@ class Window:
         span = slice(self._joins.after(after), self._joins.after(through))
         joins = self._joins.facts[span]
         identities = self._joins.index.keys[span, join.IDENTITY].copy()
-        found = join.find_examples(self._examples.index, identities)
-        usable = joins["learned"] & ~self.sources.excluded[joins["source"]] & (found >= 0)
-        examples, joins = self._examples.facts[found[usable]], joins[usable]
-        same = examples["round"] <= joins["round"]  # and not a later bearer of an expired id
-        return examples["ordinal"][same], joins[same]
+        found = join.find(self._examples.index, join.IDENTITY, identities)
+        examples = self._examples.facts[found]
+        # A later example than its join is another bearer of an id that had expired.
+        usable = joins["learned"] & (found >= 0) & (examples["round"] <= joins["round"])
+
+        # What an excluded source said first, another may have confirmed.
+        doubted = np.flatnonzero(usable & self.sources.excluded[joins["source"]])
+        keys = self._examples.index.keys[found[doubted], join.KEY]
+        at = join.find(self._verdicts.index, join.ONLY, keys)
+        verdicts = self._verdicts.facts[at[at >= 0]]
+        agrees = verdicts["label"] == joins["label"][doubted[at >= 0]]
+        usable[doubted] = False
+        usable[doubted[at >= 0]] = agrees & ~self.sources.excluded[verdicts["source"]]
+        return examples["ordinal"][usable], joins[usable]
 
     def fetch(self, ordinals: Array) -> pa.RecordBatch:
         return self._segments["examples"].fetch(ordinals)
 
-    def checkpoint(self) -> list[Segment]:
-        return [segment for log in self._segments.values() for segment in log.checkpoint()]
+    def checkpoint(self, last_failed: bool = False) -> list[Segment]:
+        logs = self._segments.values()
+        return [segment for log in logs for segment in log.checkpoint(last_failed)]
 
     def _reserve_joins(self, count: int) -> None:
         self._joins.reserve(count)

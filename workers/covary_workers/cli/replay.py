@@ -43,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def files_of(arguments: argparse.Namespace, rate: float = 0) -> "Files":
     from covary.files.reader import read_examples, read_labels
-    from covary.files.timeline import Step, ticks
+    from covary.files.timeline import Step, in_time_order, ticks
     from covary_workers.file_log import FileLog
     from covary_workers.wiring import Files
 
@@ -58,6 +58,8 @@ def files_of(arguments: argparse.Namespace, rate: float = 0) -> "Files":
         if readings > 1 and not can_read_again(inputs):
             raise InputError("a pipe cannot be read again to recover: save it to a file first")
         labels = read_labels(arguments.labels, options) if arguments.labels else None
+        if labels and not delay.examples:
+            labels = in_time_order(labels)
         return ticks(read_examples(arguments.files, options), labels, delay)
 
     return Files(

@@ -19,9 +19,11 @@ def run_with_progress(coordinator: Coordinator, as_json: bool) -> None:
         coordinator.run()
     totals = summary(coordinator.rounds.manifest, coordinator.rounds.monitor)
     print(json.dumps(totals) if as_json else in_words(totals), flush=True)
-    lost = totals["ledger"]["examples"]["expired"] and totals["labels"]["orphaned"]
-    if lost:
-        logging.getLogger("covary").warning("some labels may have come too late: see join.window")
+    examples, log = totals["ledger"]["examples"], logging.getLogger("covary")
+    if examples["expired"] and totals["labels"]["orphaned"]:
+        log.warning("some labels may have come too late: see join.window")
+    if examples["repeated"] > examples["accepted"] // 10:
+        log.warning("many ids came twice and were learned once; --id-column none ignores a file's")
 
 
 def _line(coordinator: Coordinator) -> str:
