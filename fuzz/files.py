@@ -10,6 +10,8 @@ import warnings
 
 import atheris
 
+from covary.paths import cache_folder
+
 # numba cannot compile a function that has been instrumented.
 _COMPILED = () if os.environ.get("NUMBA_DISABLE_JIT") else ("scanning", "svmlight", "vowpal")
 
@@ -19,8 +21,6 @@ with atheris.instrument_imports(["covary.files"], [f"covary.files.{name}" for na
 
     if sys.argv[1:2] == ["vectors"]:
         from covary.files import svmlight, vowpal  # noqa: F401
-
-from covary.paths import cache_folder
 
 TARGETS = {"tables": ("csv", "urls"), "vectors": ("svmlight", "vw"), "json": ("jsonl", "json")}
 
