@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -105,3 +107,14 @@ def test_accuracy_on_real_data(data, capsys):
     diagonal, factored = mistakes("url-reputation", "cw-diag,cw-fact")
     assert factored <= 0.8 * diagonal
     assert mistakes("pages/pages.jsonl.gz", "blend")[0] <= 190
+
+
+def test_cached_kernels_load_without_the_compiler(rows, capsys):
+    expected = evaluate(capsys, rows)["learners"]["blend"]["log_loss"]  # this fills the cache
+    program = (
+        "import sys; from covary_workers.cli import main; main(); "
+        "sys.exit('numba.np.linalg' in sys.modules)"
+    )
+    command = [sys.executable, "-c", program, "evaluate", rows, "--json"]
+    report = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert report["learners"]["blend"]["log_loss"] == pytest.approx(expected)

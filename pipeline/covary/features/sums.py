@@ -11,7 +11,7 @@ from covary.jit import kernel
 from covary.rows import Array, Rows
 
 _LARGEST = sys.float_info.max
-_OWNER, _INDEX, _CELL = range(3)
+_LEAST_SLOTS = 4096  # so that a probe is rare, and its branch well predicted
 
 
 def sum_cells(parts: Sequence[Rows]) -> Rows:
@@ -33,37 +33,37 @@ def _sum_repeats(indptr: Array, indices: Array, values: Array) -> int:
     widest = 0
     for row in range(len(indptr) - 1):
         widest = max(widest, indptr[row + 1] - indptr[row])
-    slots = slots_for(2 * widest)
-    # A slot holds an index and its cell, and is free unless the current row owns it.
-    table = np.zeros((slots, 3), np.int32)
+    # A slot holds the place after an index's cell, and is free unless that is in the current row.
+    table = np.zeros(max(slots_for(2 * widest), _LEAST_SLOTS), np.uint32)
+    mask = u(len(table) - 1)
 
-    at = start = 0
+    at, start, zeros = u(0), u(0), False
     for row in range(len(indptr) - 1):
-        first, end, zeros = at, indptr[row + 1], False
-        mask = u(slots_for(2 * (end - start)) - 1)
-        for cell in range(u(start), u(end)):
+        first, end = at, u(indptr[row + 1])
+        for cell in range(start, end):
             index, value = indices[cell], values[cell]
             slot = u(index) * u(0x9E3779B1) >> u(20) & mask
-            while table[slot, _OWNER] == row + 1 and table[slot, _INDEX] != index:
+            while table[slot] > first and indices[table[slot] - u(1)] != index:
                 slot = (slot + u(1)) & mask
-            if table[slot, _OWNER] == row + 1:
-                place = first + table[slot, _CELL]
+            if table[slot] > first:
+                place = table[slot] - u(1)
                 value = values[place] = min(max(values[place] + value, -_LARGEST), _LARGEST)
             else:
-                table[slot, _OWNER], table[slot, _INDEX] = row + 1, index
-                table[slot, _CELL] = at - first
-                indices[u(at)], values[u(at)] = index, value
-                at += 1
+                indices[at], values[at] = index, value
+                at += u(1)
+                table[slot] = at
             zeros |= value == 0
-        if zeros:
-            at = _drop_zeros(indices, values, first, at)
         start, indptr[row + 1] = end, at
-    return at
+    if zeros:
+        _drop_zeros(indptr, indices, values)
+    return int(indptr[-1])
 
 
 @inner
-def _drop_zeros(indices: Array, values: Array, at: int, end: int) -> int:
-    for cell in range(at, end):
-        indices[at], values[at] = indices[cell], values[cell]
-        at += values[at] != 0
-    return at
+def _drop_zeros(indptr: Array, indices: Array, values: Array) -> None:
+    at = start = 0
+    for row in range(1, len(indptr)):
+        for cell in range(u(start), u(indptr[row])):
+            indices[u(at)], values[u(at)] = indices[cell], values[cell]
+            at += values[cell] != 0
+        start, indptr[row] = indptr[row], at

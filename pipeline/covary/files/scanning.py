@@ -22,7 +22,7 @@ NEWLINE, SPACE, TAB, COLON, HASH, MINUS, POINT = b"\n \t:#-."
 _POWERS = 10.0 ** np.arange(16)
 
 
-scanner = kernel(_nrt=False)
+scanner = kernel(_nrt=False, forceinline=True)
 """A kernel that allocates nothing, and so need not count references to the text on each call."""
 
 

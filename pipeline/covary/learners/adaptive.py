@@ -19,7 +19,7 @@ from covary.learners.base import Lesson
 from covary.learners.first_order import LEAST_GRADIENT, Relearner
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
 from covary.learners.rules import sigmoid
-from covary.learners.sparse import look_ahead
+from covary.learners.sparse import cells_of, look_ahead, u
 from covary.rows import Array, Rows
 
 EPSILON = 1e-6  # G starts here
@@ -53,17 +53,17 @@ def _learn(
     scores = np.empty(len(y))
     for n in range(len(y)):
         score = 0.0
-        for p in range(indptr[n], indptr[n + 1]):
+        for p in cells_of(indptr, n):
             look_ahead(table, indices, p)
-            score += table[indices[p], WEIGHT] * values[p]
+            score += table[u(indices[p]), WEIGHT] * values[p]
         scores[n] = score
         scalars[SEEN] += h[n] > 0
         gradient = sigmoid(-y[n] * score)
         if not (h[n] > 0 and gradient > LEAST_GRADIENT):
             continue
         acted[n] = 1.0
-        for p in range(indptr[n], indptr[n + 1]):
-            i, d = indices[p], -y[n] * h[n] * gradient * values[p]
+        for p in cells_of(indptr, n):
+            i, d = u(indices[p]), -y[n] * h[n] * gradient * values[p]
             before = decay * table[i, EXTRA] + EPSILON
             table[i, EXTRA] += growth * d * d
             if zscore:  # z is not stored, but found again from the weight

@@ -14,7 +14,7 @@ from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT, TableMember
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
 from covary.learners.sites import note_site
-from covary.learners.sparse import dot, localise, look_ahead, row_sums
+from covary.learners.sparse import cells_of, dot, localise, look_ahead, row_sums, u
 from covary.rows import Array, Rows
 
 
@@ -85,9 +85,9 @@ def _learn(
     scores = np.empty(len(y))
     for n in range(len(y)):
         score = v = 0.0
-        for p in range(indptr[n], indptr[n + 1]):
+        for p in cells_of(indptr, n):
             look_ahead(table, indices, p)
-            i, x = indices[p], values[p]
+            i, x = u(indices[p]), values[p]
             score += table[i, WEIGHT] * x
             v += x * x / (1 + decay * table[i, EXTRA])
         scores[n] = score
@@ -96,8 +96,8 @@ def _learn(
         if alpha > 0:
             pull, gain = alpha * y[n], c / decay
             note_site(notes[n], rule, score, v, pull, c)
-            for p in range(indptr[n], indptr[n + 1]):
-                i, x = indices[p], values[p]
+            for p in cells_of(indptr, n):
+                i, x = u(indices[p]), values[p]
                 table[i, WEIGHT] += pull * x / (1 + decay * table[i, EXTRA])
                 table[i, EXTRA] += gain * x * x
     return scores

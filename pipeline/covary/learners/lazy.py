@@ -17,7 +17,17 @@ from covary.jit import kernel
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
-from covary.learners.sparse import VECTORISE, add_scaled, empty_index, enrol, look_ahead, place
+from covary.learners.sparse import (
+    VECTORISE,
+    add_scaled,
+    cells_of,
+    empty_index,
+    enrol,
+    inlined,
+    look_ahead,
+    place,
+    u,
+)
 from covary.rows import Array, Rows
 
 SLOTS, COLUMNS, FILED = range(3)
@@ -90,14 +100,14 @@ def _padded(array: Array, extra: int) -> Array:
     return padded
 
 
-@kernel
+@inlined
 def _file(
     used: Array, runs: Array, columns: Array, values: Array, buffer: Rows, first: int, last: int
 ) -> None:
     """Add columns of B to their slots' runs. A full run moves to the end, and doubles its room."""
     for column in range(first, last):
-        for p in range(buffer.indptr[column], buffer.indptr[column + 1]):
-            slot = buffer.indices[p]
+        for p in cells_of(buffer.indptr, column):
+            slot = u(buffer.indices[p])
             start, length = runs[slot, START], runs[slot, LENGTH]
             if length & (length - 1) == 0:
                 end = used[FILED]
@@ -135,28 +145,27 @@ def sweep(
     z, z_buffer = z_row[0], z_row[0, rank:]
 
     for n in range(start, len(scores)):
-        first, last = indptr[n], indptr[n + 1]
         columns = used[COLUMNS]
         width, cell = rank + columns, starts[columns]
-        if h[n] > 0 and cell + last - first > len(cells):
+        if h[n] > 0 and cell + indptr[n + 1] - indptr[n] > len(cells):
             return n
 
         # z = UᵀD⁻¹x, and the score
         score = v = 0.0
         for j in range(width):
             z[j] = 0.0
-        for p in range(first, last):
+        for p in cells_of(indptr, n):
             look_ahead(table, indices, p)
             i, x = indices[p], values[p]
-            score += table[i, WEIGHT] * x
+            score += table[u(i), WEIGHT] * x
             slot = index[place(index, features, i)]
-            t = x / (diagonal[slot] if slot >= 0 else 1 + decay * table[i, EXTRA])
+            t = x / (diagonal[u(slot)] if slot >= 0 else 1 + decay * table[u(i), EXTRA])
             v += t * x
             if slot >= 0:
                 if slot < hot:
                     add_scaled(z_row, 0, t, loadings, slot)
-                run = np.uint64(runs[slot, START])
-                for r in range(run, run + np.uint64(runs[slot, LENGTH])):
+                run = u(runs[u(slot), START])
+                for r in range(run, run + u(runs[u(slot), LENGTH])):
                     z_buffer[filed_columns[r]] += t * filed_values[r]
         for j in range(width):
             score -= a[j] * z[j]
@@ -170,7 +179,7 @@ def sweep(
             continue
         for j in range(width):  # z ← L⁻¹z
             total = 0.0
-            for k in range(j):
+            for k in range(u(j)):
                 total += cholesky[j, k] * z[k]
             z[j] = (z[j] - total) / cholesky[j, j]
             v -= z[j] * z[j]
@@ -187,9 +196,9 @@ def sweep(
         for j in range(width - 1, -1, -1):  # a += αy L⁻ᵀz
             t = z[j] / cholesky[j, j]
             a[j] += pull * t
-            for k in range(j):
+            for k in range(u(j)):
                 z[k] -= t * cholesky[j, k]
-        for p in range(first, last):
+        for p in cells_of(indptr, n):
             i, x = indices[p], values[p]
             at = place(index, features, i)
             if index[at] < 0:

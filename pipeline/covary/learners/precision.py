@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.jit import kernel
-from covary.learners.sparse import add_scaled, owned, owned_rows
+from covary.learners.sparse import add_scaled, cells_of, owned, owned_rows, u
 from covary.rows import Array, Rows
 
 _CG_STEPS = 12
@@ -89,7 +89,7 @@ class Precision(NamedTuple):
 def _add_spread(buffer: Rows, q: Array, out: Array) -> None:
     indptr, slots, values = buffer
     for n in range(len(indptr) - 1):
-        for p in range(indptr[n], indptr[n + 1]):
+        for p in cells_of(indptr, n):
             add_scaled(out, slots[p], values[p], q, n)
 
 
@@ -97,7 +97,7 @@ def _add_spread(buffer: Rows, q: Array, out: Array) -> None:
 def _add_gather(buffer: Rows, t: Array, out: Array) -> None:
     indptr, slots, values = buffer
     for n in range(len(indptr) - 1):
-        for p in range(indptr[n], indptr[n + 1]):
+        for p in cells_of(indptr, n):
             add_scaled(out, n, values[p], t, slots[p])
 
 
@@ -107,7 +107,7 @@ def _add_buffer_product(buffer: Rows, x: Array, out: Array) -> None:
     indptr, slots, values = buffer
     for n in range(len(indptr) - 1):
         total = 0.0
-        for p in range(np.uint64(indptr[n]), np.uint64(indptr[n + 1])):
-            total += values[p] * x[np.uint32(slots[p])]
-        for p in range(np.uint64(indptr[n]), np.uint64(indptr[n + 1])):
-            out[np.uint32(slots[p])] += total * values[p]
+        for p in cells_of(indptr, n):
+            total += values[p] * x[u(slots[p])]
+        for p in cells_of(indptr, n):
+            out[u(slots[p])] += total * values[p]

@@ -15,6 +15,12 @@ VECTORISE = {"reassoc", "contract"}
 
 intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
 
+u: Any = np.uint64
+"""An index made unsigned spares the check for a negative one."""
+
+inlined = kernel(_nrt=False, forceinline=True)
+"""A helper of an inner loop, where counting references to arrays would cost more than its work."""
+
 _AHEAD = 48  # values between a prefetch and its use: about one row
 
 
@@ -49,10 +55,15 @@ def _prefetch(_: Any, array: Any, row: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
-@kernel
+@inlined
+def cells_of(indptr: Array, row: int) -> range:
+    return range(u(indptr[row]), u(indptr[row + 1]))
+
+
+@inlined
 def look_ahead(table: Array, indices: Array, p: int) -> None:
     """Start to fetch the table's row for a later value, since the table outgrows every cache."""
-    _prefetch(table, indices[min(p + _AHEAD, len(indices) - 1)])
+    _prefetch(table, indices[min(u(p) + u(_AHEAD), u(len(indices) - 1))])
 
 
 @intrinsic
@@ -74,7 +85,7 @@ def _add_eight(_: Any, out: Any, to: Any, factor: Any, source: Any, at: Any) -> 
     return types.void(out, types.intp, types.float64, source, types.intp), generate
 
 
-@kernel(inline="always")
+@inlined
 def add_scaled(out: Array, to: int, factor: float, source: Array, at: int) -> None:
     """out[to] += factor × source[at], for contiguous matrices.
 
@@ -94,9 +105,9 @@ def dot(table: Array, column: int, rows: Rows) -> Array:
     products = np.empty(len(indptr) - 1)
     for n in range(len(products)):
         total = 0.0
-        for p in range(indptr[n], indptr[n + 1]):
+        for p in cells_of(indptr, n):
             look_ahead(table, indices, p)
-            total += table[indices[p], column] * values[p]
+            total += table[u(indices[p]), column] * values[p]
         products[n] = total
     return products
 
@@ -112,13 +123,13 @@ def empty_index(capacity: int) -> Array:
     return np.full(2 << capacity.bit_length(), -1, np.int32)
 
 
-@kernel
+@inlined
 def place(index: Array, features: Array, feature: int) -> int:
     """Where the index holds the feature's slot, or would. `features` gives each slot's feature."""
-    mask = len(index) - 1
-    at = (feature * 0x9E3779B1 >> 15) & mask
-    while index[at] >= 0 and features[index[at]] != feature:
-        at = (at + 1) & mask
+    mask = u(len(index) - 1)
+    at = u(feature * 0x9E3779B1 >> 15) & mask
+    while index[at] >= 0 and features[u(index[at])] != feature:
+        at = (at + u(1)) & mask
     return at
 
 

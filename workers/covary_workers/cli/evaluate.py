@@ -1,18 +1,24 @@
 """`covary evaluate`: compare learners by progressive validation."""
 
 import argparse
+import contextlib
 import json
 import logging
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from covary.errors import ConfigError, InputError
+from covary.evaluation.start import quick_start
 from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
 from covary_workers.cli.terminal import progress
 
 if TYPE_CHECKING:
     from covary.evaluation.contest import Contest
+    from covary.files.reader import Chunk
 
+_CHUNKS_AHEAD = 4
 _COLUMNS = {
     "mistakes": ("mistakes", "{:,}"),
     "error_rate": ("error", "{:.2%}"),
@@ -64,13 +70,16 @@ def run(arguments: argparse.Namespace) -> None:
     for name in names:
         parse_name(name)
 
-    from covary.evaluation.contest import Contest
-    from covary.evaluation.plot import check_plot, plot_mistakes
+    with quick_start():
+        from covary.evaluation.contest import Contest
+        from covary.evaluation.plot import check_plot, plot_mistakes
+        from covary.files.reader import read_examples
 
     if arguments.plot:
         check_plot(arguments.plot)
     contest = Contest([replace(config.learner, name=name) for name in names], config.features.bits)
-    examples, rejected = _play(contest, arguments, config.features.bits)
+    chunks = read_examples(arguments.files, read_options(arguments))
+    examples, rejected = _play(contest, chunks, config.features.bits)
     _check_labels(contest, examples)
 
     report = {
@@ -86,26 +95,40 @@ def run(arguments: argparse.Namespace) -> None:
         plot_mistakes(curves, arguments.plot, "Each example scored, then learned")
 
 
-def _play(contest: "Contest", arguments: argparse.Namespace, bits: int) -> tuple[int, int]:
-    """Read a chunk while the one before is learned. Returns the examples and the rejects."""
+def _play(contest: "Contest", chunks: Iterator["Chunk"], bits: int) -> tuple[int, int]:
+    """Read, featurise and learn, each on its own thread. Returns the examples and the rejects."""
     from covary.evaluation.contest import lesson_of
     from covary.features.featuriser import Featuriser
-    from covary.files.reader import read_examples
+    from covary.learners.base import Lesson
+
+    def learn(lesson: Future[Lesson]) -> None:
+        contest.learn(lesson.result())
 
     featuriser, examples, rejected = Featuriser(bits), 0, 0
-    with progress() as show, ThreadPoolExecutor(1) as learning:
+    with progress() as show, _thread() as featurising, _thread() as learning:
         show("starting (the first run compiles, which takes a while)")
-        busy = learning.submit(contest.warm_up)
-        for batch, rejects in read_examples(arguments.files, read_options(arguments)):
+        pending = deque([learning.submit(contest.warm_up)])
+        for batch, rejects in chunks:
             note_rejects(rejects, rejected)
             examples, rejected = examples + len(batch), rejected + len(rejects)
-            lesson = lesson_of(batch, featuriser)
-            busy.result()
-            fewest = min(entrant.tally.mistakes for entrant in contest.entrants.values())
-            show(f"{examples:,} examples, best error {fewest / max(contest.labelled, 1):.2%}")
-            busy = learning.submit(contest.learn, lesson)
-        busy.result()
+            pending.append(learning.submit(learn, featurising.submit(lesson_of, batch, featuriser)))
+            if len(pending) > _CHUNKS_AHEAD:
+                pending.popleft().result()
+                fewest = min(entrant.tally.mistakes for entrant in contest.entrants.values())
+                show(f"{examples:,} examples, best error {fewest / max(contest.labelled, 1):.2%}")
+        for step in pending:
+            step.result()
     return examples, rejected
+
+
+@contextlib.contextmanager
+def _thread() -> Iterator[ThreadPoolExecutor]:
+    """A worker that drops what it has not begun, so that an error or Ctrl-C is not kept waiting."""
+    worker = ThreadPoolExecutor(1)
+    try:
+        yield worker
+    finally:
+        worker.shutdown(cancel_futures=True)
 
 
 def _check_labels(contest: "Contest", examples: int) -> None:
