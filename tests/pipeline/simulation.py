@@ -30,6 +30,7 @@ SETTINGS = {
     "join.window": "24s",
     "join.priorities": {"analyst": 1},
     "snapshots.keep": 2,
+    "snapshots.interval": "1h",  # they are taken by round instead
 }
 NOVELTY = {
     "enabled": True,
@@ -191,13 +192,15 @@ def check(seed):
     expected, passes = uninterrupted(stream)
     erratic = seed if seed % 4 == 3 else None
     step, who = FAULTS[seed % len(FAULTS)]
-    first = step, who, rng.integers(1, 1 + max(1, passes[step] // (2 if erratic else 1)))
     later = [(*FAULTS[i], rng.integers(1, 5)) for i in rng.integers(len(FAULTS), size=seed % 3)]
-    schedule = Schedule([first, *later])
+    for strike_at in rng.integers(1, 1 + max(1, passes[step])), 1:  # this run may be shorter
+        schedule = Schedule([(step, who, strike_at), *later])
+        ending, plans = run(stream, schedule, erratic=erratic)
+        if len(schedule.faults) <= len(later):
+            break
+    else:
+        raise AssertionError(f"no run came to the step {step!r}")
 
-    ending, plans = run(stream, schedule, erratic=erratic)
-
-    assert len(schedule.faults) <= len(later), "nothing failed"
     if erratic:
         expected, _ = run(stream, Schedule(), plans=plans)
     assert ending == expected

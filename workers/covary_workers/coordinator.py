@@ -7,11 +7,9 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 
-import msgspec
 from msgspec.structs import replace
 
 from covary.errors import (
-    ConfigError,
     CovaryError,
     DamageError,
     LimitError,
@@ -25,15 +23,15 @@ from covary.snapshots.plans import drop_plans, log_command, log_plan, logged_pla
 from covary.snapshots.pruning import Pruner
 from covary.snapshots.settings import SnapshotSettings
 from covary.snapshots.store import Store
-from covary.stream.commands import Command, Reconfigure, Request, Rescale, Rollback
+from covary.stream.commands import Reconfigure, Request, Rescale, Rollback
 from covary.stream.log import Span
-from covary.stream.model import Model
 from covary.stream.plan import Plan
 from covary.stream.settings import PipelineSettings
 from covary_workers.crew import CrashError, Crew, NoRoomError
 from covary_workers.health import Health
 from covary_workers.isolation import find_culprit
 from covary_workers.origin import resettle
+from covary_workers.requests import other_settings, plan_again, plan_for
 from covary_workers.rounds import Rounds
 from covary_workers.wiring import Feed, Files
 
@@ -45,9 +43,7 @@ MAX_SKIPS = 16  # in one round; more point to a fault that is not the records'
 RETRY_SECONDS = 2.0
 
 _FORGIVEN = 600  # seconds of calm after which failures are no longer in a row
-_LINGER = (
-    0.04  # seconds between rounds that drain the feed, since a tiny one is nearly all overhead
-)
+_LINGER = 0.04  # seconds between rounds that drain the feed: a tiny one is nearly all overhead
 _LONGEST_WAIT = 0.25  # on an idle feed, and so the delay of the record that ends the idleness
 
 
@@ -181,27 +177,12 @@ class Coordinator:
         if not future.set_running_or_notify_cancel():
             return
         try:
-            plan = self._logged(self._planned(request))
+            plan = self._logged(plan_for(request, self.rounds, self.store))
         except CovaryError as error:
             future.set_exception(error)
             return
         future.set_result(plan.round)
         self._play(plan)
-
-    def _planned(self, command: Command) -> Plan:
-        """Raises now whatever the command would raise later, when its plan has to be obeyed."""
-        progress = self.rounds.progress
-        progress.controls.after(command, progress.round + 1, self.rounds.settings)
-        if isinstance(command, Rollback):
-            then = open_snapshot(
-                self.store, lambda m: Model.stored(self.store, m), command.snapshot
-            )
-            if progress.controls.champion not in then.learners and not command.relearn:
-                raise ConfigError(
-                    f"snapshot {command.snapshot} is from before {progress.controls.champion} ran: "
-                    "promote another learner first, or learn again from the journal"
-                )
-        return Plan(progress.round + 1, time.time(), command=command)
 
     def _snapshot(self, settings: PipelineSettings | None = None) -> Manifest:
         rounds = self.rounds
@@ -238,29 +219,14 @@ class Coordinator:
             self._play(plan)
             self._show("recovering")
         lost = take_commands(self.store, self.rounds.progress.round, Request)
-        if wanted := self._other_settings(self.rounds.manifest):
-            self._play(self._logged(self._planned(Reconfigure(wanted))))
+        if wanted := other_settings(self._wanted, self.rounds.manifest):
+            self._play(self._logged(plan_for(Reconfigure(wanted), self.rounds, self.store)))
         self._wanted = None
-        self._repeat_lost_commands(lost)
+        for command in lost:
+            if again := plan_again(command, self.rounds, self.store):
+                self._play(self._logged(again))
         self._note_running()
         self._crashes.clear()
-
-    def _other_settings(self, manifest: Manifest) -> PipelineSettings | None:
-        """Those that this run was given, if the state has yet to take them up."""
-        stored = msgspec.convert(manifest.settings, PipelineSettings)
-        wanted = self._wanted and replace(self._wanted, shards=self._wanted.shards or stored.shards)
-        return wanted if wanted != stored else None
-
-    def _repeat_lost_commands(self, lost: list[Request]) -> None:
-        for command in lost:
-            if isinstance(command, Rollback) and command.snapshot > self.rounds.manifest.round:
-                command = replace(command, snapshot=self.rounds.manifest.round)
-            try:
-                plan = self._planned(command)
-            except CovaryError as error:
-                log.warning("%s went with its round, and cannot be repeated: %s", command, error)
-            else:
-                self._play(self._logged(plan))
 
     def _load(self, manifest: Manifest) -> None:
         self.rounds = Rounds(self._crew, self.feed, self.store, manifest)
@@ -316,7 +282,7 @@ class Coordinator:
     def _give_up(self, error: CovaryError) -> None:
         """Raises, unless it was the stored settings that failed and this run has others to try."""
         manifest = open_snapshot(self.store, lambda manifest: manifest)
-        if not (wanted := self._other_settings(manifest)):
+        if not (wanted := other_settings(self._wanted, manifest)):
             raise error
         log.warning("with the stored settings: %s", error)
         log.warning("planning afresh under the new ones; a repeated prediction may differ")

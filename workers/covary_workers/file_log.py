@@ -106,7 +106,6 @@ class FileLog:
 
     def offer(self, positions: Positions, limit: int, wait: float) -> list[Offer]:
         """The stream's next records: which ones depends on their content alone."""
-        time.sleep(max(0, self._next_at - time.monotonic()))
         while True:
             start = min(
                 [self._records, *(lane.order[0] for lane in self._lanes if len(lane.order))]
@@ -125,6 +124,7 @@ class FileLog:
         return Offer(self._partition(lane), offsets, times, False, labels, order=order)
 
     def read(self, spans: Sequence[Span], skip: Collection[tuple[Partition, int]]) -> Records:
+        time.sleep(max(0, self._next_at - time.monotonic()))
         ends = {span.partition.number: span.end for span in spans}
         batches, rejects = [], []
         for lane in self._lanes:

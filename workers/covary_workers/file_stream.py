@@ -57,7 +57,7 @@ class Stream:
 def sizes(examples: pa.RecordBatch) -> Array:
     texts = (pc.binary_length(examples[name]).fill_null(0) for name in ("url", "html", "text"))
     cells = (np.diff(examples[name].offsets.to_numpy()) for name in ("features", "indices"))
-    return np.sum([*(text.to_numpy() for text in texts), *(16 * n for n in cells)], 0, np.int64)
+    return np.array([*(t.to_numpy() for t in texts), *(16 * n for n in cells)], np.int64).sum(0)
 
 
 def digest(batch: pa.RecordBatch) -> int:

@@ -1,6 +1,7 @@
 """Rounds and snapshots, on a crew that has loaded one snapshot. Any failure ends this object."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from covary.batches import PREDICTIONS
+from covary.messages import Reject
 from covary.monitor.monitor import Monitor
 from covary.snapshots.manifest import Manifest, new_folder, write_manifest
 from covary.snapshots.parquet import read_state, write_state
@@ -25,6 +27,8 @@ from covary.stream.threshold import GoodScores
 from covary_workers.crew import Crew
 from covary_workers.hosts import CompactorRole, ShardRole
 from covary_workers.wiring import Feed, Files, Topics
+
+_WORTH_FETCHING_AHEAD = 1000  # records in a round; a feed that gives fewer is probably drained
 
 
 class Rounds:
@@ -71,7 +75,9 @@ class Rounds:
             "merge", progress.controls.champion, *proposals, returns=2
         )
 
-        # 4. The coordinator keeps the books.
+        # 4. Meanwhile readers fetch ahead, and the coordinator keeps the books.
+        if sum(span.end - span.start for span in plan.spans) >= _WORTH_FETCHING_AHEAD:
+            self._ask(0)
         rejects = [reject for some in rejected() for reject in some]
         reports = get([report for report, _ in work])
         arrivals = gather([report.arrivals for report in reports])
@@ -146,22 +152,27 @@ class Rounds:
         return all(positions.get(span.partition, span.end) <= span.start for span in plan.spans)
 
     def offers(self, wait: float) -> list[Offer]:
+        return [offer for some in self._ask(wait)() for offer in some]
+
+    def _ask(self, wait: float) -> Callable[[], list[list[Offer]]]:
+        """Have each reader fetch. The function that this returns waits for their offers."""
         positions = self.progress.cursor.positions
         if isinstance(self._feed, Files):
-            return self._reader.offer(positions, 0)
+            offers = self._reader.offer(positions, wait)
+            return lambda: [offers]
         readers = self._readers()
         asked = [
             shard.call("offer", own, wait)
             for i, shard in enumerate(self._shards)
             if (own := {p: at for p, at in positions.items() if readers[p] == i})
         ]
-        return [offer for some in self._crew.get(asked) for offer in some]
+        return lambda: self._crew.get(asked)
 
     def _readers(self) -> dict[Partition, int]:
         """Partitions are dealt out in turn, so that both topics are spread evenly."""
         return {p: i % len(self._shards) for i, (p, _) in enumerate(self.progress.positions)}
 
-    def _route(self, orders: Orders) -> tuple[Any, list[Any]]:
+    def _route(self, orders: Orders) -> tuple[Callable[[], list[list[Reject]]], list[Any]]:
         """A function that gives each reader's rejects, and each reader's parcels by shard."""
         if isinstance(self._feed, Files):
             rejects, parcels = self._reader.route(orders)
