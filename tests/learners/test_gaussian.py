@@ -150,7 +150,8 @@ def test_a_merge_solves_for_the_sum_of_the_sites(form):
     precision = np.eye(25)
     for start in (0, 30, 60):
         x, lesson = X[start : start + 30], part(lesson_of(X, Y), slice(start, start + 30))
-        notes = np.vstack([model.propose(part(lesson, slice(k, k + 10))) for k in (0, 10, 20)])
+        shares = [part(lesson, slice(k, k + 10)) for k in (0, 10, 20)]
+        notes = np.vstack([model.propose(features, share) for share in shares])
         c, g, _ = notes.T
         natural = precision @ model.weights(features) + g @ x
         precision = precision + x.T @ (c[:, None] * x)

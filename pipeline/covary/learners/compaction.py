@@ -7,6 +7,7 @@ does not depend on how many features there are.
 
 import numpy as np
 
+from covary.jit import kernel
 from covary.learners.precision import Precision
 from covary.learners.sparse import row_sums
 from covary.rows import Array, Rows
@@ -34,11 +35,11 @@ def compact(p: Precision, hot_features: int) -> tuple[Precision, float]:
 
 def em_pass(p: Precision, total: Array, d: Array, r: Array) -> tuple[Array, Array]:
     """A new D and R, with no greater KL(N(0, P) ‖ N(0, D + RRᵀ)). `total` is diag(P)."""
-    scaled = r * (1 / d)[:, None]
+    scaled = _scale_rows(r, 1 / d)
     phi = np.linalg.inv(np.eye(p.rank) + r.T @ scaled)
     y = scaled @ phi
     py = p.spread(p.gather(y))
-    py += p.diagonal[:, None] * y
+    py += _scale_rows(y, p.diagonal)
     r = py @ np.linalg.inv(phi + y.T @ py)
     return np.maximum(total - np.einsum("ij,ij->i", r, py), 1.0), r  # never below the prior
 
@@ -50,15 +51,13 @@ def _leading_directions(p: Precision) -> Array:
     lengths = np.concatenate(
         [
             inverse[: len(p.loadings)] @ np.square(p.loadings),
-            row_sums(p.buffer, values * values * inverse[slots]),
+            row_sums(p.buffer, values * values * inverse.take(slots)),
         ]
     )
     q = np.zeros((len(lengths), p.rank))
     q[_largest(lengths, p.rank), np.arange(p.rank)] = 1.0
     for _ in range(_SUBSPACE_STEPS):
-        t = p.spread(q)
-        t *= inverse[:, None]
-        q = np.linalg.qr(p.gather(t)).Q
+        q = np.linalg.qr(p.gather(_scale_rows(p.spread(q), inverse))).Q
     return q
 
 
@@ -77,8 +76,18 @@ def _restricted(p: Precision, kept: Array) -> Precision:
     renumbered = np.full(len(p.features), -1, np.int32)
     renumbered[kept] = np.arange(len(kept))
     indptr, slots, values = p.buffer
-    slots = renumbered[slots]
+    slots = renumbered.take(slots)
     cells = np.flatnonzero(slots >= 0)
     buffer = Rows(np.searchsorted(cells, indptr), slots[cells], values[cells])
     loadings = p.loadings.take(kept[kept < len(p.loadings)], axis=0)
     return Precision(p.features[kept], p.diagonal[kept], loadings, buffer)
+
+
+@kernel
+def _scale_rows(matrix: Array, factors: Array) -> Array:
+    """numpy broadcasts slowly along rows as short as the rank."""
+    scaled = np.empty(matrix.shape)
+    for i, factor in enumerate(factors):
+        for j in range(matrix.shape[1]):
+            scaled[i, j] = factor * matrix[i, j]
+    return scaled

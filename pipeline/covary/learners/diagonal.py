@@ -35,8 +35,8 @@ class Diagonal(TableMember):
         notes = np.zeros((lesson.rows.size, sites.WIDTH))
         return _learn(self.rule, self.table, self.scalars, *lesson, notes)
 
-    def propose(self, lesson: Lesson) -> Array:
-        features, table, lesson = self.scratch(lesson)
+    def propose(self, features: Array, lesson: Lesson) -> Array:
+        table = self.take(features)
         table[:, WEIGHT] = self.weights(features)
         notes = np.zeros((lesson.rows.size, sites.WIDTH))
         _learn(self.rule, table, self.scalars.copy(), *lesson, notes)
@@ -58,7 +58,7 @@ class Diagonal(TableMember):
         acted = np.flatnonzero(notes.any(axis=1))
         rows, c, g = rows.take(acted), notes[acted, sites.C], notes[acted, sites.G]
         features, local = localise(rows, before.features)
-        entries = self.table.take(features, axis=0)
+        entries = self.take(features)
         diagonal = 1 + self.scalars[DECAY] * entries[:, EXTRA]
         diagonal[: len(before.features)] = before.diagonal
 

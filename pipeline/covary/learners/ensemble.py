@@ -13,7 +13,7 @@ from covary.learners.member import Member
 from covary.learners.mixer import Mixer
 from covary.learners.scaling import Scaler, Sizes
 from covary.learners.settings import LearnerSettings
-from covary.learners.sparse import between, owned, owned_rows
+from covary.learners.sparse import between, localise, owned, owned_rows
 from covary.learners.tables import column, record
 from covary.limits import MAX_WEIGHT
 from covary.rows import Array, Rows
@@ -153,7 +153,9 @@ class Ensemble(ABC):
             kept = np.flatnonzero(weight)
             rows, y, weight, parts = rows.take(kept), y[kept], weight[kept], parts[kept]
         scaled = Lesson(self.scaler.scale(rows), y, weight)
-        notes = {key: member.propose(scaled) for key, member in self.members.items()}
+        features, local = localise(scaled.rows)
+        trial = Lesson(local, y, weight)
+        notes = {key: member.propose(features, trial) for key, member in self.members.items()}
         sent = np.flatnonzero(np.hstack(list(notes.values())).any(axis=1))
         return Proposal(
             Lesson(scaled.rows.take(sent), y[sent], weight[sent]),

@@ -166,7 +166,9 @@ class Factored(Diagonal):
         """Fold a into w, as must be done before D or U changes."""
         precision = self.precision
         if isinstance(self.form, Workspace):
-            self.table[precision.features, WEIGHT] -= self.form.lag()
+            entries = self.take(precision.features)
+            entries[:, WEIGHT] -= self.form.lag()
+            self.put(precision.features, entries)
             self.form = precision
         return precision
 

@@ -33,10 +33,9 @@ class Relearner(TableMember):
     def learn(self, lesson: Lesson) -> Array:
         return self.sweep(self.table, self.scalars, lesson, np.zeros(lesson.rows.size))
 
-    def propose(self, lesson: Lesson) -> Array:
-        _, table, lesson = self.scratch(lesson)
+    def propose(self, features: Array, lesson: Lesson) -> Array:
         acted = np.zeros(lesson.rows.size)
-        self.sweep(table, self.scalars.copy(), lesson, acted)
+        self.sweep(self.take(features), self.scalars.copy(), lesson, acted)
         return acted[:, None]
 
     def merge(self, lesson: Lesson, notes: Array, unsent: int) -> Patch:

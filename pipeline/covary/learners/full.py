@@ -49,11 +49,11 @@ class Full(Member):
         self.seen += np.count_nonzero(lesson.weight)
         return scores
 
-    def propose(self, lesson: Lesson) -> Array:
+    def propose(self, features: Array, lesson: Lesson) -> Array:
         # The marginal of the touched features learns just as the whole model would.
-        self._check(len(localise(lesson.rows, self.features)[0]))
-        features, rows = localise(lesson.rows)
-        slots = localise(rows._replace(indices=features), self.features)[1].indices
+        rows = lesson.rows
+        union, (_, slots, _) = localise(rows._replace(indices=features), self.features)
+        self._check(len(union))
         known = np.flatnonzero(slots < len(self.features))
         covariance = np.eye(len(features))
         covariance[np.ix_(known, known)] = self.covariance[np.ix_(slots[known], slots[known])]

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from covary.jit import kernel
 from covary.learners.base import Lesson
-from covary.learners.sparse import dot, localise
+from covary.learners.sparse import dot, look_ahead, owned
 from covary.learners.tables import column, columns, record
 from covary.rows import Array, Rows
 from covary.state import State
@@ -36,8 +37,11 @@ class Member(ABC):
         """Returns the margins before each step."""
 
     @abstractmethod
-    def propose(self, lesson: Lesson) -> Array:
-        """A row of notes for each example: all zeros if `merge` can do without the example."""
+    def propose(self, features: Array, lesson: Lesson) -> Array:
+        """A row of notes for each example: all zeros if `merge` can do without the example.
+
+        The lesson's indices are positions among `features`.
+        """
 
     @abstractmethod
     def merge(self, lesson: Lesson, notes: Array, unsent: int) -> Any:
@@ -85,17 +89,17 @@ class TableMember(Member):
     def weights(self, features: Array) -> Array:
         return self.table[features, WEIGHT]
 
-    def scratch(self, lesson: Lesson) -> tuple[Array, Array, Lesson]:
-        """The features that a lesson touches, a copy of their rows, and the lesson on that copy."""
-        features, rows = localise(lesson.rows)
-        return features, self.table.take(features, axis=0), lesson._replace(rows=rows)
+    def take(self, features: Array) -> Array:
+        """A copy of some rows of the table."""
+        entries = np.empty((len(features), 2))
+        _take(self.table, owned(features, np.int32), entries)
+        return entries
 
     def patch(self, features: Array) -> Patch:
-        return Patch(features, self.table.take(features, axis=0), self.scalars.copy())
+        return Patch(features, self.take(features), self.scalars.copy())
 
     def put(self, features: Array, entries: Array) -> None:
-        # As complex numbers, whole rows are scattered several times faster.
-        self.table.view(complex).ravel()[features] = entries.view(complex).ravel()
+        _put(self.table, owned(features, np.int32), owned(entries))
 
     def apply(self, change: Any) -> None:
         self.put(change.features, change.entries)
@@ -112,7 +116,7 @@ class TableMember(Member):
 
     def state(self) -> State:
         features = self.touched()
-        weight, extra = self.table.take(features, axis=0).T
+        weight, extra = self.take(features).T
         return {
             "weights": pa.table({"feature": features, "weight": weight, self.extra: extra}),
             "scalars": record(self.scalar_names, self.scalars),
@@ -122,3 +126,17 @@ class TableMember(Member):
         stored = state["weights"]
         self.table[column(stored, "feature")] = columns(stored, ["weight", self.extra])
         self.scalars[:] = columns(state["scalars"], self.scalar_names)[0]
+
+
+@kernel
+def _take(table: Array, features: Array, entries: Array) -> None:
+    for p, i in enumerate(features):
+        look_ahead(table, features, p)
+        entries[p, WEIGHT], entries[p, EXTRA] = table[i, WEIGHT], table[i, EXTRA]
+
+
+@kernel
+def _put(table: Array, features: Array, entries: Array) -> None:
+    for p, i in enumerate(features):
+        look_ahead(table, features, p)
+        table[i, WEIGHT], table[i, EXTRA] = entries[p, WEIGHT], entries[p, EXTRA]
