@@ -32,4 +32,4 @@ def _load_without_compiler() -> None:
             return cache._load_overload(signature, context)
 
     if hasattr(Cache, "_load_overload") and hasattr(Cache, "_guard_against_spurious_io_errors"):
-        Cache.load_overload = load  # type: ignore[method-assign, assignment]
+        Cache.load_overload = load  # type: ignore[method-assign]
