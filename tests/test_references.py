@@ -25,7 +25,8 @@ def test_real_messages_fit_their_schemas(tmp_path):
 
     for (topic, _), records in topics.records.items():
         kind = "example" if topic == "features" else "label"
-        jsonschema.validate(json.loads(records[-1][1]), schema(kind))
+        for _, record in records[-2:]:
+            jsonschema.validate(json.loads(record), schema(kind))
     [prediction] = [it for it in topics.predictions if it["id"] == "e300"]
     jsonschema.validate(prediction, schema("prediction"))
     assert {"novelty", "coordinates", "tokens", "variance", "time"} <= prediction.keys()

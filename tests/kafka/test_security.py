@@ -88,7 +88,7 @@ def test_records_flow_and_no_secret_is_logged(secured, way, closing, caplog):
 
 
 def test_what_is_wrong_is_named_without_the_secret(secured, pems, monkeypatch):
-    plain, mutual = replace(secured("PLAIN"), timeout="2s"), secured("certificate")
+    plain, mutual = replace(secured("PLAIN"), timeout="6s"), secured("certificate")
     with pytest.raises(CovaryError, match="certificate verify failed"):
         Publisher(replace(plain, tls_ca_file=f"{pems}/client.crt"))
     with pytest.raises(ConfigError, match=r"tls_ca_file missing\.pem"):

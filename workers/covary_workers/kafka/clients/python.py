@@ -25,6 +25,7 @@ _REFUSALS = (
     errors.InvalidTopicError,
     errors.PolicyViolationError,
 )
+_TIMEOUTS = errors.KafkaTimeoutError, errors.RequestTimedOutError
 _FUTURE_BYTES = 1024  # what the producer holds for each record, beside the record
 _SEND_RECORDS = 1024  # between checks on what is unacknowledged
 
@@ -38,7 +39,7 @@ class _LastFailure(logging.Handler):
         if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
             cause = record.args[1]
             # The last attempt is cut off by the deadline, which says less than those before it.
-            if self.cause is None or not isinstance(cause, errors.KafkaTimeoutError):
+            if self.cause is None or not isinstance(cause, _TIMEOUTS):
                 self.cause = self.cause if isinstance(self.cause, _REFUSALS) else cause
 
 
