@@ -190,6 +190,7 @@ def test_any_part_can_be_killed_and_shards_rescaled_under_load(private_broker, t
         run.send_signal(signal.SIGINT)
         assert run.wait(60) == 0
     assert newest(state).settings["shards"] == 1
+    assert "(raylet)" not in log.read_text()  # Ray would print these on standard output
     assert_as_if_nothing_happened(settings, state, sent, tmp_path / "clean")
 
 

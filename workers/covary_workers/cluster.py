@@ -23,6 +23,7 @@ _ALWAYS = {
 }
 _LOCAL = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # selects loopback, on Linux too
+    "RAY_worker_niceness": "0",  # or any other process on the machine would starve the shards
     # These feed only Ray's dashboard, and cost CPU on every call.
     "RAY_enable_metrics_collection": "0",
     "RAY_enable_timeline": "0",
@@ -55,9 +56,20 @@ def ray_cluster(address: str | None) -> Iterator[None]:
         yield
 
 
+def _keep_off_stdout() -> None:
+    """Whatever `log_to_driver` says, Ray prints its warnings there, where they would spoil JSON."""
+    from ray._private import worker
+
+    def note(data: dict[str, Any], *args: Any, **kwargs: Any) -> None:
+        logging.getLogger("covary").debug("Ray: %s", " ".join(data["lines"]))
+
+    setattr(worker, "print_to_stdstream", note)  # noqa: B010
+
+
 @contextlib.contextmanager
 def _local() -> Iterator[None]:
     ray = import_local_ray()
+    _keep_off_stdout()
     # Ray makes Unix sockets in here, and their paths have to be short.
     short = len(tempfile.gettempdir()) < 20
     folder = tempfile.mkdtemp(prefix="covary-", dir=None if short else "/tmp")
@@ -67,7 +79,7 @@ def _local() -> Iterator[None]:
             ray.init(
                 address="local",
                 include_dashboard=False,
-                num_cpus=1,  # each one starts an idle worker, and our actors ask for next to none
+                num_cpus=3,  # each starts a worker at once, and there are three actors by default
                 num_gpus=0,
                 object_store_memory=min(2 << 30, psutil.virtual_memory().available // 8),
                 _temp_dir=folder,
@@ -85,6 +97,7 @@ def _joined(address: str) -> Iterator[None]:
     os.environ.update(_ALWAYS)
     import ray
 
+    _keep_off_stdout()
     try:
         ray.init(address=address, **_QUIET)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
