@@ -56,6 +56,16 @@ def test_replicas_follow_the_teams(short_trial):
     assert 0 < sent < len(scores)
 
 
+def test_a_campaign_that_one_round_teaches_starts_no_team():
+    x, y = problem(6000, 250, density=0.02)
+    x, wave = np.column_stack([x, np.zeros(len(y))]), slice(4000, None, 2)
+    x[wave], y[wave] = np.eye(251)[-1] + x[np.argmin(y)] / 4, 1
+    replica = learner("blend")
+    scores, _ = play(learner("blend"), replica, lesson_of(x, y), size=1000)
+    assert np.all(scores[wave][:500] <= 0) and np.all(scores[wave][500:] > 0)
+    assert seats(replica) == {"a"}
+
+
 @pytest.mark.parametrize("name", ["blend", "cw-diag", "perceptron"])
 def test_probabilities_are_calibrated(name):
     random = np.random.default_rng(0)

@@ -10,6 +10,7 @@ from scipy.stats import norm
 from covary.errors import ConfigError, CovaryError
 from covary.learners.catalogue import make_member
 from covary.learners.compaction import compact, em_pass
+from covary.learners.member import Sent
 from covary.learners.precision import Precision
 from covary.learners.rules import bayes_logistic
 from covary.learners.settings import RULES, LearnerSettings
@@ -151,11 +152,11 @@ def test_a_merge_solves_for_the_sum_of_the_sites(form):
     for start in (0, 30, 60):
         x, lesson = X[start : start + 30], part(lesson_of(X, Y), slice(start, start + 30))
         shares = [part(lesson, slice(k, k + 10)) for k in (0, 10, 20)]
-        notes = np.vstack([model.propose(features, share) for share in shares])
+        notes = np.vstack([model.propose(features, share)[1] for share in shares])
         c, g, _ = notes.T
         natural = precision @ model.weights(features) + g @ x
         precision = precision + x.T @ (c[:, None] * x)
-        model.merge(lesson, notes, 0)
+        model.merge(Sent(lesson, 0), notes)
         assert_allclose(model.weights(features), np.linalg.solve(precision, natural), atol=1e-4)
         precision = np.diag(np.diag(precision)) if form == "diag" else precision
         assert_allclose(model.variances(rows_of(PROBES)), variances(precision))

@@ -19,7 +19,7 @@ from covary.learners.base import Lesson
 from covary.learners.first_order import LEAST_GRADIENT, Relearner
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
 from covary.learners.rules import sigmoid
-from covary.learners.sparse import cells_of, look_ahead, u
+from covary.learners.sparse import cells_of, longest, look_ahead, u
 from covary.rows import Array, Rows
 
 EPSILON = 1e-6  # G starts here
@@ -51,26 +51,35 @@ def _learn(
     indptr, indices, values = rows
     decay, growth = scalars[DECAY], 1 / scalars[DECAY]
     scores = np.empty(len(y))
+    w, g = np.empty(longest(indptr)), np.empty(longest(indptr))  # one row's entries
     for n in range(len(y)):
-        score = 0.0
+        first, score = u(indptr[n]), 0.0
         for p in cells_of(indptr, n):
             look_ahead(table, indices, p)
-            score += table[u(indices[p]), WEIGHT] * values[p]
+            i = u(indices[p])
+            w[p - first], g[p - first] = table[i, WEIGHT], table[i, EXTRA]
+            score += w[p - first] * values[p]
         scores[n] = score
         scalars[SEEN] += h[n] > 0
         gradient = sigmoid(-y[n] * score)
         if not (h[n] > 0 and gradient > LEAST_GRADIENT):
             continue
         acted[n] = 1.0
-        for p in cells_of(indptr, n):
-            i, d = u(indices[p]), -y[n] * h[n] * gradient * values[p]
-            before = decay * table[i, EXTRA] + EPSILON
-            table[i, EXTRA] += growth * d * d
+
+        # Roots and quotients are most of the cost. Away from the table, this loop uses SIMD.
+        slope = -y[n] * h[n] * gradient
+        for j in range(u(indptr[n + 1]) - first):
+            d = slope * values[first + j]
+            before = decay * g[j] + EPSILON
+            g[j] += growth * d * d
             if zscore:  # z is not stored, but found again from the weight
-                f = table[i, WEIGHT] / rate
+                f = w[j] / rate
                 z = 2 * f / (A + sqrt(A * A + 4 * B * abs(f)))
                 z = (z * sqrt(before) - d) / sqrt(before + d * d)
-                table[i, WEIGHT] = rate * z * (A + B * abs(z))
+                w[j] = rate * z * (A + B * abs(z))
             else:
-                table[i, WEIGHT] -= rate * d / sqrt(before + d * d)
+                w[j] -= rate * d / sqrt(before + d * d)
+        for p in cells_of(indptr, n):
+            i = u(indices[p])
+            table[i, WEIGHT], table[i, EXTRA] = w[p - first], g[p - first]
     return scores

@@ -4,16 +4,20 @@ Forgetting cannot follow an abrupt change on sparse data, where most weights are
 So when the error rate jumps, a fresh team takes the second seat and earns its weight in the mixer.
 After a trial the team with less weight leaves. The teams never swap seats, because examples that
 wait for their labels hold margins by seat.
+
+Only mistakes that learning has not mended count as drift. Across shards those are the mistakes of
+the scratch copies. Scores given on arrival would not do: they miss a new campaign for a whole
+round, or until its labels come, and so would a fresh team's.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from covary.learners.base import Lesson
 from covary.learners.ensemble import Ensemble
 from covary.learners.member import Member
-from covary.learners.mixer import COUNT, WEIGHT
+from covary.learners.mixer import COUNT, UNTOLD, WEIGHT
 from covary.learners.settings import LearnerSettings
 from covary.learners.sparse import between
 from covary.rows import Array
@@ -24,11 +28,15 @@ TRIAL = 50_000
 
 class Blend(Ensemble):
     def __init__(
-        self, settings: LearnerSettings, bits: int, team: Mapping[str, Callable[[], Member]]
+        self,
+        settings: LearnerSettings,
+        bits: int,
+        names: Sequence[str],
+        new_team: Callable[[], Sequence[Member]],
     ) -> None:
-        super().__init__(settings, bits, width=2 * len(team))
-        self.names, self.makers = list(team), list(team.values())
-        self.seats = slice(0, len(team)), slice(len(team), 2 * len(team))
+        super().__init__(settings, bits, width=2 * len(names))
+        self.names, self.new_team = names, new_team
+        self.seats = slice(0, len(names)), slice(len(names), 2 * len(names))
         self.mixer.start(self.seats[0], weight=1.0)
         self._follow(kept=[])
 
@@ -57,12 +65,16 @@ class Blend(Ensemble):
         first, second = (self.mixer.inputs[seat, COUNT].max() for seat in self.seats)
         return int(second <= first)
 
-    def _mix(self, parts: Array, y: Array, weight: Array, lesson: Lesson | None) -> Array:
+    def _mix(
+        self, parts: Array, y: Array, weight: Array, lesson: Lesson | None, missed: Array = UNTOLD
+    ) -> Array:
         odds, done = np.empty(len(y)), 0
         while done < len(y):
             junior, senior = self.seats[self._junior()], self.seats[1 - self._junior()]
             span = slice(done, done + TRIAL - self._tried(junior))
-            mixed = self.mixer.learn(parts[span], y[span], weight[span], watching=True)
+            mixed = self.mixer.learn(
+                parts[span], y[span], weight[span], watching=True, missed=missed[span]
+            )
             odds[done : done + len(mixed)] = mixed
             done += len(mixed)
 
@@ -90,7 +102,8 @@ class Blend(Ensemble):
         return list(range(seat.start, seat.stop))
 
     def _follow(self, kept: list[int]) -> None:
-        self.members = {
-            key: self.members[key] if key in kept else self.makers[key % len(self.makers)]()
-            for key in np.flatnonzero(self.mixer.inputs[:, WEIGHT]).tolist()
-        }
+        before, self.members = self.members, {}
+        for keys in map(self._keys, self.seats):
+            if self.mixer.inputs[keys[0], WEIGHT]:
+                team = [before[key] for key in keys] if keys[0] in kept else self.new_team()
+                self.members.update(zip(keys, team, strict=True))

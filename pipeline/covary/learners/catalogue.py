@@ -10,7 +10,7 @@ from covary.learners.ensemble import Single
 from covary.learners.factored import Factored
 from covary.learners.first_order import Additive
 from covary.learners.full import Full
-from covary.learners.member import Member
+from covary.learners.member import Member, TableMember, interleave
 from covary.learners.rules import make_rule
 from covary.learners.settings import LearnerSettings, parse_name
 
@@ -20,9 +20,14 @@ _TEAM = ("scw-fact", "adagrad", "zscore")
 def make_learner(settings: LearnerSettings, bits: int) -> Learner:
     """A new learner for rows whose indices are below 2^bits."""
     if settings.name == "blend":
-        team = {name: partial(make_member, name, settings, bits) for name in _TEAM}
-        return Blend(settings, bits, team)
+        return Blend(settings, bits, _TEAM, partial(_make_team, settings, bits))
     return Single(settings, bits, make_member(settings.name, settings, bits))
+
+
+def _make_team(settings: LearnerSettings, bits: int) -> list[Member]:
+    team = [make_member(name, settings, bits) for name in _TEAM]
+    interleave([member for member in team if isinstance(member, TableMember)])
+    return team
 
 
 def make_member(name: str, settings: LearnerSettings, bits: int) -> Member:

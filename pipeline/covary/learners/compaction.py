@@ -51,7 +51,7 @@ def _leading_directions(p: Precision) -> Array:
     lengths = np.concatenate(
         [
             inverse[: len(p.loadings)] @ np.square(p.loadings),
-            row_sums(p.buffer, values * values * inverse.take(slots)),
+            row_sums(p.buffer.indptr, values * values * inverse.take(slots)),
         ]
     )
     q = np.zeros((len(lengths), p.rank))

@@ -3,6 +3,7 @@
 The table holds each feature's evidence, and its precision is 1 + decay × evidence.
 """
 
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ import numpy as np
 from covary.jit import kernel
 from covary.learners import sites
 from covary.learners.base import Lesson
-from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT, TableMember
+from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT, Patch, Sent, TableMember
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
 from covary.learners.sites import note_site
-from covary.learners.sparse import cells_of, dot, localise, look_ahead, row_sums, u
+from covary.learners.slots import localise
+from covary.learners.sparse import cells_of, look_ahead, pick, row_sums, u
 from covary.rows import Array, Rows
 
 
@@ -26,7 +28,7 @@ class Diagonal(TableMember):
         self.rule = rule
 
     def variances(self, rows: Rows) -> Array:
-        return row_sums(rows, rows.values**2 / self.precisions(rows.indices))
+        return row_sums(rows.indptr, rows.values**2 / self.precisions(rows.indices))
 
     def precisions(self, features: Array) -> Array:
         return 1 + self.scalars[DECAY] * self.table[features, EXTRA]
@@ -35,45 +37,57 @@ class Diagonal(TableMember):
         notes = np.zeros((lesson.rows.size, sites.WIDTH))
         return _learn(self.rule, self.table, self.scalars, *lesson, notes)
 
-    def propose(self, features: Array, lesson: Lesson) -> Array:
-        table = self.take(features)
-        table[:, WEIGHT] = self.weights(features)
+    def propose(self, features: Array, lesson: Lesson) -> tuple[Array, Array]:
         notes = np.zeros((lesson.rows.size, sites.WIDTH))
-        _learn(self.rule, table, self.scalars.copy(), *lesson, notes)
-        return notes
+        return _learn(self.rule, self.scratch(features), self.scalars.copy(), *lesson, notes), notes
 
-    def merge(self, lesson: Lesson, notes: Array, unsent: int) -> Any:
-        self.scalars[SEEN] += unsent
+    def scratch(self, features: Array) -> Array:
+        """These features' means and evidence."""
+        return self.take(features)
+
+    def merge(self, sent: Sent, notes: Array) -> Any:
+        self.scalars[SEEN] += sent.unsent
         if sites.must_relearn(notes):
-            self.learn(lesson)
-            return self.patch(localise(lesson.rows)[0])
-        return self.patch(self.add_sites(Precision.empty(0), lesson.rows, notes).features)
+            self.learn(sent.lesson)
+            return self.patch(sent.features)
+        return self.add_sites(Precision.empty(0), sent.lesson.rows, notes)[0]
 
-    def add_sites(self, before: Precision, rows: Rows, notes: Array) -> Precision:
-        """Solve (Λ₀ + Σ c xxᵀ) Δ = Σ (g − c μ₀·x) x, add Δ to μ, and return the new precision.
+    def add_sites(self, before: Precision, rows: Rows, notes: Array) -> tuple[Patch, Precision]:
+        """Solve (Λ₀ + Σ c xxᵀ) Δ = Σ (g − c μ₀·x) x, add Δ to μ, and give the new precision.
 
         Λ₀ is `before` on its features, and the table's diagonal on the others.
         """
         self.scalars[SEEN] += rows.size
-        acted = np.flatnonzero(notes.any(axis=1))
-        rows, c, g = rows.take(acted), notes[acted, sites.C], notes[acted, sites.G]
-        features, local = localise(rows, before.features)
-        entries = self.take(features)
-        diagonal = 1 + self.scalars[DECAY] * entries[:, EXTRA]
+        acted = np.flatnonzero(sites.noted(notes))
+        features, columns = localise(pick(rows, acted), before.features)
+        entries, decay = self.take(features), self.scalars[DECAY]
+        diagonal = 1 + decay * entries[:, EXTRA]
         diagonal[: len(before.features)] = before.diagonal
 
-        lengths = np.diff(local.indptr)
-        columns = local._replace(values=local.values * np.repeat(np.sqrt(c), lengths))
-        after = Precision(
-            features, diagonal, before.loadings, Rows.concat([before.buffer, columns])
-        )
-        pulls = np.repeat(g - c * dot(entries, WEIGHT, local), lengths) * local.values
-        if len(acted):
-            entries[:, WEIGHT] += after.solve(np.bincount(local.indices, pulls, len(features)))
-            gained = np.bincount(local.indices, columns.values**2, len(features))
-            entries[:, EXTRA] += gained / self.scalars[DECAY]
-            self.put(features, entries)
-        return after
+        pulls = _absorb(entries, decay, columns, notes[acted])
+        buffer = Rows.concat([before.buffer, columns]) if before.buffer.size else columns
+        after = Precision(features, diagonal, before.loadings, buffer)
+        entries[:, WEIGHT] += after.solve(pulls)
+        self.put(features, entries)
+        return Patch(features, entries, self.scalars.copy()), after
+
+
+@kernel
+def _absorb(entries: Array, decay: float, rows: Rows, notes: Array) -> Array:
+    """Add the sites' evidence, turn each row x into √c x, and return Σ (g − c μ₀·x) x."""
+    indptr, slots, values = rows
+    pulls = np.zeros(len(entries))
+    for n in range(len(notes)):
+        c, score = notes[n, sites.C], 0.0
+        for p in cells_of(indptr, n):
+            score += entries[u(slots[p]), WEIGHT] * values[p]
+        pull, gain, root = notes[n, sites.G] - c * score, c / decay, sqrt(c)
+        for p in cells_of(indptr, n):
+            i, x = u(slots[p]), values[p]
+            pulls[i] += pull * x
+            entries[i, EXTRA] += gain * x * x
+            values[p] = root * x
+    return pulls
 
 
 @kernel

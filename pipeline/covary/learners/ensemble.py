@@ -9,11 +9,13 @@ import numpy as np
 
 from covary.errors import InputError
 from covary.learners.base import Lesson, Scores
-from covary.learners.member import Member
-from covary.learners.mixer import Mixer
+from covary.learners.member import Member, Sent
+from covary.learners.mixer import UNTOLD, Mixer
 from covary.learners.scaling import Scaler, Sizes
 from covary.learners.settings import LearnerSettings
-from covary.learners.sparse import between, localise, owned, owned_rows
+from covary.learners.sites import noted
+from covary.learners.slots import localise
+from covary.learners.sparse import between, owned, owned_rows, pick
 from covary.learners.tables import column, record
 from covary.limits import MAX_WEIGHT
 from covary.rows import Array, Rows
@@ -30,9 +32,10 @@ class Proposal(NamedTuple):
     lesson: Lesson  # the scaled examples that some member needs
     notes: dict[int, Array]  # of each member, on those examples
     sizes: Sizes
-    parts: Array  # this, `y` and `weight` cover every example, for the mixer
+    parts: Array  # this and the rest cover every example, for the mixer
     y: Array
     weight: Array
+    missed: Array  # by the scratch copy, which had learned the examples before
 
     @property
     def examples(self) -> int:
@@ -72,9 +75,11 @@ class Ensemble(ABC):
     def _follow(self, kept: list[int]) -> None:
         """Keep these members, and make new ones for the mixer's other inputs in use."""
 
-    def _mix(self, parts: Array, y: Array, weight: Array, lesson: Lesson | None) -> Array:
-        """Teach the mixer, and return its log odds. `lesson` is given when learning alone."""
-        return self.mixer.learn(parts, y, weight, watching=False)
+    def _mix(
+        self, parts: Array, y: Array, weight: Array, lesson: Lesson | None, missed: Array = UNTOLD
+    ) -> Array:
+        """Teach the mixer, and return its log odds. Alone there is a `lesson`, else `missed`."""
+        return self.mixer.learn(parts, y, weight)
 
     # Scoring
 
@@ -151,19 +156,21 @@ class Ensemble(ABC):
         parts = np.reshape(parts, (rows.size, len(self.mixer.inputs)))
         if not weight.all():
             kept = np.flatnonzero(weight)
-            rows, y, weight, parts = rows.take(kept), y[kept], weight[kept], parts[kept]
-        scaled = Lesson(self.scaler.scale(rows), y, weight)
-        features, local = localise(scaled.rows)
-        trial = Lesson(local, y, weight)
-        notes = {key: member.propose(features, trial) for key, member in self.members.items()}
-        sent = np.flatnonzero(np.hstack(list(notes.values())).any(axis=1))
+            rows, y, weight, parts = pick(rows, kept), y[kept], weight[kept], parts[kept]
+        scaled = self.scaler.scale(rows)
+        features, local = localise(scaled)
+        margins, notes = np.zeros(parts.shape), {}
+        for key, member in self.members.items():
+            margins[:, key], notes[key] = member.propose(features, Lesson(local, y, weight))
+        sent = np.flatnonzero(noted(np.hstack(list(notes.values()))))
         return Proposal(
-            Lesson(scaled.rows.take(sent), y[sent], weight[sent]),
-            {key: note[sent] for key, note in notes.items()},
+            Lesson(pick(scaled, sent), y[sent], weight[sent]),
+            {key: note.take(sent, axis=0) for key, note in notes.items()},
             self.scaler.propose(rows),
             parts,
             y,
             weight,
+            (self.mixer.odds(margins) > 0) != (y > 0),
         )
 
     def merge(self, updates: Sequence[Any]) -> Change | None:
@@ -173,15 +180,15 @@ class Ensemble(ABC):
         lessons, notes, sizes, *marks = zip(*proposals, strict=True)
         rows, *labels = zip(*lessons, strict=True)
         lesson = Lesson(Rows.concat(rows), *map(np.concatenate, labels))
-        parts, y, weight = (owned(np.concatenate(arrays)) for arrays in marks)
+        parts, y, weight, missed = map(np.concatenate, marks)
 
-        unsent = len(y) - lesson.rows.size
+        sent = Sent(lesson, unsent=len(y) - lesson.rows.size)
         changes = {
-            key: member.merge(lesson, np.concatenate([note[key] for note in notes]), unsent)
+            key: member.merge(sent, np.concatenate([note[key] for note in notes]))
             for key, member in self.members.items()
         }
         merged = dict(self.members)
-        self._mix(parts, y, weight, None)
+        self._mix(owned(parts), y, weight, None, missed)
         self._age(len(y))
         changes = {key: c for key, c in changes.items() if self.members.get(key) is merged[key]}
         return Change(changes, self.scaler.merge(list(sizes)), self.mixer.arrays(), len(y))

@@ -15,10 +15,10 @@ from covary.learners.base import Lesson
 from covary.learners.compaction import compact
 from covary.learners.diagonal import Diagonal
 from covary.learners.lazy import COLUMNS, Workspace, sweep
-from covary.learners.member import SEEN, WEIGHT, Patch
+from covary.learners.member import SEEN, WEIGHT, Patch, Sent
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule
-from covary.learners.sparse import localise
+from covary.learners.slots import localise, slots_of
 from covary.learners.tables import column, lists, matrix
 from covary.rows import Array, Rows
 from covary.state import State
@@ -28,7 +28,8 @@ COMPACTIONS, FIT = 2, 3
 
 class Refit(NamedTuple):
     patch: Patch
-    precision: Precision | None  # None if it is as it was
+    precision: Precision | None = None  # None if it is as it was
+    same_loadings: bool = False  # then they are left out, being most of a small round's bytes
 
 
 class Factored(Diagonal):
@@ -56,13 +57,14 @@ class Factored(Diagonal):
         return variances
 
     def weights(self, features: Array) -> Array:
-        weights = super().weights(features)
+        return self.scratch(features)[:, WEIGHT]
+
+    def scratch(self, features: Array) -> Array:
+        entries = self.take(features)
         if isinstance(self.form, Workspace):
             lag = np.append(self.form.lag(), 0.0)
-            query = Rows(np.array([0, len(features)]), features, weights)
-            slots = localise(query, self.precision.features)[1].indices
-            weights -= lag[np.minimum(slots, len(lag) - 1)]
-        return weights
+            entries[:, WEIGHT] -= lag[slots_of(features, self.precision.features)]
+        return entries
 
     def learn(self, lesson: Lesson) -> Array:
         scores, nothing = np.empty(lesson.rows.size), np.empty(0)
@@ -78,28 +80,31 @@ class Factored(Diagonal):
                 self._compact()
         return scores
 
-    def merge(self, lesson: Lesson, notes: Array, unsent: int) -> Refit:
-        before = self._settle()
-        self.scalars[SEEN] += unsent
+    def merge(self, sent: Sent, notes: Array) -> Refit:
+        before, rows = self._settle(), sent.lesson.rows
+        self.scalars[SEEN] += sent.unsent
         if not notes.any():
-            self.scalars[SEEN] += lesson.rows.size
-            return Refit(self.patch(before.features[:0]), None)
+            self.scalars[SEEN] += rows.size
+            return Refit(self.patch(before.features[:0]))
         if sites.must_relearn(notes):
-            features = localise(lesson.rows, before.features)[0]
-            self.learn(lesson)
-        else:
-            self.form = self.add_sites(before, lesson.rows, notes)
-            features = self.form.features
-            if self.form.buffer.size >= self.buffer:
-                self._compact()
-        after = self._settle()
-        return Refit(self.patch(features), after)
+            self.learn(sent.lesson)
+            after = self._settle()
+            return Refit(self.patch(localise(rows, before.features)[0]), after)
+
+        patch, after = self.add_sites(before, rows, notes)
+        self.form = after
+        if after.buffer.size < self.buffer:
+            return Refit(patch, after._replace(loadings=after.loadings[:0]), same_loadings=True)
+        self._compact()
+        return Refit(patch._replace(scalars=self.scalars.copy()), self.form)
 
     def apply(self, change: Refit) -> None:
-        self._settle()
-        super().apply(change.patch)
-        if change.precision is not None:
-            self.form = change.precision.owned()
+        before, (patch, after, same_loadings) = self._settle(), change
+        super().apply(patch)
+        if after is not None:
+            self.form = (
+                after._replace(loadings=before.loadings) if same_loadings else after
+            ).owned()
 
     def forget(self, rho: float) -> None:
         features, diagonal, loadings, buffer = self._settle()

@@ -11,10 +11,10 @@ import numpy as np
 
 from covary.jit import kernel
 from covary.learners.base import Lesson
-from covary.learners.member import EXTRA, SEEN, WEIGHT, Patch, TableMember
+from covary.learners.member import EXTRA, SEEN, WEIGHT, Patch, Sent, TableMember
 from covary.learners.rules import sigmoid
 from covary.learners.settings import FIRST_ORDER, LearnerSettings
-from covary.learners.sparse import dot, localise, look_ahead
+from covary.learners.sparse import dot, look_ahead
 from covary.rows import Array, Rows
 
 PERCEPTRON, PA, PA1, PA2, SGD, OGD = range(6)
@@ -33,15 +33,15 @@ class Relearner(TableMember):
     def learn(self, lesson: Lesson) -> Array:
         return self.sweep(self.table, self.scalars, lesson, np.zeros(lesson.rows.size))
 
-    def propose(self, features: Array, lesson: Lesson) -> Array:
+    def propose(self, features: Array, lesson: Lesson) -> tuple[Array, Array]:
         acted = np.zeros(lesson.rows.size)
-        self.sweep(self.take(features), self.scalars.copy(), lesson, acted)
-        return acted[:, None]
+        margins = self.sweep(self.take(features), self.scalars.copy(), lesson, acted)
+        return margins, acted[:, None]
 
-    def merge(self, lesson: Lesson, notes: Array, unsent: int) -> Patch:
-        self.learn(lesson)
-        self.scalars[SEEN] += unsent
-        return self.patch(localise(lesson.rows)[0])
+    def merge(self, sent: Sent, notes: Array) -> Patch:
+        self.learn(sent.lesson)
+        self.scalars[SEEN] += sent.unsent
+        return self.patch(sent.features)
 
 
 class Steps(NamedTuple):
@@ -81,9 +81,9 @@ class Additive(Relearner):
     def sweep(self, table: Array, scalars: Array, lesson: Lesson, acted: Array) -> Array:
         return _additive(self.steps, table, scalars, *lesson, acted)
 
-    def merge(self, lesson: Lesson, notes: Array, unsent: int) -> Patch:
+    def merge(self, sent: Sent, notes: Array) -> Patch:
         folds = self.scalars[FOLDS]
-        patch = super().merge(lesson, notes, unsent)
+        patch = super().merge(sent, notes)
         return patch if self.scalars[FOLDS] == folds else self.patch(self.touched())
 
     def apply(self, change: Patch) -> None:

@@ -9,11 +9,12 @@ from covary.errors import LimitError
 from covary.jit import kernel
 from covary.learners import sites
 from covary.learners.base import Lesson
-from covary.learners.member import Member
+from covary.learners.member import Member, Sent
 from covary.learners.rules import Rule, step
 from covary.learners.settings import RULES
 from covary.learners.sites import note_site
-from covary.learners.sparse import localise, owned, owned_rows, row_sums
+from covary.learners.slots import localise, slots_of
+from covary.learners.sparse import owned, owned_rows, row_sums
 from covary.learners.tables import column, lists, matrix, record
 from covary.rows import Array, Rows
 from covary.state import State
@@ -30,12 +31,10 @@ class Full(Member):
         self.seen = 0.0
 
     def margins(self, rows: Rows) -> Array:
-        return row_sums(rows, self.weights(rows.indices) * rows.values)
+        return row_sums(rows.indptr, self.weights(rows.indices) * rows.values)
 
     def weights(self, features: Array) -> Array:
-        query = Rows(np.array([0, len(features)]), features, np.empty(0))
-        slots = localise(query, self.features)[1].indices
-        return np.append(self.mean, 0.0)[np.minimum(slots, len(self.mean))]
+        return np.append(self.mean, 0.0)[slots_of(features, self.features)]
 
     def variances(self, rows: Rows) -> Array:
         return _variances(self.covariance, localise(rows, self.features)[1])
@@ -49,7 +48,7 @@ class Full(Member):
         self.seen += np.count_nonzero(lesson.weight)
         return scores
 
-    def propose(self, features: Array, lesson: Lesson) -> Array:
+    def propose(self, features: Array, lesson: Lesson) -> tuple[Array, Array]:
         # The marginal of the touched features learns just as the whole model would.
         rows = lesson.rows
         union, (_, slots, _) = localise(rows._replace(indices=features), self.features)
@@ -59,10 +58,10 @@ class Full(Member):
         covariance[np.ix_(known, known)] = self.covariance[np.ix_(slots[known], slots[known])]
         notes = np.zeros((rows.size, sites.WIDTH))
         model = self.weights(features), covariance, len(features)
-        _learn(self.rule, self.seen, *model, rows, lesson.y, lesson.weight, notes)
-        return notes
+        return _learn(self.rule, self.seen, *model, *lesson, notes), notes
 
-    def merge(self, lesson: Lesson, notes: Array, unsent: int) -> Round:
+    def merge(self, sent: Sent, notes: Array) -> Round:
+        lesson, unsent = sent.lesson, sent.unsent
         if sites.must_relearn(notes):
             self.learn(lesson)
         else:
@@ -75,7 +74,7 @@ class Full(Member):
 
     def apply(self, change: Round) -> None:
         (rows, y, weight), notes, unsent = change
-        self.merge(Lesson(owned_rows(rows), owned(y), owned(weight)), owned(notes), unsent)
+        self.merge(Sent(Lesson(owned_rows(rows), owned(y), owned(weight)), unsent), owned(notes))
 
     def forget(self, rho: float) -> None:
         """Σ⁻¹ ← I + ρ(Σ⁻¹ − I)"""

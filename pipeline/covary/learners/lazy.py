@@ -17,17 +17,8 @@ from covary.jit import kernel
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
-from covary.learners.sparse import (
-    VECTORISE,
-    add_scaled,
-    cells_of,
-    empty_index,
-    enrol,
-    inlined,
-    look_ahead,
-    place,
-    u,
-)
+from covary.learners.slots import empty_index, enrol, place
+from covary.learners.sparse import VECTORISE, add_scaled, cells_of, inlined, look_ahead, u
 from covary.rows import Array, Rows
 
 SLOTS, COLUMNS, FILED = range(3)

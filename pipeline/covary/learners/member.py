@@ -1,6 +1,8 @@
 """A linear model as an ensemble sees it: rows are already scaled, and scores not calibrated."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +10,9 @@ import pyarrow as pa
 
 from covary.jit import kernel
 from covary.learners.base import Lesson
-from covary.learners.sparse import dot, look_ahead, owned
-from covary.learners.tables import column, columns, record
+from covary.learners.slots import localise
+from covary.learners.sparse import dot, look_ahead, read_only, u
+from covary.learners.tables import columns, record
 from covary.rows import Array, Rows
 from covary.state import State
 
@@ -18,6 +21,19 @@ WEIGHT, EXTRA = 0, 1
 
 SEEN, DECAY = 0, 1
 """The first of a table's scalars: the examples learned from, and the factor of lazy forgetting."""
+
+_LOADED_AT_ONCE = 1 << 16
+
+
+class Sent:
+    """The examples of a round that reached the compaction actor."""
+
+    def __init__(self, lesson: Lesson, unsent: int) -> None:
+        self.lesson, self.unsent = lesson, unsent
+
+    @cached_property
+    def features(self) -> Array:
+        return localise(self.lesson.rows)[0]
 
 
 class Member(ABC):
@@ -37,14 +53,15 @@ class Member(ABC):
         """Returns the margins before each step."""
 
     @abstractmethod
-    def propose(self, features: Array, lesson: Lesson) -> Array:
-        """A row of notes for each example: all zeros if `merge` can do without the example.
+    def propose(self, features: Array, lesson: Lesson) -> tuple[Array, Array]:
+        """Learn on a scratch copy. Returns the margins before each step, and a row of notes for
+        each example: all zeros if `merge` can do without the example.
 
         The lesson's indices are positions among `features`.
         """
 
     @abstractmethod
-    def merge(self, lesson: Lesson, notes: Array, unsent: int) -> Any:
+    def merge(self, sent: Sent, notes: Array) -> Any:
         """Learn from the examples that were sent, and return what `apply` needs."""
 
     @abstractmethod
@@ -92,14 +109,14 @@ class TableMember(Member):
     def take(self, features: Array) -> Array:
         """A copy of some rows of the table."""
         entries = np.empty((len(features), 2))
-        _take(self.table, owned(features, np.int32), entries)
+        _take(self.table, read_only(features, np.int32), entries)
         return entries
 
     def patch(self, features: Array) -> Patch:
         return Patch(features, self.take(features), self.scalars.copy())
 
     def put(self, features: Array, entries: Array) -> None:
-        _put(self.table, owned(features, np.int32), owned(entries))
+        _put(self.table, read_only(features, np.int32), read_only(entries))
 
     def apply(self, change: Any) -> None:
         self.put(change.features, change.entries)
@@ -123,20 +140,27 @@ class TableMember(Member):
         }
 
     def load(self, state: State) -> None:
-        stored = state["weights"]
-        self.table[column(stored, "feature")] = columns(stored, ["weight", self.extra])
+        for piece in state["weights"].to_batches(_LOADED_AT_ONCE):
+            self.put(piece["feature"].to_numpy(), columns(piece, ["weight", self.extra]))
         self.scalars[:] = columns(state["scalars"], self.scalar_names)[0]
+
+
+def interleave(team: Sequence[TableMember]) -> None:
+    """Lay new members' tables side by side, so that one's cache miss serves the others too."""
+    shared = np.zeros((len(team[0].table), len(team), 2))
+    for k, member in enumerate(team):
+        member.table = shared[:, k]
 
 
 @kernel
 def _take(table: Array, features: Array, entries: Array) -> None:
     for p, i in enumerate(features):
         look_ahead(table, features, p)
-        entries[p, WEIGHT], entries[p, EXTRA] = table[i, WEIGHT], table[i, EXTRA]
+        entries[p, WEIGHT], entries[p, EXTRA] = table[u(i), WEIGHT], table[u(i), EXTRA]
 
 
 @kernel
 def _put(table: Array, features: Array, entries: Array) -> None:
     for p, i in enumerate(features):
         look_ahead(table, features, p)
-        table[i, WEIGHT], table[i, EXTRA] = entries[p, WEIGHT], entries[p, EXTRA]
+        table[u(i), WEIGHT], table[u(i), EXTRA] = entries[p, WEIGHT], entries[p, EXTRA]

@@ -32,6 +32,8 @@ _WARM_UP = 1_000
 _ERROR_MEMORY = 10_000
 _ALARM = 30.0  # nats of evidence that the error rate has jumped
 
+UNTOLD = np.empty(0, bool)
+
 
 class Mixer:
     def __init__(self, width: int) -> None:
@@ -46,12 +48,17 @@ class Mixer:
     def odds(self, parts: Array) -> Array:
         """The log odds of each row of margins."""
         zeros = np.zeros(len(parts))
-        return self.learn(parts, zeros, zeros, watching=False)
+        return self.learn(parts, zeros, zeros)
 
-    def learn(self, parts: Array, y: Array, h: Array, *, watching: bool) -> Array:
-        """The log odds before each step. If `watching`, it stops after the row that shows drift."""
+    def learn(
+        self, parts: Array, y: Array, h: Array, *, watching: bool = False, missed: Array = UNTOLD
+    ) -> Array:
+        """The log odds before each step. If `watching`, it stops after the row that shows drift.
+
+        It watches its own mistakes, unless `missed` says which examples count as such.
+        """
         odds = np.empty(len(y))
-        done = _learn(self.inputs, self.covariance, self.watch, watching, parts, y, h, odds)
+        done = _learn(self.inputs, self.covariance, self.watch, watching, missed, parts, y, h, odds)
         return odds[:done]
 
     @property
@@ -89,6 +96,7 @@ def _learn(
     covariance: Array,
     watch: Array,
     watching: bool,
+    missed: Array,
     parts: Array,
     y: Array,
     h: Array,
@@ -133,7 +141,7 @@ def _learn(
         watch[SEEN] += 1
         if np.int64(watch[SEEN]) % _RELAX_EVERY == 0:
             _relax(covariance, square)
-        if watching and _watch(watch, (score > 0) != (y[n] > 0)):
+        if watching and _watch(watch, missed[n] if len(missed) else (score > 0) != (y[n] > 0)):
             return n + 1
     return len(y)
 

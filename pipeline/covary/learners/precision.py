@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.jit import kernel
-from covary.learners.sparse import add_scaled, cells_of, owned, owned_rows, u
+from covary.learners.sparse import VECTORISE, add_scaled, cells_of, owned, owned_rows, u
 from covary.rows import Array, Rows
 
 _CG_STEPS = 12
@@ -59,30 +59,54 @@ class Precision(NamedTuple):
 
     def total_diagonal(self) -> Array:
         """diag(P)"""
-        _, slots, values = self.buffer
-        total = self.diagonal + np.bincount(slots, values * values, len(self.features))
-        total[: len(self.loadings)] += np.einsum("ij,ij->i", self.loadings, self.loadings)
-        return total
+        return _total_diagonal(self.diagonal, self.loadings, self.buffer)
 
     def solve(self, b: Array) -> Array:
         """P⁻¹b, roughly: a few steps of conjugate gradients, preconditioned by diag(P)."""
-        inverse = 1 / self.total_diagonal()
+        inverse, hot = 1 / self.total_diagonal(), slice(len(self.loadings))
         x, r, p = np.zeros_like(b), b.copy(), b * inverse
-        rz = start = r @ p
+        product = self.diagonal * p
+        rz = start = float(r @ p)
         for _ in range(_CG_STEPS):
             if not rz > 1e-20 * start:
                 break
-            product = self.diagonal * p
-            hot = slice(len(self.loadings))
             product[hot] += self.loadings @ (p[hot] @ self.loadings)
             _add_buffer_product(self.buffer, p, product)
-            length = rz / (p @ product)
-            x += length * p
-            r -= length * product
-            z = r * inverse
-            rz, before = r @ z, rz
-            p = z + rz / before * p
+            rz = _descend(self.diagonal, inverse, rz, x, r, p, product)
         return x
+
+
+@kernel(fastmath=VECTORISE)
+def _descend(
+    diagonal: Array, inverse: Array, rz: float, x: Array, r: Array, p: Array, product: Array
+) -> float:
+    """A step along p, given Pp. It turns p, begins the next product with Dp, and returns r·z."""
+    curvature = after = 0.0
+    for i in range(len(p)):
+        curvature += p[i] * product[i]
+    length = rz / curvature
+    for i in range(len(p)):
+        r[i] -= length * product[i]
+        after += r[i] * r[i] * inverse[i]
+    turn = after / rz
+    for i in range(len(p)):
+        x[i] += length * p[i]
+        p[i] = r[i] * inverse[i] + turn * p[i]
+        product[i] = diagonal[i] * p[i]
+    return after
+
+
+@kernel(fastmath=VECTORISE)
+def _total_diagonal(diagonal: Array, loadings: Array, buffer: Rows) -> Array:
+    total = diagonal.copy()
+    for i in range(len(loadings)):
+        square = 0.0
+        for j in range(loadings.shape[1]):
+            square += loadings[i, j] * loadings[i, j]
+        total[i] += square
+    for p, slot in enumerate(buffer.indices):
+        total[u(slot)] += buffer.values[p] * buffer.values[p]
+    return total
 
 
 @kernel

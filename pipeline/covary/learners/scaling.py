@@ -49,16 +49,17 @@ class Scaler:
         return rows._replace(values=values)
 
     def propose(self, rows: Rows) -> Sizes:
+        if not (self.tracking or _any_telling(rows.values)):
+            return Sizes(np.empty(0, np.int32), np.empty(0), np.empty(0))
         sizes = np.abs(rows.values)
         telling = (sizes < _SMALL) | (sizes > _LARGE)
-        if self.tracking or telling.any():
-            telling |= (self.counts[rows.indices] > 0) | np.isin(
-                rows.indices, rows.indices[telling]
-            )
-            telling &= (sizes < _ABSURD) & (sizes > 1 / _ABSURD)
+        telling |= (self.counts[rows.indices] > 0) | np.isin(rows.indices, rows.indices[telling])
+        telling &= (sizes < _ABSURD) & (sizes > 1 / _ABSURD)
         return _pooled(rows.indices[telling], np.ones(telling.sum()), np.log2(sizes[telling]))
 
     def merge(self, proposals: list[Sizes]) -> Sizes:
+        if not any(len(sizes.features) for sizes in proposals):
+            return proposals[0]
         features, counts, levels = _pooled(*map(np.concatenate, zip(*proposals, strict=True)))
         before = self.counts[features].astype(np.float64)
         before[(before == 0) & (levels < 0)] = _DOUBT
@@ -81,11 +82,17 @@ class Scaler:
 
 
 def _pooled(features: Array, counts: Array, levels: Array) -> Sizes:
-    if not len(features):
-        return Sizes(features, counts, levels)
     distinct, owners = np.unique(features, return_inverse=True)
     totals = np.bincount(owners, counts)
     return Sizes(distinct, totals, np.bincount(owners, counts * levels) / totals)
+
+
+@kernel
+def _any_telling(values: Array) -> bool:
+    count = 0
+    for p in range(len(values)):
+        count += (abs(values[p]) < _SMALL) | (abs(values[p]) > _LARGE)
+    return count > 0
 
 
 @kernel(fastmath=VECTORISE)

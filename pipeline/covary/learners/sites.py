@@ -3,6 +3,8 @@
 The site (x, c, g) adds c xxᵀ to Σ⁻¹ and g x to Σ⁻¹μ.
 """
 
+import numpy as np
+
 from covary.jit import kernel
 from covary.learners.rules import ELLIPSOID, Rule
 from covary.rows import Array
@@ -22,6 +24,16 @@ def note_site(note: Array, rule: Rule, score: float, v: float, pull: float, c: f
     note[C] = c
     note[G] = c * score + pull * (1 + c * v)
     note[LOOSE] = rule.kind == ELLIPSOID or c >= rule.ceiling - 1 / v
+
+
+@kernel
+def noted(notes: Array) -> Array:
+    """Which rows are not all zeros. numpy is slow along rows as short as these."""
+    found = np.zeros(len(notes), np.bool_)
+    for n in range(len(notes)):
+        for j in range(notes.shape[1]):
+            found[n] |= notes[n, j] != 0
+    return found
 
 
 def must_relearn(notes: Array) -> bool:

@@ -21,13 +21,20 @@ u: Any = np.uint64
 inlined = kernel(_nrt=False, forceinline=True)
 """A helper of an inner loop, where counting references to arrays would cost more than its work."""
 
-_AHEAD = 48  # values between a prefetch and its use: about one row
+AHEAD = 48  # values between a prefetch and its use: about one row
 
 
 def owned(array: Any, dtype: Any = np.float64) -> Array:
     """The array, copied if it is read-only or strided, for which numba would compile again."""
     array = np.ascontiguousarray(array, dtype)
     return array if array.flags.writeable else array.copy()
+
+
+def read_only(array: Any, dtype: Any = np.float64) -> Array:
+    """The other way to compile once, for a kernel that only reads the array. It copies less."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
+    return view
 
 
 def owned_rows(rows: Rows) -> Rows:
@@ -42,7 +49,7 @@ def between(rows: Rows, start: int, stop: int) -> Rows:
 
 
 @intrinsic
-def _prefetch(_: Any, array: Any, row: Any) -> Any:
+def prefetch(_: Any, array: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         view = context.make_array(array)(context, builder, arguments[0])
         offset = builder.mul(arguments[1], builder.extract_value(view.strides, 0))
@@ -61,9 +68,18 @@ def cells_of(indptr: Array, row: int) -> range:
 
 
 @inlined
+def longest(indptr: Array) -> int:
+    """The most values that any row has."""
+    most = 0
+    for n in range(len(indptr) - 1):
+        most = max(most, indptr[n + 1] - indptr[n])
+    return most
+
+
+@inlined
 def look_ahead(table: Array, indices: Array, p: int) -> None:
     """Start to fetch the table's row for a later value, since the table outgrows every cache."""
-    _prefetch(table, indices[min(u(p) + u(_AHEAD), u(len(indices) - 1))])
+    prefetch(table, indices[min(u(p) + u(AHEAD), u(len(indices) - 1))])
 
 
 @intrinsic
@@ -112,44 +128,28 @@ def dot(table: Array, column: int, rows: Rows) -> Array:
     return products
 
 
-def row_sums(rows: Rows, values: Array) -> Array:
-    """The sum in each row of values that are aligned with `rows.indices`."""
-    owners = np.repeat(np.arange(rows.size), np.diff(rows.indptr))
-    return np.bincount(owners, values, rows.size).astype(np.float64, copy=False)
-
-
-def empty_index(capacity: int) -> Array:
-    """An open-addressing hash table for `capacity` features. It holds their slots, or −1."""
-    return np.full(2 << capacity.bit_length(), -1, np.int32)
-
-
-@inlined
-def place(index: Array, features: Array, feature: int) -> int:
-    """Where the index holds the feature's slot, or would. `features` gives each slot's feature."""
-    mask = u(len(index) - 1)
-    at = u(feature * 0x9E3779B1 >> 15) & mask
-    while index[at] >= 0 and features[u(index[at])] != feature:
-        at = (at + u(1)) & mask
-    return at
+@kernel
+def row_sums(indptr: Array, values: Array) -> Array:
+    sums = np.empty(len(indptr) - 1)
+    for n in range(len(sums)):
+        total = 0.0
+        for p in cells_of(indptr, n):
+            total += values[p]
+        sums[n] = total
+    return sums
 
 
 @kernel
-def enrol(index: Array, features: Array, indices: Array, slots: Array) -> int:
-    """Fill an empty index, giving slots in order of appearance. Returns how many it gave."""
-    count = 0
-    for p in range(len(indices)):
-        at = place(index, features, indices[p])
-        if index[at] < 0:
-            index[at] = count
-            features[count] = indices[p]
-            count += 1
-        slots[p] = index[at]
-    return count
-
-
-def localise(rows: Rows, known: Array | None = None) -> tuple[Array, Rows]:
-    """The distinct features, `known` ones first, and the rows with positions among those."""
-    indices = rows.indices if known is None else np.concatenate([known, rows.indices])
-    features, slots = np.empty_like(indices), np.empty_like(indices)
-    count = enrol(empty_index(len(indices)), features, indices, slots)
-    return features[:count], rows._replace(indices=slots[len(slots) - len(rows.indices) :])
+def pick(rows: Rows, which: Array) -> Rows:
+    """`rows.take(which)`, in one pass."""
+    indptr, indices, values = rows
+    starts = np.empty(len(which) + 1, np.int64)
+    starts[0] = 0
+    for k, n in enumerate(which):
+        starts[k + 1] = starts[k] + indptr[n + 1] - indptr[n]
+    picked = Rows(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]))
+    for k, n in enumerate(which):
+        to, at = u(starts[k]), u(indptr[n])
+        for j in range(u(starts[k + 1]) - to):
+            picked.indices[to + j], picked.values[to + j] = indices[at + j], values[at + j]
+    return picked

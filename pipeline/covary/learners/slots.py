@@ -1,0 +1,59 @@
+"""Slots number the few features in use, so that work on them needs only small, dense arrays."""
+
+import numpy as np
+
+from covary.jit import kernel
+from covary.learners.sparse import AHEAD, inlined, prefetch, u
+from covary.rows import Array, Rows
+
+
+def empty_index(capacity: int) -> Array:
+    """An open-addressing hash table for `capacity` features. It holds their slots, or −1."""
+    return np.full(1 << (capacity * 3 // 2).bit_length(), -1, np.int32)
+
+
+@inlined
+def _home(index: Array, feature: int) -> int:
+    return u(feature * 0x9E3779B1 >> 15) & u(len(index) - 1)
+
+
+@inlined
+def place(index: Array, features: Array, feature: int) -> int:
+    """Where the index holds the feature's slot, or would. `features` gives each slot's feature."""
+    at = _home(index, feature)
+    while index[at] >= 0 and features[u(index[at])] != feature:
+        at = (at + u(1)) & u(len(index) - 1)
+    return at
+
+
+@kernel
+def enrol(index: Array, features: Array, indices: Array, slots: Array) -> int:
+    """Fill an empty index, giving slots in order of appearance. Returns how many it gave."""
+    count, last = np.uint32(0), len(indices) - 1
+    for p in range(len(indices)):
+        prefetch(index, _home(index, indices[u(min(p + AHEAD, last))]))
+        # Whether a feature is new cannot be predicted, so no branch asks. It is put in the next
+        # slot in any case, and an empty place, whose −1 is huge when unsigned, leads there.
+        feature = features[count] = indices[p]
+        at = _home(index, feature)
+        slot = min(np.uint32(index[at]), count)
+        while features[slot] != feature:
+            at = (at + u(1)) & u(len(index) - 1)
+            slot = min(np.uint32(index[at]), count)
+        index[at] = slots[p] = slot
+        count = np.uint32(count + (slot == count))
+    return int(count)
+
+
+def localise(rows: Rows, known: Array | None = None) -> tuple[Array, Rows]:
+    """The distinct features, `known` ones first, and the rows with positions among those."""
+    indices = rows.indices if known is None else np.concatenate([known, rows.indices])
+    features, slots = np.empty_like(indices), np.empty_like(indices)
+    count = enrol(empty_index(len(indices)), features, indices, slots)
+    return features[:count], Rows(rows.indptr, slots[len(slots) - len(rows.indices) :], rows.values)
+
+
+def slots_of(features: Array, known: Array) -> Array:
+    """Each feature's position among the known, or their number if it is not one of them."""
+    query = Rows(np.array([0, len(features)]), features, np.empty(0))
+    return np.minimum(localise(query, known)[1].indices, len(known))
