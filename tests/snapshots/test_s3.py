@@ -1,12 +1,15 @@
 """State on a local S3 server."""
 
 import logging
+import re
+import threading
 
 import pyarrow.fs
 import pytest
 from moto.server import ThreadedMotoServer
 
-from covary.errors import ConfigError, StateError
+from covary.errors import ConfigError, StateError, StoreError
+from covary.snapshots.plans import log_plan, prune_plans
 from covary.snapshots.store import Store
 from covary.stream import segments
 from covary.stream.commands import Rescale
@@ -25,7 +28,9 @@ def address(monkeypatch):
     server.start()
     endpoint = "{}:{}".format(*server.get_host_and_port())
     options = {"region": "us-east-1", "scheme": "http", "endpoint_override": endpoint}
-    pyarrow.fs.S3FileSystem(allow_bucket_creation=True, **options).create_dir("bucket")
+    files = pyarrow.fs.S3FileSystem(allow_bucket_creation=True, **options)
+    files.create_dir("bucket")
+    files.delete_dir_contents("bucket")  # moto's servers share one store
     yield "s3://bucket/state?" + "&".join(f"{name}={value}" for name, value in options.items())
     server.stop()
 
@@ -59,3 +64,30 @@ def test_credentials_in_the_address_are_refused_and_not_repeated():
     with pytest.raises(ConfigError, match="AWS_") as refusal:
         Store("s3://me:hunter2@bucket/state")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_plan_costs_one_request(address, caplog):
+    with caplog.at_level(logging.INFO, "werkzeug"):
+        log_plan(Store(address), 1, "plan")
+    assert re.findall(r"([A-Z]+) /bucket", caplog.text) == ["PUT"]
+
+
+def test_a_missing_bucket_is_named(address):
+    with pytest.raises(StoreError, match="cannot write s3://other/state/plans"):
+        log_plan(Store(address.replace("bucket", "other")), 1, "plan")
+
+
+def test_old_plans_are_deleted_side_by_side(address, monkeypatch):
+    store, together = Store(address), threading.Barrier(4, timeout=60)
+    for round in range(1, 6):
+        log_plan(store, round, round)
+    delete = store.delete
+    monkeypatch.setattr(store, "delete", lambda name: (together.wait(), delete(name)))
+    prune_plans(store, last=4)
+    assert store.names("plans") == ["plans/000000000005.json"]
+
+
+@pytest.mark.parametrize("path", ["", "/state", "bucket//state"])
+def test_an_address_with_an_empty_part_is_refused(address, path):
+    with pytest.raises(ConfigError, match="s3://BUCKET/PATH"):
+        Store(address.replace("bucket/state", path))

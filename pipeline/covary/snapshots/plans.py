@@ -1,4 +1,4 @@
-"""The plan log: one small file for each round that recovery may have to run again."""
+"""One small file for each round that recovery may have to play again, and for each command."""
 
 import logging
 from collections.abc import Iterator
@@ -36,11 +36,15 @@ def logged_plans(store: Store, first: int, kind: type[T]) -> Iterator[T]:
         yield plan
 
 
-def drop_plans(store: Store, *, first: int = 0, last: int = 10**12 - 1) -> None:
+def drop_plans(store: Store, *, first: int = 0) -> None:
     # Newest first, so that a crash here leaves no later plan to follow a fresh one.
     for name in reversed(_names(store)):
-        if _name(first) <= name <= _name(last):
+        if name >= _name(first):
             store.delete(name)
+
+
+def prune_plans(store: Store, *, last: int) -> None:
+    store.delete_all(name for name in _names(store) if name <= _name(last))
 
 
 def _names(store: Store) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from covary.errors import DamageError
 from covary.settings import seconds
 from covary.snapshots.manifest import Manifest, folders, read_manifest
-from covary.snapshots.plans import drop_plans
+from covary.snapshots.plans import prune_plans
 from covary.snapshots.settings import SnapshotSettings
 from covary.snapshots.store import Store
 
@@ -36,9 +36,8 @@ class Pruner:
             store.delete(f"{folder}/manifest.json")
         self.discard_unfinished()
         needed = {segment.file.name for manifest in kept for segment in manifest.segments}
-        for name in set(store.names("segments")) - needed:
-            store.delete(name)
-        drop_plans(store, last=kept[: self._settings.keep][-1].round)
+        store.delete_all(set(store.names("segments")) - needed)
+        prune_plans(store, last=kept[: self._settings.keep][-1].round)
 
     def discard_unfinished(self) -> None:
         """Remove the folders that have no manifest."""

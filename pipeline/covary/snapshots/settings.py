@@ -1,3 +1,5 @@
+"""The `[snapshots]` table of the config."""
+
 from typing import Annotated
 
 from msgspec import Meta

@@ -5,7 +5,8 @@ import fcntl
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ _OURS = re.compile(
     r"|segments/[a-z]+/\d{12}-\d{3}-[0-9a-f]{8}\.parquet(\.draft)?"
     r"|(plans|commands)/\d{12}\.json"
 )
+_S3_REQUESTS = 16  # at once
 
 
 class Store:
@@ -95,6 +97,11 @@ class Store:
         with self._blaming("delete", name), contextlib.suppress(FileNotFoundError):
             self._files.delete_file(f"{self.root}/{name}")
 
+    def delete_all(self, names: Iterable[str]) -> None:
+        """In no particular order. On S3 each costs three requests, and rounds wait meanwhile."""
+        with ThreadPoolExecutor(_S3_REQUESTS) as pool:
+            list((map if self.local else pool.map)(self.delete, names))
+
     def delete_folder(self, name: str) -> None:
         with self._blaming("delete", name), contextlib.suppress(FileNotFoundError):
             self._files.delete_dir(f"{self.root}/{name}")
@@ -111,14 +118,12 @@ class Store:
             with self._blaming("write", "lock"):
                 os.makedirs(self.root, exist_ok=True)
                 file = stack.enter_context(open(Path(self.root, "lock"), "a+"))
-            try:
-                fcntl.lockf(
-                    file, fcntl.LOCK_EX | fcntl.LOCK_NB
-                )  # children do not inherit this kind
-            except OSError:
-                file.seek(0)
-                owner = file.read().strip() or "unknown"
-                raise StateError(f"{self} is in use by another Covary (process {owner})") from None
+                try:  # children do not inherit this kind of lock
+                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except (BlockingIOError, PermissionError):
+                    file.seek(0)
+                    owner = f"another Covary (process {file.read().strip() or 'unknown'})"
+                    raise StateError(f"{self} is in use by {owner}") from None
             with contextlib.suppress(OSError):  # a full disk is reported by what needs room
                 file.truncate(0)
                 os.write(file.fileno(), str(os.getpid()).encode())
@@ -141,10 +146,15 @@ def _bucket(location: str) -> tuple[pyarrow.fs.FileSystem, str]:
     scheme, _, rest = location.partition("://")
     if scheme != "s3":
         raise ConfigError(f"state: {scheme}:// is not supported; give a folder or s3://BUCKET/PATH")
-    if "@" in rest.partition("?")[0]:
+    path, _, query = rest.partition("?")
+    if "@" in path:
         raise ConfigError("state: give S3 credentials in the AWS_ variables, not in the address")
+    if not all(path.rstrip("/").split("/")):
+        raise ConfigError(f"state: s3://{path} has an empty part; give s3://BUCKET/PATH")
+    # Or else even the smallest file is a multipart upload, of three requests.
+    options = "&".join(filter(None, ["allow_delayed_open=true", query]))
     try:
-        files, root = pyarrow.fs.FileSystem.from_uri(location)
+        files, root = pyarrow.fs.FileSystem.from_uri(f"s3://{path}?{options}")
     except (OSError, ValueError) as error:
         raise StoreError(f"cannot open {location}: {error}") from error
     return files, root.rstrip("/")
