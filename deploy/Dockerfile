@@ -2,7 +2,7 @@
 FROM python:3.11-slim AS build
 COPY . /source
 RUN python -m venv /opt/covary \
-    && /opt/covary/bin/pip install --no-cache-dir "/source[confluent]"
+    && /opt/covary/bin/pip install --no-cache-dir -c /source/constraints.txt "/source[confluent]"
 
 FROM python:3.11-slim
 # A new volume takes its owner from the folder that it is mounted on.

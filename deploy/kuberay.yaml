@@ -89,9 +89,11 @@ spec:
             - >-
               ray start --address=covary-head-svc:6379 --num-cpus=0
               --object-store-memory=500000000
-              && exec covary run --config /etc/covary/covary.toml
+              && exec covary run
           envFrom: [{secretRef: {name: covary}}]
-          env: [{name: RAY_AUTH_MODE, value: token}]
+          env:
+            - {name: RAY_AUTH_MODE, value: token}
+            - {name: COVARY_CONFIG, value: /etc/covary/covary.toml}  # for `kubectl exec` too
           ports: [{name: http, containerPort: 8642}]
           securityContext:
             allowPrivilegeEscalation: false

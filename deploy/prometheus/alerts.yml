@@ -4,12 +4,12 @@ groups:
   - name: covary
     rules:
       - alert: CovaryDown
-        expr: up{job="covary"} == 0
+        expr: up{job="covary"} == 0 or absent(up{job="covary"})  # discovery drops a lost pod
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "Prometheus cannot scrape Covary: it is down, or the token is wrong"
-          runbook: docs/operations.md#unavailable
+          runbook: docs/operations.md#outages
 
       - alert: CovaryUnavailable
         expr: covary_alarm{alarm="unavailable"} == 1
@@ -25,7 +25,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Covary answers, but its coordinator has stopped reporting
-          runbook: docs/operations.md#unavailable
+          runbook: docs/operations.md#outages
 
       - alert: CovaryErrorRate
         expr: covary_alarm{alarm="error_rate"} == 1

@@ -10,12 +10,19 @@ tests:
       - {alertname: CovaryDown, eval_time: 9m}
       - alertname: CovaryDown
         eval_time: 10m
-        exp_alerts:
+        exp_alerts: &down
           - exp_labels: {job: covary, severity: critical}
             exp_annotations:
               summary: "Prometheus cannot scrape Covary: it is down, or the token is wrong"
-              runbook: docs/operations.md#unavailable
+              runbook: docs/operations.md#outages
       - {alertname: CovaryDown, eval_time: 15m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="covary"}', values: 1x4 stale}
+    alert_rule_test:
+      - {alertname: CovaryDown, eval_time: 9m}
+      - {alertname: CovaryDown, eval_time: 10m, exp_alerts: *down}
 
   - interval: 1m
     input_series:
@@ -42,7 +49,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: Covary answers, but its coordinator has stopped reporting
-              runbook: docs/operations.md#unavailable
+              runbook: docs/operations.md#outages
       - {alertname: CovaryStuck, eval_time: 15m}
 
   - interval: 1m

@@ -122,7 +122,7 @@ def test_every_rule_watches_a_series_that_exists(prometheus):
     [group] = prometheus("rules")["groups"]
     assert len(group["rules"]) == len(RULES)
     for rule in RULES:
-        [selector] = re.findall(r"\b(?:up|covary_\w+)(?:{.*?})?", rule["expr"])
+        [selector] = set(re.findall(r"\b(?:up|covary_\w+)(?:{.*?})?", rule["expr"]))
         assert values(prometheus, selector), selector
 
 
@@ -132,4 +132,6 @@ def test_every_alarm_has_a_rule_and_every_rule_a_test_and_a_runbook_entry():
     for rule in RULES:
         assert f"alertname: {rule['alert']}\n" in tested
         page, _, anchor = rule["annotations"]["runbook"].partition("#")
-        assert re.search(rf"^#+ `?{anchor}`?$", (DEPLOY.parent / page).read_text(), re.MULTILINE)
+        assert re.search(
+            rf"^#+ {anchor}$", (DEPLOY.parent / page).read_text().lower(), re.MULTILINE
+        )

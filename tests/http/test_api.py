@@ -1,7 +1,9 @@
+import itertools
 import json
 import re
 import shutil
 import subprocess
+import time
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -11,10 +13,14 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from covary.snapshots.store import Store
+from covary_workers.crew import CrashError
 from covary_workers.http import app, scoring
+from covary_workers.http.metrics import exposition
 from covary_workers.http.server import serving
 from covary_workers.view import View
+from covary_workers.watch import Watch
 from tests.http.live import ODD_SOURCE, eventually
+from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_labelled
 
 BAD, GOOD = example(1000, True), example(1001, False)
@@ -62,6 +68,31 @@ def test_the_docs_name_every_metric_and_alarm(shared):
     assert [name for name in names if f"`{name}`" not in docs] == []
     alarms = re.findall(r'covary_alarm\{alarm="(\w+)"', page)
     assert alarms == re.findall(r"^### ([a-z_]+)$", docs, re.MULTILINE)
+
+
+def test_no_counter_falls_during_a_recovery(tmp_path):
+    topics, scraped, states = MemoryTopics(), [], set()
+    watch = Watch(endless=True, publish=True, clock=itertools.count(time.time()).__next__)
+    send_labelled(topics, range(200))
+    coordinator = local_coordinator(topics, tmp_path, {"rounds.size": 20})
+
+    def scrape(coordinator):
+        watch(coordinator)
+        states.add(watch.view.state)
+        page = exposition(watch.view.status()).decode()
+        scraped.extend(map(float, re.findall(r"^covary_examples_total (.*)", page, re.MULTILINE)))
+        if scraped and scraped[-1] > 100 and not coordinator.health.recoveries:
+            raise CrashError("an actor was lost")
+
+    coordinator.watchers.append(scrape)
+    drain(coordinator)
+    assert "recovering" in states and scraped[-1] == 200
+    assert scraped == sorted(scraped)
+
+
+def test_a_bad_parameter_is_refused_in_words(shared):
+    reply = shared.http.get("/api/history?points=0")
+    assert reply.status_code == 422 and reply.json()["detail"].startswith("points: ")
 
 
 def test_score_takes_one_example_or_a_list(shared):

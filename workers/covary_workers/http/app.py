@@ -6,10 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
@@ -22,6 +23,7 @@ from covary.stream import commands
 from covary.stream.overrides import Overrides
 from covary_workers.http.metrics import CONTENT_TYPE, exposition
 from covary_workers.http.scoring import Scoring
+from covary_workers.http.spec import Spec
 from covary_workers.status import Receipt, Snapshot, Status, Timeline
 from covary_workers.view import View, snapshots
 
@@ -37,9 +39,15 @@ Submit = Callable[[commands.Request], Future[int]]
 
 
 def make_app(latest: Callable[[], View | None], submit: Submit, store: Store) -> FastAPI:
-    # FastAPI's own documentation pages load their scripts from outside.
-    app = FastAPI(title="Covary", version=version("covary"), docs_url=None, redoc_url=None)
-    scoring, spec = Scoring(store), _Spec()
+    scoring, spec = Scoring(store), Spec()
+    app = FastAPI(
+        title="Covary",
+        version=version("covary"),
+        responses=spec.of_refusals(),
+        generate_unique_id_function=lambda route: route.name,
+        docs_url=None,  # these two pages load their scripts from outside
+        redoc_url=None,
+    )
 
     def view() -> View:
         if current := latest():
@@ -49,6 +57,11 @@ def make_app(latest: Callable[[], View | None], submit: Submit, store: Store) ->
     @app.exception_handler(CovaryError)
     async def refuse(request: Request, error: CovaryError) -> Response:
         return JSONResponse({"detail": str(error)}, 503 if isinstance(error, StoreError) else 422)
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_parameter(request: Request, error: RequestValidationError) -> Response:
+        faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        return JSONResponse({"detail": "; ".join(faults)}, 422)
 
     @app.get("/healthz")
     async def alive() -> dict[str, str]:
@@ -155,26 +168,3 @@ async def _body(request: Request, limit: int) -> bytes:
 
 def _json(reply: object) -> Response:
     return Response(msgspec.json.encode(reply), media_type="application/json")
-
-
-class _Spec:
-    """Puts msgspec's types in the OpenAPI document, since FastAPI knows only pydantic's."""
-
-    def __init__(self) -> None:
-        self._schemas: dict[str, Any] = {}
-
-    def of(self, reply: Any, body: Any = None) -> dict[str, Any]:
-        extra: dict[str, Any] = {"responses": {"200": self._content(reply)}}
-        return extra | ({"requestBody": self._content(body) | {"required": True}} if body else {})
-
-    def complete(self, document: dict[str, Any]) -> None:
-        components = document.setdefault("components", {})
-        components.setdefault("schemas", {}).update(self._schemas)
-        components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{"token": []}, {}]
-
-    def _content(self, kind: Any) -> dict[str, Any]:
-        template = "#/components/schemas/{name}"
-        [schema], named = msgspec.json.schema_components([kind], ref_template=template)
-        self._schemas |= named
-        return {"content": {"application/json": {"schema": schema}}}

@@ -8,13 +8,10 @@ import msgspec
 from covary.errors import ConfigError, UnavailableError
 from covary_workers.http import cards
 from covary_workers.http.address import LOOPBACK, Address
+from covary_workers.http.spec import Refusal
 
 _READ_SECONDS = 20
 _COMMAND_SECONDS = 90  # longer than the server's patience, so that its verdict is heard
-
-
-class _Refusal(msgspec.Struct):
-    detail: str
 
 
 class Client:
@@ -55,7 +52,7 @@ class Client:
             connection.request(method, path, body, headers | {"content-type": "application/json"})
             response = connection.getresponse()
             reply = msgspec.json.decode(
-                response.read(), type=kind if response.status == 200 else _Refusal
+                response.read(), type=kind if response.status == 200 else Refusal
             )
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error

@@ -42,6 +42,10 @@ class _Page:
     def collect(self) -> Iterator[Metric]:
         yield from _quality(self._status)
         yield from _stream(self._status)
+        # A recovery counts again from a snapshot. Prometheus would take that fall for a reset to
+        # 0, and the whole count for one scrape's increase.
+        if self._status.state in ("running", "stopped"):
+            yield from _totals(self._status)
         yield from _model(self._status)
         if self._status.runtime:
             yield from _runtime(self._status.runtime)
@@ -81,16 +85,9 @@ def _stream(status: Status) -> Iterator[Metric]:
     alarms = {name: name in firing for name in get_args(AlarmName)}
     phases = {name: name == status.state for name in get_args(Phase)}
     ledger = {(a, entry): n for a, entries in status.ledger.items() for entry, n in entries.items()}
-    rejects = dict.fromkeys(REJECT_KINDS, 0) | status.rejects
     yield _family("alarm", "1 while the alarm fires", alarms, "alarm")
     yield _family("state", "1 for what the pipeline is doing", phases, "state")
     yield _one("status_timestamp_seconds", "When the coordinator last reported", status.time)
-    yield _one("rounds_total", "Rounds played", status.round)
-    yield _one("examples_total", "Examples scored", status.examples)
-    yield _one("flagged_total", "Examples predicted bad", status.flagged)
-    yield _one("labels_total", "Labels received", status.ledger["labels"]["received"])
-    yield _family("source_examples_total", "Examples scored", status.sources, "source")
-    yield _family("rejects_total", "Records that could not be used", rejects, "kind")
     yield _family("ledger", "Where examples and labels went", ledger, "account", "entry")
     yield _quantiles("label_delay_seconds", "From an example to its label", status.label_delay)
     yield _one("snapshot_age_seconds", "Time since the newest snapshot", status.snapshot.age)
@@ -100,6 +97,16 @@ def _stream(status: Status) -> Iterator[Metric]:
         yield _one("novelty", "Mean novelty of recent examples", novelty.mean)
         yield _one("shift_statistic", "Evidence of a shift in the input", novelty.shift)
         yield _one("shift_limit", "Where that raises the alarm", novelty.limit)
+
+
+def _totals(status: Status) -> Iterator[Metric]:
+    rejects = dict.fromkeys(REJECT_KINDS, 0) | status.rejects
+    yield _one("rounds_total", "Rounds played", status.round)
+    yield _one("examples_total", "Examples scored", status.examples)
+    yield _one("flagged_total", "Examples predicted bad", status.flagged)
+    yield _one("labels_total", "Labels received", status.ledger["labels"]["received"])
+    yield _family("source_examples_total", "Examples scored", status.sources, "source")
+    yield _family("rejects_total", "Records that could not be used", rejects, "kind")
 
 
 def _model(status: Status) -> Iterator[Metric]:
