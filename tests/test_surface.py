@@ -6,25 +6,33 @@ import re
 import tempfile
 from pathlib import Path
 
+from msgspec import inspect as types
 from prometheus_client.parser import text_string_to_metric_families
 
 import covary
+import covary_workers
 from covary_workers import cli
 from covary_workers.config import keys
-from covary_workers.kafka.publisher import Publisher
-from covary_workers.kafka.settings import KafkaSettings
 from tests.http.live import running
 
 ROOT = Path(__file__).parent.parent
 LISTED = ROOT / "tests/surface.txt"
+# The metrics' labels whose values alerts and dashboards may name.
+FIXED_LABELS = {"account", "alarm", "entry", "kind", "outcome", "percentile", "state", "window"}
 
 
 def python():
-    for kind in [*(getattr(covary, name) for name in covary.__all__), Publisher, KafkaSettings]:
-        yield f"python {kind.__name__}"
+    for package in covary, covary_workers:
+        yield from (f"python {package.__name__}.{name}" for name in package.__all__)
+        yield from methods(getattr(package, name) for name in package.__all__)
+
+
+def methods(kinds):
+    for kind in kinds:
         ours = (base for base in kind.__mro__ if base.__module__.startswith("covary"))
         for name in {name for base in ours for name in vars(base)}:
-            public = name == "__init__" or not name.startswith("_")
+            # scikit-learn adds the set_*_request methods.
+            public = name == "__init__" or not name.startswith(("_", "set_"))
             if public and inspect.isroutine(method := getattr(kind, name)):
                 yield f"python {kind.__name__}.{name}"
                 for parameter in inspect.signature(method).parameters.keys() - {"self"}:
@@ -35,7 +43,18 @@ def commands():
     for name in cli.COMMANDS | cli.CONTROLS:
         yield f"command {name}"
         parser = cli._parser(name)._subparsers._group_actions[0].choices[name]
-        yield from (f"command {name} {flag}" for flag in parser._option_string_actions)
+        for action in parser._actions:
+            for flag in set(action.option_strings or [action.dest.upper()]) - {"-h", "--help"}:
+                yield f"command {name} {flag}"
+                yield from (f"command {name} {flag} {choice}" for choice in action.choices or ())
+
+
+def settings():
+    for key in keys():
+        yield f"setting {key.name}"
+        kind = types.type_info(key.kind)
+        choices = getattr(getattr(kind, "type", kind), "values", ())
+        yield from (f"setting {key.name} = {choice}" for choice in choices)
 
 
 def fields(kind, definitions):
@@ -66,12 +85,14 @@ def served():
     )
     for family in text_string_to_metric_families(metrics):
         for sample in family.samples:
-            yield from (f"metric {sample.name} by {label}" for label in sample.labels)
+            for label, value in sample.labels.items():
+                yield f"metric {sample.name} by {label}"
+                if label in FIXED_LABELS:
+                    yield f"metric label {label} = {value}"
 
 
 def surface():
-    settings = (f"setting {key.name}" for key in keys())
-    return {*python(), *commands(), *settings, *messages(), *served()}
+    return {*python(), *commands(), *settings(), *messages(), *served()}
 
 
 def test_nothing_public_has_gone_and_nothing_new_is_unlisted():

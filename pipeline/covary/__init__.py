@@ -6,7 +6,7 @@ The names in `__all__` are the library's public surface. Its modules are not.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from covary.errors import CovaryError
+from covary.errors import ConfigError, CovaryError, InputError, StateError, UnavailableError
 
 if TYPE_CHECKING:
     from covary.api.classifier import Classifier
@@ -17,11 +17,15 @@ if TYPE_CHECKING:
 __all__ = [
     "BudgetedKernelPCA",
     "Classifier",
+    "ConfigError",
     "CovaryError",
     "HashingFeaturiser",
+    "InputError",
     "Model",
     "OnlineKernelPCA",
     "OnlinePCA",
+    "StateError",
+    "UnavailableError",
 ]
 
 _MODULES = {"Classifier": "classifier", "HashingFeaturiser": "transformer", "Model": "model"}

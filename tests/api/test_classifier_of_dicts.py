@@ -64,3 +64,11 @@ def test_an_explanation_sums_to_the_score():
 def test_refuses_what_it_cannot_use(x, y, w):
     with pytest.raises(InputError):
         Model("pa", bits=8).learn_one(x, y, w)
+
+
+def test_a_data_frames_column_names_are_not_taken_for_urls():
+    class Frame(list):
+        columns = ("url",)
+
+    with pytest.raises(InputError, match="give its rows"):
+        Model("pa", bits=8).predict_many(Frame(Frame.columns))

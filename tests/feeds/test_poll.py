@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from covary_workers.feeds.fetch import Address, FetchError
+from covary_workers.feeds.fetch import FetchError, RemoteList
 from covary_workers.feeds.memory import FORGET_AFTER, remembering
 from tests.kafka.helpers import eventually, messages_of
 
@@ -101,8 +101,19 @@ def test_each_entry_is_published_once_across_errors_and_a_kill(settings, start_f
     assert "top-secret" not in said + str(messages)
 
 
+def test_a_label_that_stays_listed_is_renewed_within_the_window(settings, start_feed, server):
+    server.replies.put((200, listing(0, 1), {"ETag": '"a"'}))
+    arguments = "--poll", server.address, "--interval", "20ms", "--as", "labels"
+    start_feed(*arguments, "--set", "join.window=1s")
+    eventually(lambda: any(not asked["If-None-Match"] for _, asked in server.requests[1:]))
+    server.replies.put((200, listing(1), {"ETag": '"b"'}))
+    eventually(lambda: len(messages_of(settings, settings.labels_topic)) == 3)
+    urls = [message["url"] for message in messages_of(settings, settings.labels_topic)]
+    assert urls == [f"http://{n}.example/" for n in (0, 1, 1)]
+
+
 def test_a_fetch_logs_in_heeds_retry_after_and_is_bounded(server):
-    address = Address(server.address.replace("//", "//ada:p%40ss@"))
+    address = RemoteList(server.address.replace("//", "//ada:p%40ss@"))
     for reply, words, delay in [
         ((429, b"", {"Retry-After": "120"}), "HTTP 429", 120),
         ((200, b"x", {"Content-Length": 2**40}), "over 512 MiB", 0),
@@ -129,3 +140,12 @@ def test_memory_keeps_what_is_committed_and_notices_a_changed_label(tmp_path):
         assert memory.sift([b"never acknowledged", b"a"], [1, 0], 9.0) == [True, True]
         memory.forget_old(FORGET_AFTER + 5)
         assert memory.sift([b"a", b"b"], [0, 1], 10.0) == [False, True]
+
+
+def test_only_what_is_still_listed_falls_due(tmp_path):
+    with remembering(tmp_path, "list") as memory:
+        memory.sift([b"gone", b"a"], [1, 1], 1.0, renew=10)
+        assert memory.sift([b"a", b"b"], [1, 1], 8.0, renew=10) == [False, True]
+        assert memory.oldest_listed() == 1
+        assert memory.sift([b"a", b"b"], [1, 1], 12.0, renew=10) == [True, False]
+        assert memory.oldest_listed() == 8

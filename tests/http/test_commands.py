@@ -68,6 +68,15 @@ def test_each_control_has_taken_effect_when_it_returns(covary, live, monkeypatch
     assert [event["name"] for event in events[:3]] == ["pause", "resume", "threshold"]
 
 
+def test_commands_find_the_state_that_the_config_names(covary, shared, tmp_path, monkeypatch):
+    config = tmp_path / "covary.toml"
+    config.write_text(f"state = '{shared.state}'")
+    assert covary("status", "--json", "--config", config)["state"] == "running"
+    monkeypatch.setenv("COVARY_CONFIG", str(config))
+    assert covary("explain", BAD, "--json")["label"] == 1
+    assert covary("override", "list", "--json") == {"url": {}, "domain": {}}
+
+
 def test_rolling_back_without_a_source(covary, live):
     state = ("--state", live.state)
     good = covary("snapshots", "--json", *state)["snapshots"][0]

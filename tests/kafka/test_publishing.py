@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from covary.codec import ipc
 from covary.errors import InputError, UnavailableError
 from covary.messages import Reject
+from covary_workers import Publisher
 from covary_workers.kafka.outlet import KafkaOutlet
-from covary_workers.kafka.publisher import Publisher
 from tests.kafka.helpers import admin, eventually, messages_of, predictions, records_of, step
 
 

@@ -185,4 +185,4 @@ class FileLog:
 def _skipped(row: dict[str, object]) -> Reject:
     record = quote(str({name: value for name, value in row.items() if value is not None}))
     place = str(row["id"] or row["url"]), 0, int(str(row["offset"]))
-    return Reject(*place, "skipped: it crashed its round three times", record)
+    return Reject(*place, "skipped: it crashed its round repeatedly", record)

@@ -3,14 +3,11 @@
 Every host is under a name that RFC 2606 reserves. Good traffic and steady abuse go on for ever;
 campaigns, each with a kit of its own, come and go. Good and bad share hosts, words and shapes, so
 no model is right every time, even before some labels are made wrong.
-
-`python -m covary_workers.generated N` prints N of them as CSV.
 """
 
 import functools
 import itertools
 import string
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -212,10 +209,3 @@ def _coin(random: np.random.Generator, count: int) -> list[str]:
     syllables = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
     drawn, lengths = random.choice(syllables, (count, 4)), random.integers(2, 5, count)
     return ["".join(word[:length]) for word, length in zip(drawn.tolist(), lengths, strict=True)]
-
-
-if __name__ == "__main__":
-    print("url,source,label")
-    for chunk in GeneratedFeed().chunks(int(sys.argv[1])):
-        for row in chunk.batch.to_pylist():
-            print(row["url"], row["source"], row["label"], sep=",")

@@ -16,6 +16,9 @@ from covary.errors import InputError
 from covary.features.featuriser import Featuriser
 from covary.learners.base import Lesson
 from covary.rows import Rows
+from covary.snapshots.manifest import Manifest, open_snapshot
+from covary.snapshots.parquet import read_state
+from covary.snapshots.store import Store
 
 Example = Mapping[Any, Any] | str
 
@@ -54,15 +57,18 @@ class Model:
     @classmethod
     def load(cls, state: str | os.PathLike[str], snapshot: int | None = None) -> Self:
         """The model in a pipeline's state folder, from its last snapshot or the one named."""
-        from covary.snapshots.open import stored_model
+        store = Store(os.fspath(state))
 
-        stored, tables = stored_model(state, snapshot)
-        if stored.get("novelty", {}).get("feed_learner"):
-            raise InputError(f"{state}: this model needs kernel PCA coordinates: use covary score")
-        settings = dict(stored["learner"])
-        model = cls(settings.pop("name"), bits=stored["features"]["bits"], **settings)
-        model._core.learner.load(tables)
-        return model
+        def champion(manifest: Manifest) -> Any:
+            stored, name = manifest.settings, manifest.progress["controls"]["champion"]
+            if stored["novelty"]["feed_learner"]:
+                raise InputError(f"{store}: its model needs kernel PCA: use covary score")
+            settings = {key: value for key, value in stored["learner"].items() if key != "name"}
+            model = cls(name, bits=stored["features"]["bits"], **settings)
+            model._core.learner.load(read_state(store, manifest.tables, f"model.{name}"))
+            return model
+
+        return open_snapshot(store, champion, snapshot)
 
     def __repr__(self) -> str:
         return f"Model({self._core.settings.name!r}, bits={self._core.bits})"
@@ -110,6 +116,8 @@ class Model:
     def _rows(self, examples: Iterable[Example]) -> Rows:
         if isinstance(examples, str | Mapping):
             raise InputError("expected many examples and got one: put it in a list")
+        if hasattr(examples, "columns"):  # iterating over a table gives its columns
+            raise InputError("expected a list of examples and got a table: give its rows as dicts")
         return self._featuriser.transform(_batch(examples))
 
     @property

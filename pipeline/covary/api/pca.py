@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -41,7 +41,6 @@ _RANGES = {
     "gamma": (Real, 1e-300, 1e12),
     "coef0": (Real, 0, 1e12),
     "memory": (Real, 0, 1),
-    "seed": (Integral, 0, None),
 }
 
 
@@ -68,7 +67,9 @@ class _Online(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def _check_parameters(self) -> None:
         for name, value in self.get_params().items():
-            if name == "kernel":
+            if name == "random_state":
+                check_random_state(value)
+            elif name == "kernel":
                 if value not in _KERNELS:
                     raise ConfigError(f"kernel is {value!r}, not one of {', '.join(_KERNELS)}")
             elif value != value:
@@ -245,7 +246,7 @@ class BudgetedKernelPCA(_Online):
         memory: float = 0.2,
         refresh: int = 1024,
         max_cells: int = 4096,
-        seed: int = 0,
+        random_state: Any = 0,
     ):
         self.n_components = n_components
         self.kernel = kernel
@@ -257,7 +258,7 @@ class BudgetedKernelPCA(_Online):
         self.memory = memory
         self.refresh = refresh
         self.max_cells = max_cells
-        self.seed = seed
+        self.random_state = random_state
 
     @property
     def gamma_(self) -> float:
@@ -286,6 +287,9 @@ class BudgetedKernelPCA(_Online):
             )
             self._waiting: list[Rows] = []
             self._learned = 0
+            seed = self.random_state
+            seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
+            self._seed = int(seed)
         self._waiting.append(self._rows(X))
         if sum(rows.size for rows in self._waiting) >= min(self.refresh, self._learned):
             rows, self._waiting = Rows.concat(self._waiting), []
@@ -294,7 +298,7 @@ class BudgetedKernelPCA(_Online):
 
     def _refresh(self, rows: Rows) -> None:
         old = self._model if self._learned else None
-        draws = uniform(self._learned + np.arange(rows.size), int(self.seed))
+        draws = uniform(self._learned + np.arange(rows.size), self._seed)
         dots = old.landmarks.dots(rows) if old else np.empty((rows.size, 0))
         sample = Sample.join([Sample(rows, draws, dots)], rows.size)
         self._model: Model = learn(old, sample, rows.size, self._settings)

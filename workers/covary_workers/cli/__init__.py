@@ -12,6 +12,7 @@ from covary_workers.cli.terminal import inert, start_logging
 
 COMMANDS = {
     "demo": "watch the pipeline learn from a generated feed, or from your file",
+    "generate": "print that generated feed of labelled URLs, as CSV",
     "evaluate": "compare learners on files: score, then learn, one example at a time",
     "replay": "run the whole pipeline on files",
     "run": "run the whole pipeline on Kafka",
@@ -56,8 +57,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="covary", description="Online learning for feeds whose labels arrive late."
+        prog="covary",
+        description="Online learning for feeds whose labels arrive late.",
+        epilog="`covary COMMAND --help` lists a command's flags; `covary --version` the version.",
     )
+    if chosen == "--version":  # looking it up would slow every other start
+        from importlib.metadata import version
+
+        parser.add_argument("--version", action="version", version=f"covary {version('covary')}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in (COMMANDS | CONTROLS).items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from covary.errors import ConfigError
 from covary_workers.cli import replay
 from covary_workers.cli.inputs import read_options
-from covary_workers.cli.options import configure, parse_delay
+from covary_workers.cli.options import configure
+from covary_workers.cli.values import parse_rate
 
 if TYPE_CHECKING:
     from covary_workers.coordinator import Coordinator
-    from covary_workers.wiring import Files
 
 log = logging.getLogger("covary")
 
@@ -29,21 +29,23 @@ _SLOWEST, _FASTEST = 50, 5000  # for a file
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rate",
-        type=_rate,
+        type=parse_rate,
         metavar="N",
         help=f"examples a second (default: {RATE}, or what plays FILE in about {SECONDS} s)",
     )
-    replay.add_arguments(parser, required=False, delay="")
+    replay.add_arguments(parser, required=False)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from covary.files.timeline import Delay
+
     if arguments.labels and not arguments.files:
         raise ConfigError("--labels needs a FILE of examples; the generated feed has its own")
     watched = sys.stdout.isatty() and not arguments.json
     # The delay and the rounds follow the feed and not --rate, so that the pace changes no result.
     natural = _natural_rate(arguments) if arguments.files else RATE
     rate = arguments.rate or natural
-    arguments.label_delay = arguments.label_delay or str(0 if arguments.labels else natural // 2)
+    arguments.label_delay = arguments.label_delay or Delay(0 if arguments.labels else natural // 2)
     fallbacks = {
         "http": "auto",
         "challengers": ("pa",),
@@ -54,35 +56,25 @@ def run(arguments: argparse.Namespace) -> None:
     config = configure(arguments, fallbacks)
 
     from covary_workers.cli.summary import run_with_progress
+    from covary_workers.generated import GeneratedFeed
     from covary_workers.launch import launched
 
     if arguments.files:
         feed, name = replay.files_of(arguments, rate), ", ".join(arguments.files)
     else:
-        feed = _generated(arguments, rate, None if watched else SECONDS * RATE)
+        count = None if watched else SECONDS * RATE
+        feed = replay.files_of(arguments, rate, lambda: GeneratedFeed().chunks(count))
         name = "a generated feed, with late labels of which a few are wrong"
-    log.info("playing %s, at %s examples a second", name, f"{rate:,}")
+    log.info("playing %s, at %s examples a second", name, f"{rate:,.12g}")
     note = f"Demo on {name if arguments.files else 'a generated feed'}"
     with launched(config, feed, arguments.init_model, note=note) as coordinator:
         log.info("starting; the first time, compiling takes a minute or so. Ctrl-C stops it")
         if not watched and not arguments.rate:
-            coordinator.watchers.append(functools.partial(_cut_short, PATIENCE * rate))
+            coordinator.watchers.append(functools.partial(_cut_short, PATIENCE * natural))
         run_with_progress(coordinator, arguments.json)
         if watched and config.http != "off" and not coordinator.stopping:
             log.info("the file has ended; the dashboard stays up until Ctrl-C")
             _wait_for_a_signal()
-
-
-def _generated(arguments: argparse.Namespace, rate: int, count: int | None) -> "Files":
-    from covary.files.timeline import ticks
-    from covary_workers.file_log import FileLog
-    from covary_workers.generated import GeneratedFeed
-    from covary_workers.wiring import Files
-
-    delay = parse_delay(arguments.label_delay)
-    replay.refuse_overwriting([], [arguments.predictions, arguments.rejects])
-    feed = FileLog(lambda: ticks(GeneratedFeed().chunks(count), None, delay), str(delay), rate)
-    return Files(feed, replay.outlet_of(arguments))
 
 
 def _natural_rate(arguments: argparse.Namespace) -> int:
@@ -119,9 +111,3 @@ def _wait_for_a_signal() -> None:
     with on_signal(lambda: signals.append(None)):
         while not signals:
             time.sleep(0.1)
-
-
-def _rate(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from covary.errors import InputError
 from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
 from covary_workers.cli.layout import fields, print_json, table
-from covary_workers.cli.target import add_state_argument
+from covary_workers.cli.target import add_state_arguments, state_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -23,7 +23,7 @@ _LIKE_A_FILE = re.compile(
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] URL|FILE..."
     add = parser.add_argument
-    add_state_argument(parser)
+    add_state_arguments(parser)
     add("--snapshot", type=int, metavar="ROUND", help="a kept snapshot (default: the newest)")
     add("--top", type=int, default=15, metavar="N", help="tokens to show, or 0 for all")
     add("--id", action="append", help="explain only the example with this id; may be repeated")
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> None:
     from covary.snapshots.store import Store
     from covary.stream.scorer import Scorer
 
-    scorer = Scorer.open(Store(arguments.state), arguments.snapshot)
+    scorer = Scorer.open(Store(state_of(arguments)), arguments.snapshot)
     explained = 0
     for explained, example in enumerate(_examples(arguments), 1):
         [line] = encode_predictions(scorer.predict(example))

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from covary.errors import ConfigError, InputError, StateError
-from covary.settings import seconds
 from covary_workers.cli.inputs import add_input_arguments, read_options
+from covary_workers.cli.options import add_config_arguments
 from covary_workers.cli.terminal import progress
+from covary_workers.cli.values import parse_delay, parse_period, parse_rate
 from covary_workers.kafka.settings import BATCH_ROWS
 
 if TYPE_CHECKING:
@@ -24,12 +25,12 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--kafka", metavar="HOST:PORT", help="the broker (default: the config's)")
-    add("--config", metavar="FILE", help="a TOML config; its [kafka] table is used")
-    add("--rate", type=_rate, metavar="N", help="rows a second (default: as fast as possible)")
+    add_config_arguments(parser)
+    add("--rate", type=parse_rate, metavar="N", help="rows a second (default: as fast as it can)")
     add(
         "--label-delay",
-        type=_delay,
-        default=(0, 0.0),
+        type=parse_delay,
+        default="0",
         metavar="N",
         help="send each label this many examples after its own, or a duration such as 30s after",
     )
@@ -46,7 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, mode = live.add_argument, live.add_mutually_exclusive_group().add_argument
     mode("--follow", action="store_true", help="keep reading FILE as it grows or is rotated")
     mode("--poll", metavar="ADDRESS", help="fetch this list again and again; publish what is new")
-    add("--interval", default="5m", metavar="DURATION", help="between polls (default: 5m)")
+    period = functools.partial(add, type=parse_period, metavar="DURATION")
+    period("--interval", default="5m", help="between polls (default: 5m)")
+    period(
+        "--renew",
+        help="publish a label again if it is still listed after this long "
+        "(default: half of the config's join.window)",
+    )
     add("--label", type=int, choices=(1, 0), help="of a polled list's entries: 1 bad, 0 good")
     add("--memory", type=Path, metavar="DIR", help="where to remember what has been published")
     add_input_arguments(parser, required=False)
@@ -55,17 +62,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     _check(arguments)
 
+    from covary.settings import seconds
     from covary_workers.config import load_config
     from covary_workers.feeds.feeder import Feeder, Pace
-    from covary_workers.feeds.fetch import Address
+    from covary_workers.feeds.fetch import RemoteList
     from covary_workers.kafka.topics import ensure_inputs
     from covary_workers.kafka.writer import Writer
 
-    overrides = {"kafka.servers": arguments.kafka} if arguments.kafka else {}
-    settings = load_config(arguments.config, overrides).kafka
-    source = arguments.source or (Address(arguments.poll).host if arguments.poll else None)
-    count, duration = arguments.label_delay
-    pace = Pace(arguments.rate, count, duration, BATCH_ROWS if arguments.batch else None)
+    flags = {"kafka.servers": arguments.kafka} if arguments.kafka else {}
+    config = load_config(arguments.config, dict(arguments.set) | flags)
+    settings, delay, batch = config.kafka, arguments.label_delay, arguments.batch
+    source = arguments.source or (RemoteList(arguments.poll).host if arguments.poll else None)
+    pace = Pace(
+        arguments.rate, delay.examples, delay.milliseconds / 1000, BATCH_ROWS if batch else None
+    )
     topic = settings.labels_topic if arguments.role == "labels" else settings.features_topic
     # A topic that has been made again is a new destination, which has been sent nothing.
     destination = ensure_inputs(settings)[topic].identity or f"{settings.servers}/{topic}"
@@ -75,7 +85,7 @@ def run(arguments: argparse.Namespace) -> int:
         _stop_on_signals(feeder)
         try:
             if arguments.poll:
-                _poll(arguments, feeder, destination)
+                _poll(arguments, feeder, destination, seconds(config.join.window))
             elif arguments.follow:
                 _follow(arguments, feeder, destination)
             else:
@@ -117,16 +127,17 @@ def _follow(arguments: argparse.Namespace, feeder: "Feeder", destination: str) -
             follow(Path(name), feeder, memory, parse)
 
 
-def _poll(arguments: argparse.Namespace, feeder: "Feeder", destination: str) -> None:
-    from covary_workers.feeds.fetch import Address
+def _poll(arguments: argparse.Namespace, feeder: "Feeder", destination: str, window: float) -> None:
+    from covary_workers.feeds.fetch import RemoteList
     from covary_workers.feeds.memory import remembering
     from covary_workers.feeds.poll import Poller
 
-    address, options = Address(arguments.poll), read_options(arguments)
+    remote, options = RemoteList(arguments.poll), read_options(arguments)
     labels = arguments.role == "labels"
     with remembering(arguments.memory, arguments.poll, destination) as memory:
-        poller = Poller(address, feeder, memory, options, labels=labels, label=arguments.label)
-        poller.run(seconds(arguments.interval))
+        poller = Poller(remote, feeder, memory, options, labels=labels, label=arguments.label)
+        # A label lapses with the window, and a URL that is still listed would then pass for good.
+        poller.run(arguments.interval, (arguments.renew or window / 2) if labels else math.inf)
 
 
 def _stop_on_signals(feeder: "Feeder") -> None:
@@ -155,24 +166,10 @@ def _check(arguments: argparse.Namespace) -> None:
             arguments.role == "labels" and any(arguments.label_delay),
             "--label-delay is for labels that come with their examples, not --as labels",
         ),
-        (not seconds(arguments.interval), "--interval must be more than 0"),
+        (
+            arguments.renew and not (arguments.poll and arguments.role == "labels"),
+            "--renew is for --poll with --as labels",
+        ),
     ]:
         if wrong:
             raise ConfigError(message)
-
-
-def _rate(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
-
-
-def _delay(text: str) -> tuple[int, float]:
-    """As a count of examples, and as seconds."""
-    try:
-        return (min(int(text), 2**62), 0.0) if text.isdecimal() else (0, seconds(text))
-    except ConfigError:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a count, or a duration like 30s"
-        ) from None

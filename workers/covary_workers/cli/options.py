@@ -1,14 +1,11 @@
 """The flags that the commands which run a pipeline share, and the config that they make."""
 
 import argparse
-import re
 from typing import TYPE_CHECKING, Any
 
-from covary.errors import ConfigError
-from covary.settings import seconds
+from covary_workers.cli.values import parse_setting
 
 if TYPE_CHECKING:
-    from covary.files.timeline import Delay
     from covary_workers.config import Config
 
 _FLAGS = {
@@ -21,13 +18,25 @@ _FLAGS = {
 }
 
 
-def add_pipeline_arguments(parser: argparse.ArgumentParser) -> None:
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--config", metavar="FILE", help="a TOML file; flags and COVARY_ variables override it")
+    add(
+        "--set",
+        type=parse_setting,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="any setting, such as join.window=3d or kafka.compression=zstd",
+    )
+
+
+def add_pipeline_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    add = parser.add_argument
     for flag, (_, metavar, meaning) in _FLAGS.items():
         add(f"--{flag}", metavar=metavar, help=meaning)
     add("--init-model", metavar="DIR", help="start a new state from this one's model")
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help="such as join.window=3d")
 
 
 def configure(arguments: argparse.Namespace, fallbacks: dict[str, Any], **flags: Any) -> "Config":
@@ -37,12 +46,7 @@ def configure(arguments: argparse.Namespace, fallbacks: dict[str, Any], **flags:
     from covary.stream.fit import MODEL_KEYS, STATE_KEYS, bound
     from covary_workers.config import load_config
 
-    overrides = {}
-    for setting in arguments.set:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise ConfigError(f"--set takes KEY=VALUE, such as join.window=3d, not {setting!r}")
-        overrides[key.strip()] = value.strip()
+    overrides = dict(arguments.set)
     flags |= {key: getattr(arguments, flag) for flag, (key, _, _) in _FLAGS.items()}
     overrides |= {key: value for key, value in flags.items() if value is not None}
 
@@ -56,16 +60,3 @@ def configure(arguments: argparse.Namespace, fallbacks: dict[str, Any], **flags:
     else:
         return config
     return load_config(arguments.config, overrides, fallbacks | stored)
-
-
-def parse_delay(text: str) -> "Delay":
-    from covary.files.timeline import Delay
-
-    if re.fullmatch("[0-9]{1,15}", text):
-        return Delay(examples=int(text))
-    try:
-        return Delay(milliseconds=round(1000 * seconds(text)))
-    except ConfigError:
-        raise ConfigError(
-            f"--label-delay is a number of examples or a duration such as 30s, not {text!r}"
-        ) from None

@@ -2,25 +2,26 @@
 
 import argparse
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from covary.errors import ConfigError, InputError
 from covary.messages import Reject
 from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
-from covary_workers.cli.options import add_pipeline_arguments, configure, parse_delay
+from covary_workers.cli.options import add_pipeline_arguments, configure
+from covary_workers.cli.values import parse_delay
 
 if TYPE_CHECKING:
-    from covary_workers.file_outlet import FileOutlet
+    from covary.files.reader import Chunk
     from covary_workers.wiring import Files
 
 
-def add_arguments(parser: argparse.ArgumentParser, required: bool = True, delay: str = "0") -> None:
+def add_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
     add_pipeline_arguments(parser)
     add = parser.add_argument
     add(
         "--label-delay",
-        default=delay,
+        type=parse_delay,
         metavar="N",
         help="hold each label back by N examples, or by a duration such as 30s",
     )
@@ -41,16 +42,22 @@ def run(arguments: argparse.Namespace) -> None:
         run_with_progress(coordinator, arguments.json)
 
 
-def files_of(arguments: argparse.Namespace, rate: float = 0) -> "Files":
+def files_of(
+    arguments: argparse.Namespace,
+    rate: float = 0,
+    examples: "Callable[[], Iterator[Chunk]] | None" = None,
+) -> "Files":
+    """The feed of the files that were given, or of `examples` in their place."""
     from covary.files.reader import read_examples, read_labels
-    from covary.files.timeline import Step, in_time_order, ticks
+    from covary.files.timeline import Delay, Step, in_time_order, ticks
     from covary_workers.file_log import FileLog
+    from covary_workers.file_outlet import FileOutlet
     from covary_workers.wiring import Files
 
-    options, delay = read_options(arguments), parse_delay(arguments.label_delay)
+    options, delay = read_options(arguments), arguments.label_delay or Delay()
     inputs = [*arguments.files, *(arguments.labels or ())]
-    refuse_overwriting(inputs, [arguments.predictions, arguments.rejects])
-    readings = 0
+    _refuse_overwriting(inputs, [arguments.predictions, arguments.rejects])
+    readings = rejected = 0
 
     def steps() -> Iterator[Step]:
         nonlocal readings
@@ -60,24 +67,18 @@ def files_of(arguments: argparse.Namespace, rate: float = 0) -> "Files":
         labels = read_labels(arguments.labels, options) if arguments.labels else None
         if labels and not delay.examples:
             labels = in_time_order(labels)
-        return ticks(read_examples(arguments.files, options), labels, delay)
-
-    return Files(
-        FileLog(steps, f"{delay.examples} {delay.milliseconds}", rate), outlet_of(arguments)
-    )
-
-
-def outlet_of(arguments: argparse.Namespace) -> "FileOutlet":
-    from covary_workers.file_outlet import FileOutlet
-
-    seen = 0
+        chunks = examples() if examples else read_examples(arguments.files, options)
+        return ticks(chunks, labels, delay)
 
     def note(rejects: Sequence[Reject]) -> None:
-        nonlocal seen
-        note_rejects(rejects, seen)
-        seen += len(rejects)
+        nonlocal rejected
+        note_rejects(rejects, rejected)
+        rejected += len(rejects)
 
-    return FileOutlet(arguments.predictions, arguments.rejects, note)
+    return Files(
+        FileLog(steps, f"{delay.examples} {delay.milliseconds}", rate),
+        FileOutlet(arguments.predictions, arguments.rejects, note),
+    )
 
 
 def can_read_again(inputs: Sequence[str]) -> bool:
@@ -90,7 +91,7 @@ def _paths(inputs: Sequence[str]) -> list[str]:
     return [split_label(given)[0] for given in inputs]
 
 
-def refuse_overwriting(inputs: Sequence[str], outputs: Sequence[str | None]) -> None:
+def _refuse_overwriting(inputs: Sequence[str], outputs: Sequence[str | None]) -> None:
     taken = [os.path.realpath(path) for path in _paths(inputs)]
     for output in filter(None, outputs):
         real = os.path.realpath(output)

@@ -4,15 +4,16 @@ import argparse
 import logging
 
 from covary_workers.cli.options import add_pipeline_arguments, configure
+from covary_workers.cli.target import DEFAULT_STATE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--kafka", metavar="HOST:PORT", help="a broker (default: 127.0.0.1:9092)")
+    parser.add_argument("--kafka", metavar="HOST:PORT", help="the broker (default: the config's)")
     add_pipeline_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    fallbacks = {"state": "covary-state", "http": "auto"}
+    fallbacks = {"state": DEFAULT_STATE, "http": "auto"}
     config = configure(arguments, fallbacks, **{"kafka.servers": arguments.kafka})
 
     from covary_workers.cli.summary import run_with_progress

@@ -4,11 +4,13 @@ import argparse
 import sys
 
 from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
+from covary_workers.cli.target import add_state_arguments, state_of
+from covary_workers.cli.terminal import progress
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--state", required=True, metavar="DIR", help="the state of a run or a replay")
+    add_state_arguments(parser)
     add("--snapshot", type=int, metavar="ROUND", help="a kept snapshot (default: the newest)")
     add("--coordinates", action="store_true", help="add each example's kernel PCA coordinates")
     add("--variance", action="store_true", help="add the score's variance, if the learner has one")
@@ -20,9 +22,8 @@ def run(arguments: argparse.Namespace) -> None:
     from covary.files.reader import read_examples
     from covary.snapshots.store import Store
     from covary.stream.scorer import Scorer
-    from covary_workers.cli.terminal import progress
 
-    scorer = Scorer.open(Store(arguments.state), arguments.snapshot)
+    scorer = Scorer.open(Store(state_of(arguments)), arguments.snapshot)
     scorer.include(coordinates=arguments.coordinates, variance=arguments.variance)
     scored = rejected = 0
     with progress() as show:

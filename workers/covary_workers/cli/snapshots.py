@@ -4,7 +4,7 @@ import argparse
 import time
 
 from covary_workers.cli.layout import duration, local_time, percent, print_json, table
-from covary_workers.cli.target import add_target_arguments, find_pipeline
+from covary_workers.cli.target import add_target_arguments, find_pipeline, state_of
 from covary_workers.status import Snapshot
 
 _HEADS = ("round", "taken", "age", "learner", "version", "examples", "recent error", "alarms")
@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> None:
         from covary.snapshots.store import Store
         from covary_workers.view import snapshots
 
-        kept = snapshots(Store(arguments.state))
+        kept = snapshots(Store(state_of(arguments)))
     if arguments.json:
         print_json({"snapshots": kept})
     else:

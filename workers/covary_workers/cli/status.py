@@ -13,7 +13,7 @@ from covary_workers.cli.layout import (
     print_json,
     table,
 )
-from covary_workers.cli.target import add_target_arguments, find_pipeline
+from covary_workers.cli.target import add_target_arguments, find_pipeline, state_of
 from covary_workers.status import Runtime, Status
 
 _HEADS = ("labels", "labelled", "error", "false pos", "precision", "recall", "AUC", "calibration")
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         from covary.snapshots.store import Store
         from covary_workers.view import View
 
-        status = View.stored(Store(arguments.state)).status()
+        status = View.stored(Store(state_of(arguments))).status()
     if arguments.json:
         print_json(status)
     else:

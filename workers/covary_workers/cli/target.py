@@ -1,7 +1,6 @@
 """Which pipeline or state an operator's command is about."""
 
 import argparse
-import os
 from typing import TYPE_CHECKING
 
 from covary.errors import StateError
@@ -9,19 +8,30 @@ from covary.errors import StateError
 if TYPE_CHECKING:
     from covary_workers.http.client import Client
 
+DEFAULT_STATE = "covary-state"
 
-def add_state_argument(parser: "argparse._ActionsContainer") -> None:
-    parser.add_argument(
+
+def add_state_arguments(parser: argparse.ArgumentParser) -> "argparse._ActionsContainer":
+    """Returns their group, of which one may be given."""
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
         "--state",
-        default=os.environ.get("COVARY_STATE") or "covary-state",
         metavar="DIR",
-        help="the state of a run or a replay (default: COVARY_STATE, or else covary-state)",
+        help=f"the state of a run or a replay (default: the config's, or else {DEFAULT_STATE})",
     )
+    either.add_argument("--config", metavar="FILE", help="a TOML file that names the state")
+    return either
+
+
+def state_of(arguments: argparse.Namespace) -> str:
+    """The one that `covary run` would use."""
+    from covary_workers.config import load_config
+
+    return arguments.state or load_config(arguments.config, {}).state or DEFAULT_STATE
 
 
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
-    either = parser.add_mutually_exclusive_group()
-    add_state_argument(either)
+    either = add_state_arguments(parser)
     either.add_argument("--http", metavar="HOST:PORT", help="a running pipeline, by its address")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
@@ -29,7 +39,7 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
 def find_pipeline(arguments: argparse.Namespace) -> "Client | None":
     from covary_workers.http.client import Client
 
-    return Client.at(arguments.http) if arguments.http else Client.of_state(arguments.state)
+    return Client.at(arguments.http) if arguments.http else Client.of_state(state_of(arguments))
 
 
 def need_pipeline(arguments: argparse.Namespace) -> "Client":
@@ -39,4 +49,4 @@ def need_pipeline(arguments: argparse.Namespace) -> "Client":
         return client
     others = [f"--state {card.state}" for card in running()]
     hint = f"give {' or '.join(others)}" if others else "start one, or give its --http HOST:PORT"
-    raise StateError(f"no running pipeline serves HTTP for {arguments.state}; {hint}")
+    raise StateError(f"no running pipeline serves HTTP for {state_of(arguments)}; {hint}")

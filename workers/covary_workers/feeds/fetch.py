@@ -28,8 +28,8 @@ class Reply(NamedTuple):
     conditions: dict[str, str]  # headers that ask for the list only if it has changed since
 
 
-class Address:
-    """An address may hold a key, so only `host` and `name` are fit to show."""
+class RemoteList:
+    """Its address may hold a key, so only `host` and `name` are fit to show."""
 
     def __init__(self, text: str) -> None:
         try:

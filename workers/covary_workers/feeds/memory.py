@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -18,8 +19,8 @@ _SETUP = """
     PRAGMA locking_mode = EXCLUSIVE;
     BEGIN EXCLUSIVE;
     CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, json TEXT);
-    CREATE TABLE IF NOT EXISTS entries (key BLOB PRIMARY KEY, label INTEGER, listed REAL)
-        WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS entries
+        (key BLOB PRIMARY KEY, label INTEGER, listed REAL, published REAL) WITHOUT ROWID;
     COMMIT;
 """
 
@@ -42,16 +43,36 @@ class Memory:
     def note(self, name: str, value: object) -> None:
         self._database.execute("REPLACE INTO notes VALUES (?, ?)", [name, json.dumps(value)])
 
-    def sift(self, keys: Sequence[bytes], labels: Sequence[int | None], now: float) -> list[bool]:
-        """Which entries are new, or have a new label. Within one list, the first mention counts."""
+    def sift(
+        self,
+        keys: Sequence[bytes],
+        labels: Sequence[int | None],
+        now: float,
+        renew: float = math.inf,
+    ) -> list[bool]:
+        """Which entries are new, have a new label, or were published over `renew` seconds ago.
+
+        Within one list, the first mention counts.
+        """
         execute, fresh = self._database.execute, []
         for key, label in zip(keys, labels, strict=True):
-            known = execute("SELECT label, listed FROM entries WHERE key = ?", [key]).fetchone()
-            repeated = known is not None and known[1] == now
-            fresh.append(not repeated and (known is None or known[0] != label))
-            if not repeated:
-                execute("REPLACE INTO entries VALUES (?, ?, ?)", [key, label, now])
+            known = execute("SELECT label, listed, published FROM entries WHERE key = ?", [key])
+            was, listed, published = known.fetchone() or (None, None, now)
+            if listed == now:
+                fresh.append(False)
+                continue
+            fresh.append(listed is None or was != label or published < now - renew)
+            entry = key, label, now, now if fresh[-1] else published
+            execute("REPLACE INTO entries VALUES (?, ?, ?, ?)", entry)
         return fresh
+
+    def oldest_listed(self) -> float:
+        """The earliest time at which an entry of the latest list was last published."""
+        latest = "listed = (SELECT max(listed) FROM entries)"
+        [time] = self._database.execute(
+            f"SELECT min(published) FROM entries WHERE {latest}"
+        ).fetchone()
+        return math.inf if time is None else time
 
     def forget_old(self, now: float) -> None:
         self._database.execute("DELETE FROM entries WHERE listed < ?", [now - FORGET_AFTER])

@@ -13,7 +13,7 @@ from covary.files.options import ReadOptions
 from covary.files.reader import Chunk, read_bytes
 from covary.files.sources import unpack
 from covary_workers.feeds.feeder import Feeder
-from covary_workers.feeds.fetch import Address, FetchError, Reply
+from covary_workers.feeds.fetch import FetchError, RemoteList, Reply
 from covary_workers.feeds.memory import Memory
 
 _LONGEST_BACKOFF = 3600.0
@@ -35,7 +35,7 @@ def backoff(interval: float, failures: int, retry_after: float) -> float:
 class Poller:
     def __init__(
         self,
-        address: Address,
+        remote: RemoteList,
         feeder: Feeder,
         memory: Memory,
         options: ReadOptions,
@@ -43,30 +43,33 @@ class Poller:
         labels: bool = False,
         label: int | None = None,
     ) -> None:
-        self._address, self._feeder, self._memory = address, feeder, memory
+        self._remote, self._feeder, self._memory = remote, feeder, memory
         self._options, self._labels, self._label = options, labels, label
         self._quiet = False  # how the list is read is said once
 
-    def run(self, interval: float) -> None:
+    def run(self, interval: float, renew: float) -> None:
+        """An entry that stays listed is published again after `renew` seconds."""
         failures = 0
         while not self._feeder.stopping:
             try:
-                if reply := self._address.fetch(self._memory.recall("conditions") or {}):
-                    self._publish(reply)
+                due = self._memory.oldest_listed() < time.time() - renew
+                conditions = {} if due else self._memory.recall("conditions") or {}
+                if reply := self._remote.fetch(conditions):
+                    self._publish(reply, renew)
                 failures, pause = 0, interval
             except (FetchError, InputError) as error:
                 if isinstance(error, InputError) and self._options.strict:
                     raise
                 failures += 1
                 pause = backoff(interval, failures, getattr(error, "retry_after", 0))
-                _log.warning("%s: %s; trying again in %g s", self._address.host, error, pause)
+                _log.warning("%s: %s; trying again in %g s", self._remote.host, error, pause)
             self._feeder.wait(pause)
 
-    def _publish(self, reply: Reply) -> None:
+    def _publish(self, reply: Reply, renew: float) -> None:
         if not reply.body.strip():
             raise FetchError("the reply is empty")
         now, count = time.time(), 0
-        name, body = self._address.name, reply.body
+        name, body = self._remote.name, reply.body
         numbered = _numbered_ids(name, body)
         for chunk in read_bytes(
             name, body, self._options, labels=self._labels, label=self._label, quiet=self._quiet
@@ -74,7 +77,7 @@ class Poller:
             if self._feeder.stopping:
                 return
             batch, keys = self._identified(chunk.batch, numbered)
-            fresh = self._memory.sift(keys, batch["label"].to_pylist(), now)
+            fresh = self._memory.sift(keys, batch["label"].to_pylist(), now, renew)
             self._feeder.put(Chunk(batch.filter(pa.array(fresh, pa.bool_())), chunk.rejects))
             self._feeder.flush()
             self._memory.commit()
@@ -84,7 +87,7 @@ class Poller:
         self._memory.forget_old(now)
         self._memory.commit()
         self._quiet = True
-        _log.info("%s: %s new", self._address.host, f"{count:,}")
+        _log.info("%s: %s published", self._remote.host, f"{count:,}")
 
     def _identified(
         self, batch: pa.RecordBatch, numbered: re.Pattern[str]
@@ -95,7 +98,7 @@ class Poller:
         rows = zip(*(columns | {"id": own}).values(), strict=True)
         keys = [hashlib.blake2b(ascii(row).encode(), digest_size=16).digest() for row in rows]
         if not self._labels:
-            ids = [id or f"{self._address.host}:{k.hex()}" for id, k in zip(own, keys, strict=True)]
+            ids = [id or f"{self._remote.host}:{k.hex()}" for id, k in zip(own, keys, strict=True)]
             batch = batch.set_column(0, "id", pa.array(ids, pa.string()))
         return batch, keys
 

@@ -1,0 +1,51 @@
+"""Parsers of the values that flags of several commands take."""
+
+import contextlib
+import math
+import re
+from argparse import ArgumentTypeError
+from typing import TYPE_CHECKING
+
+from covary.errors import ConfigError
+from covary.settings import seconds
+
+if TYPE_CHECKING:
+    from covary.files.timeline import Delay
+
+
+def parse_count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def parse_rate(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ArgumentTypeError(f"{text!r} is not a number above 0")
+
+
+def parse_delay(text: str) -> "Delay":
+    from covary.files.timeline import Delay
+
+    if re.fullmatch("[0-9]{1,15}", text):
+        return Delay(examples=int(text))
+    with contextlib.suppress(ConfigError):
+        return Delay(milliseconds=round(1000 * seconds(text)))
+    raise ArgumentTypeError(f"{text!r} is not a number of examples, or a duration such as 30s")
+
+
+def parse_period(text: str) -> float:
+    """In seconds."""
+    with contextlib.suppress(ConfigError):
+        if seconds(text):
+            return seconds(text)
+    raise ArgumentTypeError(f"{text!r} is not a duration above 0, such as 30s, 5m or 3d")
+
+
+def parse_setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} is not KEY=VALUE, such as join.window=3d")
+    return key.strip(), value.strip()
