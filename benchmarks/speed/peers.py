@@ -49,7 +49,7 @@ def _records(servers, prefix, count):
         [TopicPartition(t, n) for t in topics for n in consumer.partitions_for_topic(t)]
     )
     left = 2 * int(count)
-    while left:
+    while left > 0:
         for place, records in consumer.poll(100).items():
             yield place.topic == topics[0], records, producer
             left -= len(records)

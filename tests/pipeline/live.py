@@ -26,8 +26,9 @@ def covary(*arguments, check=True, **options):
 
 def environment_of(kafka_settings):
     """The variables that give a command these settings."""
-    given = {name: v for name, v in msgspec.structs.asdict(kafka_settings).items() if v}
-    return os.environ | {f"COVARY_KAFKA_{name.upper()}": str(v) for name, v in given.items()}
+    given = msgspec.structs.asdict(kafka_settings)
+    texts = {name: "true" if v is True else str(v) for name, v in given.items() if v}
+    return os.environ | {f"COVARY_KAFKA_{name.upper()}": text for name, text in texts.items()}
 
 
 class Running(subprocess.Popen):
