@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast, overload
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
 
 from covary.paths import cache_folder
 
@@ -46,7 +47,23 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         config.CACHE_DIR = before
     if folder and hasattr(compiled, "compile"):  # it has none under NUMBA_DISABLE_JIT
         compiled.compile = _in_turn(compiled.compile, folder / f"{function.__name__}.lock")
+        _load_without_compiler(compiled._cache)
     return compiled
+
+
+def _load_without_compiler(cache: Any) -> None:
+    """Before it reads its cache, numba imports all it could compile, and scipy.linalg with it.
+
+    A cached kernel needs only the runtime. One that is not cached still sets the compiler up.
+    """
+
+    def load(signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+
+    if hasattr(cache, "_load_overload") and hasattr(cache, "_guard_against_spurious_io_errors"):
+        cache.load_overload = load
 
 
 def _in_turn(compile: Callable[..., Any], lock: Path) -> Callable[..., Any]:

@@ -37,6 +37,7 @@ class Running(subprocess.Popen):
     def __init__(self, arguments, log, env=None, command=COVARY):
         self.mark, self.log = uuid.uuid4().hex, log
         env = (env or os.environ) | {"COVARY_TEST_MARK": self.mark, "SPT_NOENV": "1"}
+        env["PYTHONUNBUFFERED"] = "1"  # or the log of one that is killed would lack its end
         with open(log, "a") as out:
             super().__init__([*command, *map(str, arguments)], stdout=out, stderr=out, env=env)
 

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
-import psutil
-
 from covary.errors import ConfigError, UnavailableError
 from covary_workers.janitor import janitor
 
@@ -69,6 +67,8 @@ def _keep_off_stdout() -> None:
 @contextlib.contextmanager
 def _local() -> Iterator[None]:
     ray = import_local_ray()
+    from ray._private.utils import estimate_available_memory  # it knows a container's limit
+
     _keep_off_stdout()
     # Ray makes Unix sockets in here, and their paths have to be short.
     short = len(tempfile.gettempdir()) < 20
@@ -81,7 +81,7 @@ def _local() -> Iterator[None]:
                 include_dashboard=False,
                 num_cpus=3,  # each starts a worker at once, and there are three actors by default
                 num_gpus=0,
-                object_store_memory=min(2 << 30, psutil.virtual_memory().available // 8),
+                object_store_memory=min(2 << 30, max(80 << 20, estimate_available_memory() // 8)),
                 _temp_dir=folder,
                 **_QUIET,
             )
