@@ -16,8 +16,9 @@ from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
 from covary.learners.sites import note_site
 from covary.learners.slots import localise
-from covary.learners.sparse import cells_of, look_ahead, pick, row_sums, u
+from covary.learners.sparse import cells_of, look_ahead, pick, row_sums
 from covary.rows import Array, Rows
+from covary.simd import u
 
 
 class Diagonal(TableMember):

@@ -126,8 +126,8 @@ class Factored(Diagonal):
             },
         }
         if isinstance(self.form, Workspace):
-            cholesky, a = self.form.factors()
-            tables["lazy-mean"] = {"coefficient": a.copy(), "cholesky": lists(cholesky)}
+            whitener, a = self.form.factors()
+            tables["lazy-mean"] = {"coefficient": a.copy(), "whitener": lists(whitener)}
         return super().state() | {name: pa.table(table) for name, table in tables.items()}
 
     def load(self, state: State) -> None:
@@ -141,7 +141,7 @@ class Factored(Diagonal):
             Rows(indptr, slots.flatten().to_numpy(), values.flatten().to_numpy()),
         ).owned()
         if (lazy := state.get("lazy-mean")) is not None:
-            factors = matrix(lazy, "cholesky", len(lazy)), column(lazy, "coefficient")
+            factors = matrix(lazy, "whitener", len(lazy)), column(lazy, "coefficient")
             self.form = Workspace.around(self.form, *factors, self._free_columns(), 0)
 
     def _free_columns(self) -> int:
@@ -155,11 +155,11 @@ class Factored(Diagonal):
 
     def _workspace(self, cells: int) -> Workspace:
         if isinstance(self.form, Workspace):
-            cholesky, a = self.form.factors()
+            whitener, a = self.form.factors()
         else:
-            cholesky = np.linalg.cholesky(self.form.gram())
-            a = np.zeros(len(cholesky))
-        return Workspace.around(self.precision, cholesky, a, self._free_columns(), cells)
+            whitener = np.tril(np.linalg.inv(np.linalg.cholesky(self.form.gram())))
+            a = np.zeros(len(whitener))
+        return Workspace.around(self.precision, whitener, a, self._free_columns(), cells)
 
     def _observe(self, rows: Rows, variances: Array) -> Array:
         space = self.form if isinstance(self.form, Workspace) else self._workspace(cells=0)

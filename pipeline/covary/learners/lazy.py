@@ -1,11 +1,12 @@
 """Exact updates of the factored form, at a cost that does not depend on the number of features.
 
-With G = I + UᵀD⁻¹U = LLᵀ, the mean is kept as μ = w − D⁻¹Ua. For an example x, z = UᵀD⁻¹x gives
+Let G = I + UᵀD⁻¹U, and let the whitener M be the triangular matrix with MᵀM = G⁻¹. The mean is kept
+as μ = w − D⁻¹Ua. For an example x, z = UᵀD⁻¹x gives
 
-    μ·x = w·x − a·z        v = xᵀD⁻¹x − ‖L⁻¹z‖²
+    μ·x = w·x − a·z        v = xᵀD⁻¹x − ‖Mz‖²
 
-An update is w += αy D⁻¹x and a += αy G⁻¹z. B gains the column √c x, and L the row
-[√c (L⁻¹z)ᵀ, √(1 + cv)].
+An update is w += αy D⁻¹x and a += αy G⁻¹z. B gains the column √c x, and M the row
+[−√c (G⁻¹z)ᵀ, 1]/√(1 + cv).
 """
 
 from math import sqrt
@@ -18,15 +19,16 @@ from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
 from covary.learners.slots import empty_index, enrol, place
-from covary.learners.sparse import VECTORISE, add_scaled, cells_of, inlined, look_ahead, u
+from covary.learners.sparse import cells_of, longest, look_ahead
 from covary.rows import Array, Rows
+from covary.simd import LANES, VECTORISE, inlined, lane_sum, load, prefetch, splat, store, u
 
 SLOTS, COLUMNS, FILED = range(3)
 START, LENGTH = range(2)
 
 
 class Workspace(NamedTuple):
-    """A `Precision` with room to grow, its L and the mean's a."""
+    """A `Precision` with room to grow, its M and the mean's a."""
 
     used: Array  # how many slots, buffer columns and places in the two `filed` arrays
     lookup: Array  # from feature to slot
@@ -39,21 +41,21 @@ class Workspace(NamedTuple):
     runs: Array  # B again, by slot: the start and length of each slot's run in the next two
     filed_columns: Array
     filed_values: Array
-    cholesky: Array
+    whitener: Array
     a: Array
 
     @staticmethod
-    def around(p: Precision, cholesky: Array, a: Array, columns: int, cells: int) -> "Workspace":
+    def around(p: Precision, whitener: Array, a: Array, columns: int, cells: int) -> "Workspace":
         """A workspace with room for so many more columns, with so many values among them."""
         indptr, slots, values = p.buffer
-        features, index = _padded(p.features, cells), empty_index(len(p.features) + cells)
+        features, index = _padded(p.features, cells + 1), empty_index(len(p.features) + cells)
         enrol(index, features, p.features, np.empty_like(p.features))
         room = 4 * (len(values) + cells)  # a run has less than twice its length, as had its past
         space = Workspace(
             np.array([len(p.features), p.buffer.size, 0]),
             index,
             features,
-            _padded(p.diagonal, cells),
+            _padded(p.diagonal, cells + 1),
             p.loadings,
             _padded(indptr, columns),
             _padded(slots, cells),
@@ -61,11 +63,11 @@ class Workspace(NamedTuple):
             np.zeros((len(features), 2), np.int64),
             np.empty(room, np.uint16),
             np.empty(room),
-            _padded(cholesky, columns),
+            _padded(whitener, columns),
             _padded(a, columns),
         )
-        filed = space.runs, space.filed_columns, space.filed_values
-        _file(space.used, *filed, p.buffer, 0, p.buffer.size)
+        if p.buffer.size:
+            _file(space, 0, p.buffer.size)
         return space
 
     def precision(self) -> Precision:
@@ -75,14 +77,23 @@ class Workspace(NamedTuple):
         return Precision(self.features[:slots], self.diagonal[:slots], self.loadings, buffer)
 
     def factors(self) -> tuple[Array, Array]:
-        """L and a."""
+        """M and a."""
         width = self.loadings.shape[1] + self.used[COLUMNS]
-        return self.cholesky[:width, :width], self.a[:width]
+        return self.whitener[:width, :width], self.a[:width]
 
     def lag(self) -> Array:
         """D⁻¹Ua, by which w exceeds μ in each slot."""
         p = self.precision()
-        return p.spread(self.factors()[1][:, None])[:, 0] / p.diagonal
+        return p.spread_vector(self.factors()[1]) / p.diagonal
+
+
+class _Scratch(NamedTuple):
+    slots: Array  # of the features of x that have one
+    shares: Array  # D⁻¹x on those
+    vectors: Array  # z, Mz and G⁻¹z
+
+
+_Z, _WHITE, _SOLVED = range(3)
 
 
 def _padded(array: Array, extra: int) -> Array:
@@ -92,13 +103,12 @@ def _padded(array: Array, extra: int) -> Array:
 
 
 @inlined
-def _file(
-    used: Array, runs: Array, columns: Array, values: Array, buffer: Rows, first: int, last: int
-) -> None:
+def _file(space: Workspace, first: int, last: int) -> None:
     """Add columns of B to their slots' runs. A full run moves to the end, and doubles its room."""
+    used, runs, columns, values = space.used, space.runs, space.filed_columns, space.filed_values
     for column in range(first, last):
-        for p in cells_of(buffer.indptr, column):
-            slot = u(buffer.indices[p])
+        for p in cells_of(space.indptr, column):
+            slot = u(space.slots[p])
             start, length = runs[slot, START], runs[slot, LENGTH]
             if length & (length - 1) == 0:
                 end = used[FILED]
@@ -106,7 +116,7 @@ def _file(
                     columns[end + q], values[end + q] = columns[start + q], values[start + q]
                 runs[slot, START] = start = end
                 used[FILED] += max(1, 2 * length)
-            columns[start + length], values[start + length] = column, buffer.values[p]
+            columns[start + length], values[start + length] = column, space.values[p]
             runs[slot, LENGTH] += 1
 
 
@@ -127,37 +137,17 @@ def sweep(
 
     With weights of 0 it changes nothing. It fills `variances` unless that is empty.
     """
-    indptr, indices, values = rows
-    used, index, features, diagonal, loadings, starts, slots, cells = space[:8]
-    runs, filed_columns, filed_values, cholesky, a = space[8:]
-    hot, rank = loadings.shape
-    decay = scalars[DECAY]
-    z_row = np.empty((1, len(a)))
-    z, z_buffer = z_row[0], z_row[0, rank:]
+    indptr, a, rank = rows.indptr, space.a, space.loadings.shape[1]
+    decay, most = scalars[DECAY], longest(indptr[start:])
+    scratch = _Scratch(np.empty(most, np.int32), np.empty(most), np.zeros((3, len(a))))
+    z, solved = scratch.vectors[_Z], scratch.vectors[_SOLVED]
 
     for n in range(start, len(scores)):
-        columns = used[COLUMNS]
-        width, cell = rank + columns, starts[columns]
-        if h[n] > 0 and cell + indptr[n + 1] - indptr[n] > len(cells):
+        columns = space.used[COLUMNS]
+        width = rank + columns
+        if h[n] > 0 and space.indptr[columns] + indptr[n + 1] - indptr[n] > len(space.values):
             return n
-
-        # z = UᵀD⁻¹x, and the score
-        score = v = 0.0
-        for j in range(width):
-            z[j] = 0.0
-        for p in cells_of(indptr, n):
-            look_ahead(table, indices, p)
-            i, x = indices[p], values[p]
-            score += table[u(i), WEIGHT] * x
-            slot = index[place(index, features, i)]
-            t = x / (diagonal[u(slot)] if slot >= 0 else 1 + decay * table[u(i), EXTRA])
-            v += t * x
-            if slot >= 0:
-                if slot < hot:
-                    add_scaled(z_row, 0, t, loadings, slot)
-                run = u(runs[u(slot), START])
-                for r in range(run, run + u(runs[u(slot), LENGTH])):
-                    z_buffer[filed_columns[r]] += t * filed_values[r]
+        score, v = _project(space, table, decay, rows, n, scratch)
         for j in range(width):
             score -= a[j] * z[j]
         scores[n] = score
@@ -168,42 +158,109 @@ def sweep(
             scalars[SEEN] += 1
         if len(variances) == 0 and step(rule, y[n] * score, v, h[n], seen)[0] == 0:
             continue
-        for j in range(width):  # z ← L⁻¹z
-            total = 0.0
-            for k in range(u(j)):
-                total += cholesky[j, k] * z[k]
-            z[j] = (z[j] - total) / cholesky[j, j]
-            v -= z[j] * z[j]
+        v -= _whiten(space.whitener, width, scratch.vectors)
         if len(variances):
             variances[n] = max(v, 0.0)
         alpha, c = step(rule, y[n] * score, v, h[n], seen)
         if alpha == 0:
             continue
 
-        pull, root = alpha * y[n], sqrt(c)
-        for j in range(width):
-            cholesky[width, j] = root * z[j]
-        cholesky[width, width] = sqrt(1 + c * v)
-        for j in range(width - 1, -1, -1):  # a += αy L⁻ᵀz
-            t = z[j] / cholesky[j, j]
-            a[j] += pull * t
-            for k in range(u(j)):
-                z[k] -= t * cholesky[j, k]
-        for p in cells_of(indptr, n):
-            i, x = indices[p], values[p]
-            at = place(index, features, i)
-            if index[at] < 0:
-                slot = index[at] = used[SLOTS]
-                features[slot], diagonal[slot] = i, 1 + decay * table[i, EXTRA]
-                used[SLOTS] += 1
-            table[i, WEIGHT] += pull * x / diagonal[index[at]]
-            table[i, EXTRA] += c * x * x / decay
-            slots[cell], cells[cell] = index[at], root * x
-            cell += 1
-        used[COLUMNS] += 1
-        starts[columns + 1] = cell
-        buffer = Rows(starts, slots, cells)
-        _file(used, runs, filed_columns, filed_values, buffer, columns, columns + 1)
+        _solve(space.whitener, width, scratch.vectors)
+        pull, corner = alpha * y[n], 1 / sqrt(1 + c * v)
+        edge = -sqrt(c) * corner
+        for j in range(u(width)):
+            a[j] += pull * solved[j]
+            space.whitener[u(width), j] = edge * solved[j]
+        space.whitener[width, width] = corner
+        _append(space, table, decay, rows, n, pull, c)
         if width + 1 == len(a):
             return n + 1
     return len(scores)
+
+
+@inlined
+def _project(
+    space: Workspace, table: Array, decay: float, rows: Rows, n: int, scratch: _Scratch
+) -> tuple[float, float]:
+    """Find z = UᵀD⁻¹x, and return w·x and xᵀD⁻¹x.
+
+    Which features have slots cannot be predicted, so a first pass lists them without a branch.
+    """
+    indptr, indices, values = rows
+    slots, shares, vectors = scratch
+    loadings, runs = space.loadings, space.runs
+    hot, rank = loadings.shape
+    score, v, count = 0.0, 0.0, 0
+    for p in cells_of(indptr, n):
+        look_ahead(table, indices, p)
+        i, x = indices[p], values[p]
+        slot = space.lookup[place(space.lookup, space.features, i)]
+        score += table[u(i), WEIGHT] * x
+        held, cold = space.diagonal[u(max(slot, 0))], 1 + decay * table[u(i), EXTRA]
+        share = x / (held * (slot >= 0) + cold * (slot < 0))
+        v += share * x
+        slots[u(count)], shares[u(count)] = slot, share
+        count += slot >= 0
+        prefetch(runs, slot)
+
+    for j in range(0, rank if hot else 0, LANES):
+        total = splat(0.0)
+        for k in range(count):
+            total += shares[k] * (slots[k] < hot) * load(loadings, min(slots[k], hot - 1), j)
+        store(vectors, _Z, j, total)
+    for j in range(u(rank), u(rank + space.used[COLUMNS])):
+        vectors[_Z, j] = 0.0
+    for k in range(count):
+        share, first = shares[k], u(runs[u(slots[k]), START])
+        for r in range(first, first + u(runs[u(slots[k]), LENGTH])):
+            vectors[_Z, u(rank) + space.filed_columns[r]] += share * space.filed_values[r]
+    return score, v
+
+
+@inlined
+def _whiten(whitener: Array, width: int, vectors: Array) -> float:
+    """Find Mz, and return its squared length."""
+    square = 0.0
+    for i in range(width):
+        total = splat(0.0)
+        for j in range(0, i + 1, LANES):
+            total += load(whitener, i, j) * load(vectors, _Z, j)
+        vectors[_WHITE, i] = white = lane_sum(total)
+        square += white * white
+    return square
+
+
+@inlined
+def _solve(whitener: Array, width: int, vectors: Array) -> None:
+    """Find G⁻¹z from Mz."""
+    for j in range(0, width, LANES):
+        total = splat(0.0)
+        for i in range(j, width):
+            total += vectors[_WHITE, u(i)] * load(whitener, i, j)
+        store(vectors, _SOLVED, j, total)
+
+
+@inlined
+def _append(
+    space: Workspace, table: Array, decay: float, rows: Rows, n: int, pull: float, c: float
+) -> None:
+    """w += pull D⁻¹x, and B gains the column √c x."""
+    indptr, indices, values = rows
+    used, lookup, features, diagonal = space.used, space.lookup, space.features, space.diagonal
+    column = used[COLUMNS]
+    cell, root, gain = u(space.indptr[column]), sqrt(c), c / decay
+    for p in cells_of(indptr, n):
+        i, x = u(indices[p]), values[p]
+        at = place(lookup, features, indices[p])
+        if lookup[at] < 0:
+            new = lookup[at] = used[SLOTS]
+            features[new], diagonal[new] = i, 1 + decay * table[i, EXTRA]
+            used[SLOTS] += 1
+        slot = lookup[at]
+        table[i, WEIGHT] += pull * x / diagonal[u(slot)]
+        table[i, EXTRA] += gain * x * x
+        space.slots[cell], space.values[cell] = slot, root * x
+        cell += u(1)
+    used[COLUMNS] += 1
+    space.indptr[column + 1] = cell
+    _file(space, column, column + 1)

@@ -11,9 +11,10 @@ import pyarrow as pa
 from covary.jit import kernel
 from covary.learners.base import Lesson
 from covary.learners.slots import localise
-from covary.learners.sparse import dot, look_ahead, read_only, u
+from covary.learners.sparse import dot, look_ahead, read_only
 from covary.learners.tables import columns, record
 from covary.rows import Array, Rows
+from covary.simd import u
 from covary.state import State
 
 WEIGHT, EXTRA = 0, 1

@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.jit import kernel
-from covary.learners.sparse import VECTORISE, add_scaled, cells_of, owned, owned_rows, u
+from covary.learners.sparse import NO_ROWS, cells_of, owned, owned_rows
 from covary.rows import Array, Rows
+from covary.simd import LANES, VECTORISE, inlined, lane_sum, load, splat, store, u
+from covary.thin import cross, row_dots, scale_rows, times
 
 _CG_STEPS = 12
 
@@ -21,7 +23,7 @@ class Precision(NamedTuple):
 
     @staticmethod
     def empty(rank: int) -> "Precision":
-        return Precision(np.empty(0, np.int32), np.empty(0), np.empty((0, rank)), Rows.concat([]))
+        return Precision(np.empty(0, np.int32), np.empty(0), np.empty((0, rank)), NO_ROWS)
 
     @property
     def rank(self) -> int:
@@ -35,26 +37,25 @@ class Precision(NamedTuple):
 
     def spread(self, q: Array) -> Array:
         """UQ"""
-        product = np.empty((len(self.features), q.shape[1]))
-        product[len(self.loadings) :] = 0.0
-        np.matmul(self.loadings, q[: self.rank], out=product[: len(self.loadings)])
-        _add_spread(self.buffer, owned(q[self.rank :]), product)
+        return _spread(self.loadings, self.buffer, owned(q), len(self.features))
+
+    def spread_vector(self, a: Array) -> Array:
+        """Ua"""
+        product = np.zeros(len(self.features))
+        _add_spread(self.loadings, self.buffer, owned(a), product)
         return product
 
     def gather(self, t: Array) -> Array:
         """UᵀT"""
-        product = np.zeros((self.rank + self.buffer.size, t.shape[1]))
-        product[: self.rank] = self.loadings.T @ t[: len(self.loadings)]
-        _add_gather(self.buffer, owned(t), product[self.rank :])
-        return product
+        return _gather(self.loadings, self.buffer, owned(t))
 
     def gram(self) -> Array:
         """G = I + UᵀD⁻¹U"""
+        identity, inverse = np.eye(self.rank + self.buffer.size), 1 / self.diagonal
         if not self.buffer.size:
-            return np.eye(self.rank) + self.gather(self.loadings * (1 / self.diagonal)[:, None])
-        identity = np.eye(self.rank + self.buffer.size)
-        blocks = np.array_split(identity, len(identity) // 16 + 1, axis=1)  # to bound the memory
-        products = [self.gather(self.spread(block) / self.diagonal[:, None]) for block in blocks]
+            return identity + cross(self.loadings, scale_rows(self.loadings, inverse))
+        blocks = np.split(identity, range(LANES, len(identity), LANES), axis=1)  # to bound memory
+        products = [self.gather(scale_rows(self.spread(block), inverse)) for block in blocks]
         return identity + np.hstack(products)
 
     def total_diagonal(self) -> Array:
@@ -63,71 +64,62 @@ class Precision(NamedTuple):
 
     def solve(self, b: Array) -> Array:
         """P⁻¹b, roughly: a few steps of conjugate gradients, preconditioned by diag(P)."""
-        inverse, hot = 1 / self.total_diagonal(), slice(len(self.loadings))
-        x, r, p = np.zeros_like(b), b.copy(), b * inverse
-        product = self.diagonal * p
-        rz = start = float(r @ p)
-        for _ in range(_CG_STEPS):
-            if not rz > 1e-20 * start:
-                break
-            product[hot] += self.loadings @ (p[hot] @ self.loadings)
-            _add_buffer_product(self.buffer, p, product)
-            rz = _descend(self.diagonal, inverse, rz, x, r, p, product)
-        return x
-
-
-@kernel(fastmath=VECTORISE)
-def _descend(
-    diagonal: Array, inverse: Array, rz: float, x: Array, r: Array, p: Array, product: Array
-) -> float:
-    """A step along p, given Pp. It turns p, begins the next product with Dp, and returns r·z."""
-    curvature = after = 0.0
-    for i in range(len(p)):
-        curvature += p[i] * product[i]
-    length = rz / curvature
-    for i in range(len(p)):
-        r[i] -= length * product[i]
-        after += r[i] * r[i] * inverse[i]
-    turn = after / rz
-    for i in range(len(p)):
-        x[i] += length * p[i]
-        p[i] = r[i] * inverse[i] + turn * p[i]
-        product[i] = diagonal[i] * p[i]
-    return after
-
-
-@kernel(fastmath=VECTORISE)
-def _total_diagonal(diagonal: Array, loadings: Array, buffer: Rows) -> Array:
-    total = diagonal.copy()
-    for i in range(len(loadings)):
-        square = 0.0
-        for j in range(loadings.shape[1]):
-            square += loadings[i, j] * loadings[i, j]
-        total[i] += square
-    for p, slot in enumerate(buffer.indices):
-        total[u(slot)] += buffer.values[p] * buffer.values[p]
-    return total
+        return _solve(self.diagonal, self.loadings, self.buffer, 1 / self.total_diagonal(), b)
 
 
 @kernel
-def _add_spread(buffer: Rows, q: Array, out: Array) -> None:
+def _spread(loadings: Array, buffer: Rows, q: Array, size: int) -> Array:
     indptr, slots, values = buffer
-    for n in range(len(indptr) - 1):
-        for p in cells_of(indptr, n):
-            add_scaled(out, slots[p], values[p], q, n)
+    hot, rank = loadings.shape
+    out = times(loadings, q, size - hot)
+    for j in range(0, q.shape[1], LANES):
+        for n in range(len(indptr) - 1):
+            row = load(q, rank + n, j)
+            for p in cells_of(indptr, n):
+                store(out, slots[p], j, load(out, slots[p], j) + values[p] * row)
+    return out
 
 
 @kernel
-def _add_gather(buffer: Rows, t: Array, out: Array) -> None:
+def _gather(loadings: Array, buffer: Rows, t: Array) -> Array:
     indptr, slots, values = buffer
-    for n in range(len(indptr) - 1):
-        for p in cells_of(indptr, n):
-            add_scaled(out, n, values[p], t, slots[p])
+    rank, top = loadings.shape[1], cross(loadings, t)
+    out = np.empty((rank + len(indptr) - 1, t.shape[1]))
+    for j in range(0, t.shape[1], LANES):
+        for k in range(rank):
+            store(out, k, j, load(top, k, j))
+        for n in range(len(indptr) - 1):
+            total = splat(0.0)
+            for p in cells_of(indptr, n):
+                total += values[p] * load(t, slots[p], j)
+            store(out, rank + n, j, total)
+    return out
 
 
 @kernel
-def _add_buffer_product(buffer: Rows, x: Array, out: Array) -> None:
-    """out += BBᵀx"""
+def _add_spread(loadings: Array, buffer: Rows, a: Array, out: Array) -> None:
+    """out += Ua"""
+    indptr, slots, values = buffer
+    hot, rank = loadings.shape
+    for j in range(0, rank, LANES):
+        part = load(a.reshape(1, -1), 0, j)
+        for i in range(hot):
+            out[i] += lane_sum(load(loadings, i, j) * part)
+    for n in range(len(indptr) - 1):
+        factor = a[rank + n]
+        for p in cells_of(indptr, n):
+            out[u(slots[p])] += factor * values[p]
+
+
+@inlined
+def _add_product(loadings: Array, buffer: Rows, x: Array, out: Array) -> None:
+    """out += UUᵀx"""
+    for j in range(0, loadings.shape[1], LANES):
+        part = splat(0.0)
+        for i in range(len(loadings)):
+            part += x[i] * load(loadings, i, j)
+        for i in range(len(loadings)):
+            out[i] += lane_sum(load(loadings, i, j) * part)
     indptr, slots, values = buffer
     for n in range(len(indptr) - 1):
         total = 0.0
@@ -135,3 +127,40 @@ def _add_buffer_product(buffer: Rows, x: Array, out: Array) -> None:
             total += values[p] * x[u(slots[p])]
         for p in cells_of(indptr, n):
             out[u(slots[p])] += total * values[p]
+
+
+@kernel(fastmath=VECTORISE)
+def _solve(diagonal: Array, loadings: Array, buffer: Rows, inverse: Array, b: Array) -> Array:
+    size = len(b)
+    x, r, p, product = np.zeros(size), b.copy(), np.zeros(size), np.empty(size)
+    rz = turn = 0.0
+    for i in range(size):
+        rz += r[i] * r[i] * inverse[i]
+    enough = 1e-20 * rz
+    for _ in range(_CG_STEPS):
+        if not rz > enough:
+            break
+        for i in range(size):
+            p[i] = r[i] * inverse[i] + turn * p[i]
+            product[i] = diagonal[i] * p[i]
+        _add_product(loadings, buffer, p, product)
+        curvature = 0.0
+        for i in range(size):
+            curvature += p[i] * product[i]
+        length, before, rz = rz / curvature, rz, 0.0
+        for i in range(size):
+            x[i] += length * p[i]
+            r[i] -= length * product[i]
+            rz += r[i] * r[i] * inverse[i]
+        turn = rz / before
+    return x
+
+
+@kernel
+def _total_diagonal(diagonal: Array, loadings: Array, buffer: Rows) -> Array:
+    total = diagonal.copy()
+    for i, square in enumerate(row_dots(loadings, loadings)):
+        total[i] += square
+    for p, slot in enumerate(buffer.indices):
+        total[u(slot)] += buffer.values[p] * buffer.values[p]
+    return total

@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from covary.jit import kernel
-from covary.learners.sparse import VECTORISE
 from covary.learners.tables import column
 from covary.rows import Array, Rows
+from covary.simd import VECTORISE
 from covary.state import State
 
 _SMALL, _LARGE = 2.0**-10, 16.0  # values between these start no tracking

@@ -3,8 +3,9 @@
 import numpy as np
 
 from covary.jit import kernel
-from covary.learners.sparse import AHEAD, inlined, prefetch, u
+from covary.learners.sparse import AHEAD
 from covary.rows import Array, Rows
+from covary.simd import inlined, prefetch, u
 
 
 def empty_index(capacity: int) -> Array:
@@ -19,9 +20,10 @@ def _home(index: Array, feature: int) -> int:
 
 @inlined
 def place(index: Array, features: Array, feature: int) -> int:
-    """Where the index holds the feature's slot, or would. `features` gives each slot's feature."""
+    """Where the index holds the feature's slot, or would. `features`, by slot, is not empty."""
     at = _home(index, feature)
-    while index[at] >= 0 and features[u(index[at])] != feature:
+    # One test for "taken, by another", which is seldom true. Either half alone is unpredictable.
+    while min(index[at] + 1, features[u(max(index[at], 0))] ^ feature) > 0:
         at = (at + u(1)) & u(len(index) - 1)
     return at
 

@@ -3,23 +3,12 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
 
 from covary.jit import kernel
 from covary.rows import Array, Rows
+from covary.simd import inlined, prefetch, u
 
-VECTORISE = {"reassoc", "contract"}
-"""The fast-math flags that let sums use SIMD. NaN and infinity keep their meaning."""
-
-intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
-
-u: Any = np.uint64
-"""An index made unsigned spares the check for a negative one."""
-
-inlined = kernel(_nrt=False, forceinline=True)
-"""A helper of an inner loop, where counting references to arrays would cost more than its work."""
+NO_ROWS = Rows.concat([])
 
 AHEAD = 48  # values between a prefetch and its use: about one row
 
@@ -48,20 +37,6 @@ def between(rows: Rows, start: int, stop: int) -> Rows:
     return Rows(indptr, rows.indices[cells], rows.values[cells])
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, row: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        view = context.make_array(array)(context, builder, arguments[0])
-        offset = builder.mul(arguments[1], builder.extract_value(view.strides, 0))
-        address = cgutils.pointer_add(builder, view.data, offset, cgutils.voidptr_t)
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, flag(0), flag(3), flag(1)])  # read, keep, data
-
-    return types.void(array, types.intp), generate
-
-
 @inlined
 def cells_of(indptr: Array, row: int) -> range:
     return range(u(indptr[row]), u(indptr[row + 1]))
@@ -80,38 +55,6 @@ def longest(indptr: Array) -> int:
 def look_ahead(table: Array, indices: Array, p: int) -> None:
     """Start to fetch the table's row for a later value, since the table outgrows every cache."""
     prefetch(table, indices[min(u(p) + u(AHEAD), u(len(indices) - 1))])
-
-
-@intrinsic
-def _add_eight(_: Any, out: Any, to: Any, factor: Any, source: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        eight = ir.VectorType(ir.DoubleType(), 8)
-
-        def pointer(kind: Any, array: Any, offset: Any) -> Any:
-            data = context.make_array(kind)(context, builder, array).data
-            return builder.bitcast(builder.gep(data, [offset]), eight.as_pointer())
-
-        target, origin = pointer(out, *arguments[:2]), pointer(source, *arguments[3:])
-        factors = eight(None)
-        for lane in range(8):
-            factors = builder.insert_element(factors, arguments[2], ir.IntType(32)(lane))
-        product = builder.fmul(factors, builder.load(origin, align=8))
-        builder.store(builder.fadd(builder.load(target, align=8), product), target, align=8)
-
-    return types.void(out, types.intp, types.float64, source, types.intp), generate
-
-
-@inlined
-def add_scaled(out: Array, to: int, factor: float, source: Array, at: int) -> None:
-    """out[to] += factor × source[at], for contiguous matrices.
-
-    Rows are as short as the rank, too short for the loops that LLVM would vectorise by itself.
-    """
-    width = source.shape[1]
-    for j in range(0, width - 7, 8):
-        _add_eight(out, to * out.shape[1] + j, factor, source, at * width + j)
-    for j in range(width & ~7, width):
-        out[to, j] += factor * source[at, j]
 
 
 @kernel
