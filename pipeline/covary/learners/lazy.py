@@ -25,6 +25,7 @@ from covary.simd import LANES, VECTORISE, inlined, lane_sum, load, prefetch, spl
 
 SLOTS, COLUMNS, FILED = range(3)
 START, LENGTH = range(2)
+_LONG = 8  # a run with more values than this is dense
 
 
 class Workspace(NamedTuple):
@@ -39,8 +40,8 @@ class Workspace(NamedTuple):
     slots: Array
     values: Array
     runs: Array  # B again, by slot: the start and length of each slot's run in the next two
-    filed_columns: Array
-    filed_values: Array
+    filed_columns: Array  # unused by a dense run, which has a value for every column
+    filed_values: Array  # one row
     whitener: Array
     a: Array
 
@@ -50,7 +51,8 @@ class Workspace(NamedTuple):
         indptr, slots, values = p.buffer
         features, index = _padded(p.features, cells + 1), empty_index(len(p.features) + cells)
         enrol(index, features, p.features, np.empty_like(p.features))
-        room = 4 * (len(values) + cells)  # a run has less than twice its length, as had its past
+        total, dense = len(values) + cells, _dense_length(len(indptr) + columns)
+        room = 4 * total + min(total // _LONG, len(features)) * dense  # see `_file`
         space = Workspace(
             np.array([len(p.features), p.buffer.size, 0]),
             index,
@@ -62,7 +64,7 @@ class Workspace(NamedTuple):
             _padded(values, cells),
             np.zeros((len(features), 2), np.int64),
             np.empty(room, np.uint16),
-            np.empty(room),
+            np.empty((1, room)),
             _padded(whitener, columns),
             _padded(a, columns),
         )
@@ -90,6 +92,7 @@ class Workspace(NamedTuple):
 class _Scratch(NamedTuple):
     slots: Array  # of the features of x that have one
     shares: Array  # D⁻¹x on those
+    order: Array  # positions in those two: of dense runs, and in a second row of sparse ones
     vectors: Array  # z, Mz and G⁻¹z
 
 
@@ -103,21 +106,39 @@ def _padded(array: Array, extra: int) -> Array:
 
 
 @inlined
+def _dense_length(offsets: int) -> int:
+    """The columns of a buffer with so many offsets, rounded up to whole lanes."""
+    return (offsets - 1 + LANES - 1) // LANES * LANES
+
+
+@inlined
 def _file(space: Workspace, first: int, last: int) -> None:
-    """Add columns of B to their slots' runs. A full run moves to the end, and doubles its room."""
+    """Add columns of B to their slots' runs.
+
+    A full run moves to the end, and doubles its room or becomes dense. So a sparse run has taken
+    less than four times its length in all.
+    """
     used, runs, columns, values = space.used, space.runs, space.filed_columns, space.filed_values
+    dense = _dense_length(len(space.indptr))
     for column in range(first, last):
         for p in cells_of(space.indptr, column):
             slot = u(space.slots[p])
-            start, length = runs[slot, START], runs[slot, LENGTH]
-            if length & (length - 1) == 0:
-                end = used[FILED]
+            start, length, end = runs[slot, START], runs[slot, LENGTH], used[FILED]
+            if length == _LONG:
+                for q in range(u(end), u(end + dense)):
+                    values[0, q] = 0.0
+                for q in range(start, start + length):
+                    values[0, end + columns[q]] = values[0, q]
+                start, used[FILED] = end, end + dense
+            elif (length < _LONG) & (length & (length - 1) == 0):
                 for q in range(length):
-                    columns[end + q], values[end + q] = columns[start + q], values[start + q]
-                runs[slot, START] = start = end
-                used[FILED] += max(1, 2 * length)
-            columns[start + length], values[start + length] = column, space.values[p]
-            runs[slot, LENGTH] += 1
+                    columns[u(end + q)] = columns[u(start + q)]
+                    values[0, u(end + q)] = values[0, u(start + q)]
+                start, used[FILED] = end, end + max(1, 2 * length)
+            if length < _LONG:
+                columns[u(start + length)] = column
+            values[0, u(start + (length if length < _LONG else column))] = space.values[p]
+            runs[slot, START], runs[slot, LENGTH] = start, length + 1
 
 
 @kernel(fastmath=VECTORISE)
@@ -139,7 +160,8 @@ def sweep(
     """
     indptr, a, rank = rows.indptr, space.a, space.loadings.shape[1]
     decay, most = scalars[DECAY], longest(indptr[start:])
-    scratch = _Scratch(np.empty(most, np.int32), np.empty(most), np.zeros((3, len(a))))
+    order = np.empty((2, most), np.uint32)
+    scratch = _Scratch(np.empty(most, np.int32), np.empty(most), order, np.zeros((3, len(a))))
     z, solved = scratch.vectors[_Z], scratch.vectors[_SOLVED]
 
     for n in range(start, len(scores)):
@@ -187,7 +209,7 @@ def _project(
     Which features have slots cannot be predicted, so a first pass lists them without a branch.
     """
     indptr, indices, values = rows
-    slots, shares, vectors = scratch
+    slots, shares, order, vectors = scratch
     loadings, runs = space.loadings, space.runs
     hot, rank = loadings.shape
     score, v, count = 0.0, 0.0, 0
@@ -208,12 +230,21 @@ def _project(
         for k in range(count):
             total += shares[k] * (slots[k] < hot) * load(loadings, min(slots[k], hot - 1), j)
         store(vectors, _Z, j, total)
-    for j in range(u(rank), u(rank + space.used[COLUMNS])):
-        vectors[_Z, j] = 0.0
+    dense = sparse = 0
     for k in range(count):
+        length = runs[u(slots[k]), LENGTH]
+        order[0, u(dense)] = order[1, u(sparse)] = k
+        dense += length > _LONG
+        sparse += u(length - 1) < _LONG
+    for j in range(0, space.used[COLUMNS], LANES):
+        total = splat(0.0)
+        for k in order[0, :dense]:
+            total += shares[k] * load(space.filed_values, 0, runs[u(slots[k]), START] + j)
+        store(vectors, _Z, rank + j, total)
+    for k in order[1, :sparse]:
         share, first = shares[k], u(runs[u(slots[k]), START])
         for r in range(first, first + u(runs[u(slots[k]), LENGTH])):
-            vectors[_Z, u(rank) + space.filed_columns[r]] += share * space.filed_values[r]
+            vectors[_Z, u(rank) + space.filed_columns[r]] += share * space.filed_values[0, r]
     return score, v
 
 
