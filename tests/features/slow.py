@@ -1,4 +1,4 @@
-"""The hash and the URL features, written the obvious way."""
+"""The hash, the URL features and the taming of pages, written the obvious way."""
 
 import re
 from urllib.parse import unquote_to_bytes
@@ -75,3 +75,24 @@ def url_row(subdomain, name, suffix, path, query, bits):
             index = (hash_number if isinstance(token, int) else hash_bytes)(token, seed) % 2**bits
             row[index] = row.get(index, 0) + value
     return row
+
+
+_TAG = re.compile(rb"</?(?=[A-Za-z])")
+_TAG_NAME = re.compile(rb"[^ \t\n\f\r/>]*")
+_ATTRIBUTE = re.compile(
+    rb"[ \t\n\f\r/]*+([^>][^ \t\n\f\r/>=]*)"
+    rb"""(?:[ \t\n\f\r]*=[ \t\n\f\r]*(?:"[^"]*"?|'[^']*'?|[^ \t\n\f\r>]*))?"""
+)
+_COSTLY = b"a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u|html|body"
+
+
+def tame(page, most_tags, most_attributes):
+    end = len(page)
+    for tag in _TAG.finditer(page):
+        at, starts = _TAG_NAME.match(page, tag.end()).end(), []
+        while attribute := _ATTRIBUTE.match(page, at):
+            at = attribute.end()
+            starts.append(attribute.start(1))
+        end = min([end, *starts[most_attributes:]])
+    page = b"<".join(page[:end].split(b"<")[: most_tags + 1])
+    return re.sub(rb"(?i)(</?)(?=(?:%s)[ \t\n\f\r/>])" % _COSTLY, rb"\1x-", page)

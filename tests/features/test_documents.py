@@ -8,6 +8,7 @@ from covary.features.featuriser import Featuriser
 from covary.features.markup import MOST_ATTRIBUTES, MOST_TAGS, tame
 from covary.features.pages import LONGEST_PAGE
 from covary.features.text import LONGEST_TEXT
+from tests.features import slow
 
 
 def names(**content):
@@ -61,6 +62,15 @@ def test_a_hostile_page_makes_a_small_tree_and_keeps_its_start(attack):
     assert len(nodes) <= 2 * MOST_TAGS + 3
     assert max(len(node.attributes) for node in nodes) <= MOST_ATTRIBUTES
     assert field("page.title", html=page) == ["kept"]
+
+
+PIECES = [b"<", b"</", b"<a", b"</B", b"<strong", b"<p", b">", b" ", b"=", b'"', b"'", b"/", b"x"]
+CROWDS = [b" n" * (MOST_ATTRIBUTES - 1), b"<!" * (MOST_TAGS - 2)]
+
+
+@given(st.lists(st.sampled_from(PIECES + CROWDS), max_size=40).map(b"".join))
+def test_taming_against_the_slow_way(page):
+    assert tame(page) == slow.tame(page, MOST_TAGS, MOST_ATTRIBUTES)
 
 
 def test_a_page_has_a_budget_of_hosts():

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from covary.features.packed import copy_bytes
 from covary.jit import kernel
 from covary.rows import Array
 
@@ -39,21 +40,23 @@ def is_present(column: pa.Array) -> Array:
     return bits[column.offset :].view(bool)
 
 
-def strings_at(text: Array, starts: Array, ends: Array, present: Array) -> pa.StringArray:
-    """The given spans of `text` as strings, null where `present` is false."""
+def strings_at(
+    text: Array, starts: Array, ends: Array, present: Array | None = None
+) -> pa.StringArray:
+    """The given spans of read-only `text` as strings, null where `present` is false."""
     offsets = np.zeros(len(starts) + 1, np.int64)
     np.cumsum(ends - starts, out=offsets[1:])
     data = _gather(text, np.ascontiguousarray(starts), offsets)
-    buffers = [np.packbits(present, bitorder="little"), offsets.astype(np.int32), data]
-    return pa.Array.from_buffers(pa.string(), len(starts), [pa.py_buffer(b) for b in buffers])
+    validity = None if present is None else pa.py_buffer(np.packbits(present, bitorder="little"))
+    buffers = [validity, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(starts), buffers)
 
 
 @kernel
 def _gather(text: Array, starts: Array, offsets: Array) -> Array:
     data = np.empty(offsets[-1], np.uint8)
     for i in range(len(starts)):
-        for j in range(offsets[i + 1] - offsets[i]):
-            data[offsets[i] + j] = text[starts[i] + j]
+        copy_bytes(text, starts[i], starts[i] + offsets[i + 1] - offsets[i], data, offsets[i])
     return data
 
 

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from covary.errors import ConfigError
 from covary.features import pages, text, url_features, vectors
+from covary.features.heap import keep_freed_pages
 from covary.features.sums import sum_cells
 from covary.features.tokens import Token, Tokeniser
 from covary.rows import Rows
@@ -15,6 +16,7 @@ _STRINGS = {
     "html": (pages.page_spans, Tokeniser(pages.FIELDS)),
     "text": (text.text_spans, Tokeniser(text.FIELDS)),
 }
+_CONTENT = {*_STRINGS, "features", "indices", "values"}
 
 
 class Featuriser:
@@ -33,14 +35,16 @@ class Featuriser:
 
     def transform(self, examples: pa.RecordBatch) -> Rows:
         """One row for each example, not scaled. Columns that no example uses may be missing."""
+        keep_freed_pages()
+        used = _used(examples)
         parts = [
             tokeniser.cells(spans(examples[name]), self.bits)
             for name, (spans, tokeniser) in _STRINGS.items()
-            if _has(examples, name)
+            if name in used
         ]
-        if _has(examples, "features"):
+        if "features" in used:
             parts.append(vectors.named_cells(examples["features"], self.bits))
-        if _has(examples, "indices") or _has(examples, "values"):
+        if "indices" in used or "values" in used:
             parts.append(vectors.indexed_cells(examples["indices"], examples["values"], self.bits))
         if not parts:
             return Rows(np.zeros(len(examples) + 1, np.int64), np.empty(0, np.int32), np.empty(0))
@@ -50,16 +54,21 @@ class Featuriser:
         """The readable tokens of a batch of one example. Summed by index, they are its row."""
         if len(example) != 1:
             raise ValueError(f"tokens takes one example, not {len(example)}")
-        tokens = []
+        used, tokens = _used(example), []
         for name, (spans, tokeniser) in _STRINGS.items():
-            if _has(example, name):
+            if name in used:
                 tokens += tokeniser.tokens(spans(example[name]), self.bits)
-        if _has(example, "features"):
+        if "features" in used:
             tokens += vectors.named_tokens(example["features"], self.bits)
-        if _has(example, "indices"):
+        if "indices" in used:
             tokens += vectors.indexed_tokens(example["indices"], example["values"], self.bits)
         return tokens
 
 
-def _has(examples: pa.RecordBatch, name: str) -> bool:
-    return name in examples.schema.names and examples[name].null_count < len(examples)
+def _used(examples: pa.RecordBatch) -> set[str]:
+    names, size = examples.schema.names, len(examples)
+    return {
+        name
+        for at, name in enumerate(names)
+        if name in _CONTENT and examples.column(at).null_count < size
+    }

@@ -5,6 +5,7 @@ import pyarrow as pa
 
 from covary.features.buffers import string_buffers
 from covary.features.inner import inner, u
+from covary.features.packed import eight_at, first_bytes
 from covary.jit import kernel
 from covary.rows import Array
 
@@ -35,10 +36,7 @@ def hash_bytes(text: Array, start: int, end: int, seed: np.uint64) -> np.uint64:
     """Mix in the length, then each little-endian word of eight bytes, padded with zeros."""
     h = hash_number(end - start, seed)
     while start < end:
-        word = u(0)
-        for i in range(min(8, end - start)):
-            word |= u(text[u(start + i)]) << u(8 * i)
-        h = mix(h ^ word)
+        h = mix(h ^ first_bytes(eight_at(text, start), min(8, end - start)))
         start += 8
     return h
 

@@ -9,7 +9,8 @@ import string
 import numpy as np
 
 from covary.features.buffers import byte_table, frozen
-from covary.features.inner import inner
+from covary.features.inner import inner, u
+from covary.features.packed import copy_bytes, find_byte
 from covary.features.url_parser import LOWER
 from covary.jit import kernel
 from covary.rows import Array
@@ -28,7 +29,7 @@ _PREFIX = frozen(PREFIX.encode())
 _SPACES = b" \t\n\f\r"
 _LETTER = byte_table(string.ascii_letters.encode())
 _ENDS_NAME = byte_table(_SPACES + b"/>")
-_LESS, _SLASH = b"</"
+_LESS, _SLASH, _QUOTE = b'</"'
 
 # The states of the HTML tokeniser within a tag.
 _TAG, _BETWEEN, _NAME, _AFTER_NAME, _VALUE, _BARE, _SINGLE, _DOUBLE, _OUTSIDE = range(9)
@@ -70,18 +71,17 @@ def tame(page: bytes) -> bytes:
 @kernel
 def _rename(page: Array) -> Array:
     out = np.empty(len(page) + len(_PREFIX) * MOST_TAGS, np.uint8)
-    at = tags = 0
-    for i in range(len(page)):
-        tags += page[i] == _LESS
-        if tags > MOST_TAGS:
+    at = copied = 0
+    opening = find_byte(page, 0, len(page), _LESS)
+    for _ in range(MOST_TAGS):
+        if opening == len(page):
             break
-        if _starts_tag(page, i) and _is_renamed(page, i):
-            for byte in _PREFIX:
-                out[at] = byte
-                at += 1
-        out[at] = page[i]
-        at += 1
-    return out[:at]
+        name = _name_after(page, opening)
+        if name and _is_renamed(page, name):
+            at, copied = copy_bytes(page, copied, name, out, at), name
+            at = copy_bytes(_PREFIX, 0, len(_PREFIX), out, at)
+        opening = find_byte(page, opening + 1, len(page), _LESS)
+    return out[: copy_bytes(page, copied, opening, out, at)]
 
 
 @kernel
@@ -92,32 +92,53 @@ def _until_crowded(page: Array) -> int:
     is followed as if it did, and of those that reach one state, the highest count is kept.
     """
     states, counts = np.empty(_OUTSIDE + 1, np.int64), np.empty(_OUTSIDE + 1, np.int64)
-    live = 0
-    for i in range(len(page)):
-        if _starts_tag(page, i):
-            states[live], counts[live] = _TAG, 0
-            live += 1
-        kept = 0
-        for t in range(live):
-            state = _NEXT[states[t], page[i]]
-            count = counts[t] + (state == _NAME and states[t] != _NAME)
-            if count > MOST_ATTRIBUTES:
-                return i
+    live, start = 0, _next_name(page, 0)
+    while start < len(page):
+        states[live], counts[live] = _TAG, 0
+        end = _next_name(page, start)
+        kept, crowded = 0, end
+        for t in range(live + 1):
+            state, count, crowded = _follow(page, start, crowded, states[t], counts[t])
             if state != _OUTSIDE:
                 same = 0
                 while same < kept and states[same] != state:
                     same += 1
                 states[same], counts[same] = state, max(count, counts[same] if same < kept else 0)
                 kept = max(kept, same + 1)
-        live = kept
+        if crowded < end:
+            return crowded
+        live, start = kept, end
     return len(page)
 
 
 @inner
-def _starts_tag(page: Array, i: int) -> bool:
-    """Whether a tag's name may start here."""
-    opening = i - 2 if i > 1 and page[i - 1] == _SLASH else i - 1
-    return opening >= 0 and page[opening] == _LESS and _LETTER[page[i]]
+def _follow(page: Array, at: int, end: int, state: int, count: int) -> tuple[int, int, int]:
+    """A tag's state and count of attributes by `end`, and `end` or else where it got crowded."""
+    while at < end and state != _OUTSIDE:
+        before, state = state, _NEXT[u(state), page[u(at)]]
+        count += (state == _NAME) & (before != _NAME)
+        if count > MOST_ATTRIBUTES:
+            return state, count, at
+        at = find_byte(page, at + 1, end, _QUOTE) if state == _DOUBLE else at + 1
+    return state, count, end
+
+
+@inner
+def _next_name(page: Array, start: int) -> int:
+    """Where the name of the next tag to open may start, or else the page's end."""
+    opening = find_byte(page, start, len(page), _LESS)
+    while opening < len(page) and not _name_after(page, opening):
+        opening = find_byte(page, opening + 1, len(page), _LESS)
+    return _name_after(page, opening) or len(page)
+
+
+@inner
+def _name_after(page: Array, opening: int) -> int:
+    """Where the name of a tag that opens here starts, or 0 if this "<" opens none."""
+    name = opening + 1
+    if name < len(page) and page[u(name)] == _SLASH:
+        name += 1
+    return name if name < len(page) and _LETTER[page[u(name)]] else 0
 
 
 @inner

@@ -1,18 +1,24 @@
 """The features of a web page: what it shows, what it asks for, and where it points."""
 
 import re
+import string
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
+from operator import attrgetter, itemgetter
 
 import pyarrow as pa
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
 
+from covary.features.buffers import byte_table, frozen
 from covary.features.documents import document_spans
 from covary.features.markup import PREFIX, tame
-from covary.features.tokens import LINES, WORDS, Field, Spans
+from covary.features.tokens import GRAMS, LINES, WORDS, Field, Spans
 from covary.features.unicode import fold_words
 from covary.features.urls import registered_domains
+from covary.jit import kernel
+from covary.rows import Array
 
 LONGEST_PAGE = 1 << 18  # bytes
 _LONGEST_TEXT = 1 << 15  # characters
@@ -27,7 +33,7 @@ FIELDS = tuple(
     for name, cut in {
         "title": WORDS,
         "word": WORDS,
-        "gram": 4,
+        "gram": GRAMS,
         "form": WORDS,
         "meta": LINES,
         "code": WORDS,
@@ -41,6 +47,7 @@ FIELDS = tuple(
     }.items()
 )
 
+_GAP = byte_table(string.whitespace.encode())
 _LINK = f"{PREFIX}a"
 # Each element that points somewhere, and the attribute with which it does.
 _POINTERS = {
@@ -77,16 +84,16 @@ class _Elements:
         self.code: list[str] = []
         for node in tree.css(_WANTED):
             tag, attributes = node.tag or "", node.attributes
-            if tag in _INPUTS:
+            if tag in _POINTERS and (tag != "script" or "src" in attributes):
+                self.targets[tag].append(_value(attributes, _POINTERS[tag]))
+            elif tag in _INPUTS:
                 self.form += (_value(attributes, key) for key in ("type", "name", "placeholder"))
                 self.counts["input"] += 1
                 self.counts["password"] += _value(attributes, "type").lower() == "password"
             elif tag == "meta":
                 self.meta += (_value(attributes, key) for key in ("name", "property", "http-equiv"))
-            elif tag == "script" and "src" not in attributes:
-                self.code.append(node.text(deep=False)[:_SCRIPT_HEAD])
             else:
-                self.targets[tag].append(_value(attributes, _POINTERS[tag]))
+                self.code.append(node.text(deep=False)[:_SCRIPT_HEAD])
 
 
 def _split(page: bytes) -> list[bytes]:
@@ -96,16 +103,16 @@ def _split(page: bytes) -> list[bytes]:
     heading = tree.css_first("title")
     title = heading.text()[:_LONGEST_VALUE] if heading else ""
     tree.strip_tags(_NOT_SHOWN)
-    words = fold_words(tree.text(separator=" ", strip=True)[:_LONGEST_TEXT]).split()
+    text = fold_words(tree.text(separator=" ", strip=True)[:_LONGEST_TEXT])
     title_words = fold_words(title).split()
 
-    kinds: Counter[str] = Counter()
-    origins: dict[str, set[str]] = defaultdict(set)
+    kinds: dict[str, int] = {}
+    origins: dict[str, list[str]] = defaultdict(list)
     for tag, targets in found.targets.items():
-        for match in filter(None, map(_TARGET.match, targets)):
-            kinds[f"{tag.removeprefix(PREFIX)} {match.lastgroup}"] += 1
-            if match.lastgroup == "absolute":
-                origins[tag].add(match[0])
+        matches = list(map(_TARGET.match, targets))
+        for kind, count in Counter(map(attrgetter("lastgroup"), matches)).items():
+            kinds[f"{tag.removeprefix(PREFIX)} {kind}"] = count
+        origins[tag] = list(filter(None, map(itemgetter("absolute"), matches)))  # type: ignore[arg-type]
     domain = _domains(set().union(*origins.values()))
 
     def domains(*tags: str) -> bytes:
@@ -116,15 +123,15 @@ def _split(page: bytes) -> list[bytes]:
 
     counts = {
         "bytes": len(page),
-        "words": len(words),
+        "words": _count_words(frozen(text)),
         "input": found.counts["input"],
         "password": found.counts["password"],
         **{tag.removeprefix(PREFIX): len(found.targets[tag]) for tag in _POINTERS},
     }
     return [
         b" ".join(title_words),
-        b" ".join(words),
-        b" ".join(title_words + words[:_LEAD])[:_LEAD],
+        text,
+        b" ".join(title_words + text.split(None, _LEAD)[:_LEAD])[:_LEAD],
         fold_words(" ".join(found.form + target_words("form"))),
         _lines(found.meta),
         fold_words(" ".join(found.code)),
@@ -143,9 +150,21 @@ def _value(attributes: dict[str, str | None], key: str) -> str:
 
 
 def _domains(origins: set[str]) -> dict[str, str]:
-    urls = sorted(origins, key=lambda origin: (len(origin), origin))
-    del urls[sum(total <= _ORIGINS for total in accumulate(map(len, urls))) :]
+    urls = sorted(sorted(origins), key=len)
+    del urls[bisect_right(list(accumulate(map(len, urls))), _ORIGINS) :]
+    if not urls:
+        return {}
     return dict(zip(urls, registered_domains(pa.array(urls, pa.string())).to_pylist(), strict=True))
+
+
+@kernel
+def _count_words(text: Array) -> int:
+    """`len(text.split())`."""
+    count, after_gap = 0, True
+    for byte in text:
+        gap = _GAP[byte]
+        count, after_gap = count + (after_gap & ~gap), gap
+    return count
 
 
 def _rounded(counts: dict[str, int]) -> list[str]:

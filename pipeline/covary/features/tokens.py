@@ -11,14 +11,15 @@ import pyarrow as pa
 from covary.features.buffers import byte_table
 from covary.features.hashing import hash_bytes, hash_number, hash_strings, mix
 from covary.features.inner import inner, u
+from covary.features.packed import four_at
 from covary.jit import kernel
 from covary.rows import Array, Rows
 
 Token = tuple[str, int, float]
 """A readable name, an index and a value."""
 
-# The ways to cut a span. A positive number n cuts it into every run of n bytes, n at most 8.
-WHOLE, NUMBER, WORDS, PAIRS, LINES = 0, -1, -2, -3, -4
+# The ways to cut a span. GRAMS are all its runs of four bytes.
+WHOLE, NUMBER, WORDS, PAIRS, LINES, GRAMS = range(6)
 
 IN_WORD = byte_table(bytes(c for c in range(256) if c > 127 or chr(c).isalnum()))
 _BETWEEN_WORDS = re.compile("[^0-9A-Za-z\x80-\U0010ffff]+")
@@ -49,17 +50,17 @@ class Tokeniser:
         self._fields = fields
 
     @functools.cached_property
-    def _columns(self) -> tuple[Array, Array, Array, Array]:
-        names, cuts, weights, roots = zip(*self._fields, strict=True)
-        seeds = hash_strings(pa.array(names, pa.string()))
-        return seeds, np.array(cuts), np.array(weights, float), np.array(roots)
+    def _table(self) -> Array:
+        seeds = hash_strings(pa.array([field.name for field in self._fields], pa.string()))
+        rows = [(seed, *field[1:]) for seed, field in zip(seeds, self._fields, strict=True)]
+        return np.array(rows, [("seed", "u8"), ("cut", "i8"), ("weight", "f8"), ("root", "i8")])
 
     def cells(self, spans: Spans, bits: int) -> Rows:
         """One cell for each token: those whose indices collide are not yet summed."""
-        return Rows(*_cut(*spans, *self._columns, bits, False)[:3])
+        return Rows(*_cut(*spans, self._table, bits, False)[:3])
 
     def tokens(self, spans: Spans, bits: int) -> list[Token]:
-        _, indices, values, origins = _cut(*spans, *self._columns, bits, True)
+        _, indices, values, origins = _cut(*spans, self._table, bits, True)
         names = [self._name(spans.text, *origin) for origin in origins.tolist()]
         return list(zip(names, indices.tolist(), values.tolist(), strict=True))
 
@@ -74,27 +75,19 @@ class Tokeniser:
 
 
 class _Sink(NamedTuple):
-    """Where a span's tokens go."""
+    """Where tokens go."""
 
     indices: Array
-    origins: Array
-    seen: Array  # an owner and a hash in each slot
+    values: Array
+    origins: Array  # empty unless they are wanted
+    seen_words: Array  # an owner and a hash in each slot
+    seen_grams: Array
     low_bits: np.uint64
-    field: int
-    explain: bool
 
 
 @kernel
 def _cut(
-    text: Array,
-    span_indptr: Array,
-    spans: Array,
-    seeds: Array,
-    cuts: Array,
-    weights: Array,
-    roots: Array,
-    bits: int,
-    explain: bool,
+    text: Array, span_indptr: Array, spans: Array, fields: Array, bits: int, explain: bool
 ) -> tuple[Array, Array, Array, Array]:
     """The cells in CSR form and, to explain them, each one's field, start and end."""
     total, widest = len(spans), 0
@@ -102,54 +95,67 @@ def _cut(
         total += spans[s, 2] - spans[s, 1]
         widest = max(widest, spans[s, 2] - spans[s, 1])
     indptr = np.zeros(len(span_indptr), np.int64)
-    indices, values = np.empty(total, np.int32), np.empty(total, np.float64)
-    origins = np.empty((total if explain else 0, 3), np.int64)
-    seen = np.zeros((slots_for(widest), 2), np.uint64)
-    low_bits = u((1 << bits) - 1)
+    sink = _Sink(
+        np.empty(total, np.int32),
+        np.empty(total, np.float64),
+        np.empty((total if explain else 0, 3), np.int64),
+        np.zeros((slots_for(widest), 2), np.uint64),
+        np.zeros(slots_for(widest), np.uint64),
+        u((1 << bits) - 1),
+    )
+    at = _put_rows(sink, indptr, text, span_indptr, spans, fields)
+    return indptr, sink.indices[:at], sink.values[:at], sink.origins[:at]
 
+
+@inner
+def _put_rows(
+    sink: _Sink, indptr: Array, text: Array, span_indptr: Array, spans: Array, fields: Array
+) -> int:
     at = 0
     for row in range(len(indptr) - 1):
         for s in range(u(span_indptr[row]), u(span_indptr[row + 1])):
-            field, start, end = spans[s, 0], spans[s, 1], spans[s, 2]
-            cut, seed, value = cuts[u(field)], seeds[u(field)], weights[u(field)]
-            sink = _Sink(indices, origins, seen, low_bits, field, explain)
-            if cut > 0:
-                stop = _put_grams(sink, at, text, start, end, cut, seed)
-            elif cut == NUMBER:
-                stop = _put(sink, at, hash_number(start, seed), start, end)
+            field, start, end, first = fields[u(spans[s, 0])], spans[s, 1], spans[s, 2], at
+            cut, seed, value = field["cut"], field["seed"], field["weight"]
+            if cut == NUMBER:
+                at = _put(sink, at, hash_number(start, seed), value, start, end)
             elif cut == WHOLE:
-                stop = _put(sink, at, hash_bytes(text, start, end, seed), start, end)
+                at = _put(sink, at, hash_bytes(text, start, end, seed), value, start, end)
+            elif cut == GRAMS:
+                at = _put_grams(sink, at, text, start, end, seed, value)
             else:
-                stop = _put_words(sink, at, text, start, end, cut, seed)
-            if roots[u(field)] and stop > at:  # unlike a power, a square root is the same anywhere
-                root = np.sqrt(stop - at)
-                value /= root if roots[u(field)] == 2 else np.sqrt(root)
-            while at < stop:
-                values[u(at)] = value
-                at += 1
+                at = _put_words(sink, at, text, start, end, cut, seed, value)
+            if field["root"] and at > first:  # unlike a power, a square root is the same anywhere
+                root = np.sqrt(at - first)
+                value /= root if field["root"] == 2 else np.sqrt(root)
+                for cell in range(u(first), u(at)):
+                    sink.values[cell] = value
+            for cell in range(first, min(at, len(sink.origins))):
+                sink.origins[cell, 0] = spans[s, 0]
         indptr[row + 1] = at
-    return indptr, indices[:at], values[:at], origins[:at]
+    return at
 
 
 @inner
 def _put_grams(
-    sink: _Sink, at: int, text: Array, start: int, end: int, n: int, seed: np.uint64
+    sink: _Sink, at: int, text: Array, start: int, end: int, seed: np.uint64, value: float
 ) -> int:
-    """`hash_bytes` of every n bytes, on a rolling word."""
-    owner, mask = u(at + 1), u(slots_for(end - start) - 1)
-    salt, word = hash_number(n, seed), u(0)
-    for i in range(start, end):
-        word = word >> u(8) | u(text[u(i)]) << u(8 * n - 8)
-        if i + 1 - n >= start:
-            h = mix(salt ^ word)
-            if _is_new(sink.seen, mask, owner, h):
-                at = _put(sink, at, h, i + 1 - n, i + 1)
+    """`hash_bytes` of each gram. One fits in a slot beside its owner, and so is its own key."""
+    owner, mask = u(at + 1) << u(32), u(slots_for(end - start) - 1)
+    salt, seen = hash_number(4, seed), sink.seen_grams
+    for i in range(start, end - 3):
+        gram = four_at(text, i)
+        slot = gram * u(0x9E3779B97F4A7C15) >> u(40) & mask
+        while seen[slot] >= owner and seen[slot] != owner | gram:
+            slot = (slot + u(1)) & mask
+        if seen[slot] < owner:
+            seen[slot] = owner | gram
+            at = _put(sink, at, mix(salt ^ gram), value, i, i + 4)
     return at
 
 
 @inner
 def _put_words(
-    sink: _Sink, at: int, text: Array, start: int, end: int, cut: int, seed: np.uint64
+    sink: _Sink, at: int, text: Array, start: int, end: int, cut: int, seed: np.uint64, value: float
 ) -> int:
     """Each word, pair of words or line."""
     owner, mask = u(at + 1), u(slots_for(end - start) - 1)
@@ -162,8 +168,8 @@ def _put_words(
         if stop > start:
             word = hash_bytes(text, start, stop, seed)
             h, first = (mix(mix(last) ^ word), last_start) if cut == PAIRS else (word, start)
-            if first >= 0 and _is_new(sink.seen, mask, owner, h):
-                at = _put(sink, at, h, first, stop)
+            if first >= 0 and _is_new(sink.seen_words, mask, owner, h):
+                at = _put(sink, at, h, value, first, stop)
             last, last_start = word, start
         start = stop + 1
     return at
@@ -182,10 +188,10 @@ def _is_new(seen: Array, mask: np.uint64, owner: np.uint64, h: np.uint64) -> boo
 
 
 @inner
-def _put(sink: _Sink, at: int, h: np.uint64, start: int, end: int) -> int:
-    sink.indices[u(at)] = h & sink.low_bits
-    if sink.explain:
-        sink.origins[at, 0], sink.origins[at, 1], sink.origins[at, 2] = sink.field, start, end
+def _put(sink: _Sink, at: int, h: np.uint64, value: float, start: int, end: int) -> int:
+    sink.indices[u(at)], sink.values[u(at)] = h & sink.low_bits, value
+    if len(sink.origins):
+        sink.origins[at, 1], sink.origins[at, 2] = start, end
     return at + 1
 
 

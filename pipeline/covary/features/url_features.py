@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from covary.features.buffers import frozen, string_buffers
 from covary.features.inner import inner, u
+from covary.features.packed import copy_bytes
 from covary.features.suffixes import find_domain, suffix_table
-from covary.features.tokens import IN_WORD, NUMBER, WHOLE, WORDS, Field, Spans
+from covary.features.tokens import GRAMS, IN_WORD, NUMBER, WHOLE, WORDS, Field, Spans
 from covary.features.url_parser import (
     ADDRESS,
     END,
@@ -39,14 +40,14 @@ FIELDS = (
     Field("url.port.length", NUMBER, 3.0),
     Field("url.user.length", NUMBER, 3.0),
     Field("url.host.word", WORDS),
-    Field("url.host.gram", 4, 0.7),
+    Field("url.host.gram", GRAMS, 0.7),
     Field("url.host.shape", WHOLE),
     Field("url.host.length", NUMBER),
     Field("url.host.dots", NUMBER),
     Field("url.host.digits", NUMBER),
     Field("url.path.word", WORDS, 1.5),
-    Field("url.path.gram", 4, 2.0, root=4),
-    Field("url.path.shape", 4, 1.5, root=4),
+    Field("url.path.gram", GRAMS, 2.0, root=4),
+    Field("url.path.shape", GRAMS, 1.5, root=4),
     Field("url.path.length", NUMBER),
     Field("url.path.depth", NUMBER),
     Field("url.path.longest", NUMBER),
@@ -107,6 +108,20 @@ def _spans(suffixes: Array, text: Array, marks: Array, kinds: Array) -> tuple[Ar
     out = np.empty(2 * len(text) + _MARGIN * len(marks), np.uint8)
     table = np.empty((_FIELD_COUNT * len(marks), 3), np.int64)
     indptr = np.zeros(len(marks) + 1, np.int64)
+    at = _add_urls(suffixes, text, marks, kinds, out, indptr, table)
+    return out[:at], indptr, table[: indptr[-1]]
+
+
+@inner
+def _add_urls(
+    suffixes: Array,
+    text: Array,
+    marks: Array,
+    kinds: Array,
+    out: Array,
+    indptr: Array,
+    table: Array,
+) -> int:
     at = n = 0
     for i in range(len(marks)):
         m = marks[i]
@@ -117,7 +132,7 @@ def _spans(suffixes: Array, text: Array, marks: Array, kinds: Array) -> tuple[Ar
             at, n = _add_outline(text[subdomain[0] : subdomain[1]], depth, out, at, table, n)
             n = _add(table, n, _BIAS, 1, 1)
         indptr[i + 1] = n
-    return out[:at], indptr, table[:n]
+    return at
 
 
 @inner
@@ -125,10 +140,10 @@ def _add_rare_parts(
     text: Array, m: Array, out: Array, at: int, table: Array, n: int
 ) -> tuple[int, int]:
     if m[HOST] > m[SCHEME]:
-        start, at = at, _copy(text, m[SCHEME], m[HOST], out, at)
+        start, at = at, copy_bytes(text, m[SCHEME], m[HOST], out, at)
         n = _add(table, n, _SCHEME, start, at)
     if m[PATH] > m[PORT]:
-        start, at = at, _copy(text, m[PORT] + 1, m[PATH], out, at)
+        start, at = at, copy_bytes(text, m[PORT] + 1, m[PATH], out, at)
         n = _add(table, n, _PORT, start, at)
         n = _add_count(table, n, _PORT_LENGTH, at - start)
     if m[END] > m[USER]:
@@ -143,7 +158,7 @@ def _add_host(
     """Also returns the subdomain's span in `text`."""
     first, last = max(m[HOST], m[PORT] - LONGEST_HOST), m[PORT]
     start = at + 1
-    end = _copy(text, first, last, out, start)
+    end = copy_bytes(text, first, last, out, start)
     out[u(start - 1)] = out[u(end)] = _EDGE
     n = _add(table, n, _HOST_WORD, start, end)
     n = _add(table, n, _HOST_GRAM, start - 1, end + 1)
@@ -205,7 +220,7 @@ def _add_outline(
     """Such as "www.*/*": the kind of subdomain and the depth, which say more as a pair."""
     at = start
     if len(subdomain) == 4 and subdomain[0] == subdomain[1] == subdomain[2] == _W:
-        at = _copy(subdomain, 0, 4, out, at)
+        at = copy_bytes(subdomain, 0, 4, out, at)
     elif len(subdomain):
         out[at], out[at + 1] = _STAR, _DOT
         at += 2
@@ -225,13 +240,6 @@ def _shape(out: Array, start: int, end: int, at: int) -> int:
         at += kind != before
         before = int(kind)
     return at
-
-
-@inner
-def _copy(text: Array, start: int, end: int, out: Array, at: int) -> int:
-    for i in range(start, end):
-        out[u(at + i - start)] = text[u(i)]
-    return at + end - start
 
 
 @inner

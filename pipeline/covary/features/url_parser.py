@@ -10,6 +10,7 @@ import numpy as np
 
 from covary.features.buffers import byte_table
 from covary.features.inner import inner, u
+from covary.features.packed import find_byte
 from covary.jit import kernel
 from covary.rows import Array
 
@@ -20,6 +21,7 @@ NAME, ADDRESS, RARE = range(3)
 
 _SPACE, _DOT, _COLON, _SLASH, _BACKSLASH, _QUESTION, _HASH, _AT, _PERCENT = b" .:/\\?#@%"
 _OPEN, _CLOSE, _ZERO, _X = b"[]0x"
+_LONGEST_CHOICE = 5
 
 
 def _bytes(text: bytes) -> Array:
@@ -27,7 +29,9 @@ def _bytes(text: bytes) -> Array:
 
 
 def _choices(*words: bytes) -> Array:
-    return _bytes(b"".join(word + b" " for word in words))
+    """Each word's length and packed bytes."""
+    assert max(map(len, words)) <= _LONGEST_CHOICE
+    return np.array([(len(word), int.from_bytes(word, "little")) for word in words])
 
 
 LOWER = _bytes(bytes(range(256)).lower())
@@ -75,12 +79,19 @@ def parse_urls(source: Array, starts: Array, ends: Array) -> tuple[Array, Array,
     out = np.empty(3 * total + _GROWTH * len(starts), np.uint8)
     marks = np.empty((len(starts), END + 1), np.int64)
     kinds = np.empty(len(starts), np.uint8)
+    return out[: _parse_each(source, starts, ends, scratch, out, marks, kinds)], marks, kinds
+
+
+@inner
+def _parse_each(
+    source: Array, starts: Array, ends: Array, url: Array, out: Array, marks: Array, kinds: Array
+) -> int:
     at = 0
     for i in range(len(starts)):
-        size = _clean(source, starts[i], ends[i], scratch)
-        kinds[i] = _parse(scratch[:size], out, at, marks[i])
+        size = _clean(source, starts[i], ends[i], url)
+        kinds[i] = _parse(url[:size], out, at, marks[i])
         at = marks[i, END]
-    return out[:at], marks, kinds
+    return at
 
 
 @inner
@@ -92,12 +103,12 @@ def _clean(source: Array, start: int, end: int, url: Array) -> int:
         end -= 1
     size = 0
     while start < end:
-        byte = source[u(start)]
-        defanged = _match(source, start, end, _DEFANGED_DOT) if _BRACKET[byte] else 0
-        if not _IGNORED[byte]:
-            url[u(size)] = _DOT if defanged else byte
-            size += 1
-        start += max(defanged, 1)
+        byte, width = source[u(start)], 1
+        if _BRACKET[byte]:
+            width = max(_match(source, start, end, _DEFANGED_DOT), 1)
+        url[u(size)] = _DOT if width > 1 else byte
+        size += not _IGNORED[byte]
+        start += width
     return size
 
 
@@ -113,10 +124,10 @@ def _parse(url: Array, out: Array, at: int, marks: Array) -> int:
         path += 1
     port = host
     if host < path and url[u(host)] == _OPEN:
-        port = _find(url, host, path, _CLOSE)
-    port = _find(url, port, path, _COLON)
-    fragment = _find(url, path, len(url), _HASH)
-    query = _find(url, path, fragment, _QUESTION)
+        port = find_byte(url, host, path, _CLOSE)
+    port = find_byte(url, port, path, _COLON)
+    fragment = find_byte(url, path, len(url), _HASH)
+    query = find_byte(url, path, fragment, _QUESTION)
 
     marks[HOST] = at
     at, kind = _host(url, host, port, out, at)
@@ -143,7 +154,7 @@ def _scheme(url: Array, out: Array, at: int) -> tuple[int, int, bool, int]:
     Returns where reading and writing go on, whether a host follows, and the default port.
     """
     size, name = len(url), 0
-    while name < size and _IN_SCHEME[url[name]]:
+    while name < size and _IN_SCHEME[url[u(name)]]:
         name += 1
     rest = name + _match(url, name, size, _SCHEME_END)
     if rest == name or not _LETTER[url[0]]:
@@ -179,10 +190,11 @@ def _host(url: Array, start: int, end: int, out: Array, first: int) -> tuple[int
         at -= 1
     kind, i = NAME, first
     while i < at:
-        if out[u(i)] == _PERCENT or out[u(i)] == _OPEN:
-            kind = RARE
-        out[u(i)] = LOWER[out[u(i)]]
-        i += 3 if out[u(i)] == _PERCENT else 1
+        byte = out[u(i)]
+        out[u(i)] = LOWER[byte]
+        i += 1
+        if (byte == _PERCENT) | (byte == _OPEN):
+            kind, i = RARE, i + 2 * (byte == _PERCENT)
     address = _ipv4(out, first, at)
     if address < 0:
         return at, kind
@@ -199,9 +211,9 @@ def _ipv4(text: Array, start: int, end: int) -> int:
     """The address that up to four decimal, octal or hexadecimal numbers spell, or -1."""
     address = 0
     for part in range(4):
-        stop = _find(text, start, end, _DOT)
-        if start == stop:
+        if start == end or DIGIT_VALUE[text[u(start)]] >= 10:
             break
+        stop = find_byte(text, start, end, _DOT)
         base = 10
         if text[start] == _ZERO:
             base = 16 if start + 1 < stop and text[start + 1] == _X else 8
@@ -264,16 +276,15 @@ def _optional(delimiter: int, url: Array, start: int, end: int, out: Array, at: 
 @inner
 def _respell(url: Array, start: int, end: int, spelling: Array, out: Array, at: int) -> int:
     while start < end:
-        byte, width = unescape(url, start, end)
-        start += width
-        if spelling[byte] == _PLAIN or (spelling[byte] == _AS_GIVEN and width == 1):
-            out[u(at)] = byte
-            at += 1
+        if spelling[url[u(start)]] == _PLAIN:  # which a percent sign never is
+            out[u(at)] = url[u(start)]
+            start, at = start + 1, at + 1
         else:
-            out[u(at)] = _PERCENT
-            out[u(at + 1)] = _HEX[byte >> 4]
-            out[u(at + 2)] = _HEX[byte & 15]
-            at += 3
+            byte, width = unescape(url, start, end)
+            as_is = spelling[byte] == _PLAIN or (spelling[byte] == _AS_GIVEN and width == 1)
+            out[u(at)] = byte if as_is else _PERCENT
+            out[u(at + 1)], out[u(at + 2)] = _HEX[byte >> 4], _HEX[byte & 15]
+            start, at = start + width, at + (1 if as_is else 3)
     return at
 
 
@@ -290,28 +301,18 @@ def unescape(text: Array, start: int, end: int) -> tuple[int, int]:
 @inner
 def _match(text: Array, start: int, end: int, choices: Array) -> int:
     """The length of the first of `choices` that stands at `start`, in either case, or 0."""
-    length, agrees = 0, True
+    word = 0
+    for i in range(min(_LONGEST_CHOICE, end - start)):
+        word |= int(np.int64(LOWER[text[u(start + i)]])) << 8 * i
     for i in range(len(choices)):
-        if choices[i] != _SPACE:
-            agrees = agrees and start + length < end and LOWER[text[start + length]] == choices[i]
-            length += 1
-        elif agrees:
-            return length
-        else:
-            length, agrees = 0, True
+        if word & (1 << 8 * choices[i, 0]) - 1 == choices[i, 1]:
+            return choices[i, 0]
     return 0
 
 
 @inner
-def _find(text: Array, start: int, end: int, byte: int) -> int:
-    while start < end and text[u(start)] != byte:
-        start += 1
-    return start
-
-
-@inner
 def _skip_slashes(url: Array, start: int) -> int:
-    while start < len(url) and _SLASHES[url[start]]:
+    while start < len(url) and _SLASHES[url[u(start)]]:
         start += 1
     return start
 

@@ -3,17 +3,20 @@
 import numpy as np
 import pyarrow as pa
 
+from covary.codec.checks import floats
 from covary.errors import InputError
-from covary.features.buffers import is_present
-from covary.features.hashing import hash_numbers, hash_strings
+from covary.features.buffers import frozen, is_present
+from covary.features.hashing import hash_number, hash_strings
+from covary.features.inner import u
 from covary.features.tokens import Token
+from covary.jit import kernel
 from covary.rows import Array, Rows
 
 
 def named_cells(features: pa.MapArray, bits: int) -> Rows:
     indptr, entries = _flatten(features)
-    indices = hash_strings(entries.field(0)) & np.uint64((1 << bits) - 1)
-    return Rows(indptr, indices.astype(np.int32), _finite(entries.field(1), indptr))
+    hashes = hash_strings(entries.field(0)) & np.uint64((1 << bits) - 1)
+    return _cells(indptr, hashes, entries.field(1), bits)
 
 
 def named_tokens(features: pa.MapArray, bits: int) -> list[Token]:
@@ -29,12 +32,7 @@ def indexed_cells(indices: pa.ListArray, values: pa.ListArray, bits: int) -> Row
     if flat_indices.null_count:
         row = _row_of(np.argmin(is_present(flat_indices)), indptr)
         raise InputError(f"example {row}: an index is null")
-    given = flat_indices.to_numpy().astype(np.uint64, copy=False)
-    placed = given.astype(np.int32)
-    if given.max(initial=0) >= 1 << bits:
-        large = given >= 1 << bits
-        placed[large] = hash_numbers(given[large], np.uint64(0)) & np.uint64((1 << bits) - 1)
-    return Rows(indptr, placed, _finite(flat_values, indptr))
+    return _cells(indptr, flat_indices.to_numpy(), flat_values, bits)
 
 
 def indexed_tokens(indices: pa.ListArray, values: pa.ListArray, bits: int) -> list[Token]:
@@ -55,14 +53,31 @@ def _flatten(lists: pa.ListArray) -> tuple[Array, pa.Array]:
     return edges.astype(np.int64) - edges[0], lists.values[edges[0] : edges[-1]]
 
 
-def _finite(values: pa.Array, indptr: Array) -> Array:
-    """A writable copy."""
-    copy = values.to_numpy(zero_copy_only=False).astype(np.float64)
-    finite = np.isfinite(copy)
-    if not finite.all():
-        row = _row_of(np.argmin(finite), indptr)
+def _cells(indptr: Array, indices: Array, values: pa.Array, bits: int) -> Rows:
+    """Writable copies."""
+    given = frozen(np.ascontiguousarray(indices, np.uint64)).view(np.uint64)
+    numbers = frozen(floats(values)).view(np.float64)
+    placed, copied, finite = _copy(given, numbers, bits)
+    if not finite:
+        row = _row_of(np.argmin(np.isfinite(copied)), indptr)
         raise InputError(f"example {row}: a value is not a finite number")
-    return copy
+    return Rows(indptr, placed, copied)
+
+
+@kernel
+def _copy(indices: Array, values: Array, bits: int) -> tuple[Array, Array, bool]:
+    """An index that is too large is hashed. Also says whether every value is finite."""
+    placed, copied = np.empty(len(indices), np.int32), np.empty(len(indices))
+    all_bits, infinite = u(0), 0
+    for cell in range(len(indices)):
+        placed[cell], copied[cell] = indices[cell] & u(0x7FFFFFFF), values[cell]
+        all_bits |= indices[cell]
+        infinite += not abs(values[cell]) < np.inf
+    if all_bits >> u(bits):
+        for cell in range(len(indices)):
+            if indices[cell] >> u(bits):
+                placed[cell] = hash_number(indices[cell], u(0)) & u((1 << bits) - 1)
+    return placed, copied, infinite == 0
 
 
 def _row_of(cell: np.intp, indptr: Array) -> int:
