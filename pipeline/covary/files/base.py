@@ -1,5 +1,6 @@
 """What the readers of all formats share."""
 
+import io
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -107,7 +108,8 @@ class Parser(Protocol):
 
 
 def line_ends(data: bytes) -> np.ndarray:
-    return np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    """Where each of some whole lines ends."""
+    return np.fromiter(map(len, io.BytesIO(data)), np.int64).cumsum() - 1
 
 
 def strings(offsets: np.ndarray, data: np.ndarray | bytes) -> pa.Array:

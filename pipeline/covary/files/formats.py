@@ -1,10 +1,10 @@
 """Hands a file to the reader of its format."""
 
-import functools
 import importlib
 from collections.abc import Iterator
 from typing import Any
 
+from covary.features.heap import keep_freed_pages
 from covary.files.base import Block, Parsed, Parser, Reading
 from covary.files.json_text import read_document
 from covary.files.options import Format
@@ -47,17 +47,13 @@ def parse(reading: Reading, format: Format, stream: Stream) -> Iterator[Parsed]:
 
 
 def _reads(stream: Stream) -> Iterator[bytes]:
-    """Pieces of a fixed size, whatever the timing of a pipe, and last an empty one."""
-    _keep_pages()
-    while data := stream.read(READ_BYTES):
+    """Pieces of fixed sizes, whatever the timing of a pipe, and last an empty one."""
+    keep_freed_pages()
+    data = stream.read(READ_BYTES)
+    while data:
         yield data
+        data = stream.read(2 * READ_BYTES)  # once under way, fewer calls for each row
     yield b""
-
-
-@functools.cache
-def _keep_pages() -> None:
-    """Once glibc has freed one large block, it stops handing back the pages of smaller ones."""
-    bytes(16 * READ_BYTES)
 
 
 class LineReader:

@@ -1,5 +1,6 @@
 """JSON Lines, and JSON documents of any size: an array, arrays inside an object, or objects."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator
 
@@ -27,7 +28,7 @@ class JsonLinesParser(Parser):
     def parse(self, block: Block) -> Iterator[Parsed]:
         if block.data.isspace():
             return
-        lines = (line.strip(b" \t,\x1e") for line in block.data.split(b"\n"))
+        lines = (line.strip(b" \t,\x1e\n") for line in io.BytesIO(block.data))
         records = {
             number: line
             for number, line in enumerate(lines, block.first)

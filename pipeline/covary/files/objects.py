@@ -21,6 +21,8 @@ from covary.limits import MAX_DEPTH, too_deep
 
 VECTORS = ("features", "indices", "values")
 
+_DOCUMENTS = ("html", "text")
+_FLAT = msgspec.json.Decoder(dict[str, str | int | float | bool | None])
 _NO_ID = "\0"
 _MOST_KEYS = 2000  # that take part in the choice of columns; the rest can only be features
 
@@ -50,6 +52,8 @@ class ObjectReader:
         dates = [
             m.pop("time") or None if isinstance(m.get("time"), str) else None for m in messages
         ]
+        fields = set[str]().union(*messages)
+        documents = {name: _taken_out(messages, name) for name in _DOCUMENTS if name in fields}
 
         batch, kept, faults = decode_examples(list(map(msgspec.json.encode, messages)))
         if faults:
@@ -58,6 +62,7 @@ class ObjectReader:
             batch = batch.take(pa.array(places, mask=places < 0))
             problems |= dict(faults) | problems
         columns = _filled(batch)
+        columns |= {name: column for name, column in documents.items() if name in columns}
         columns["id"] = pc.if_else(pc.equal(batch["id"], _NO_ID), None, batch["id"])
         if any(dates):
             written = self._dates.read(pa.array(dates, pa.string()), problems)
@@ -109,6 +114,10 @@ class ObjectReader:
 
 def _parse(record: bytes, at: int, problems: Problems) -> dict[str, Any]:
     """A record's fields, with nested ones named `outer.inner`. A bare string is a URL."""
+    try:
+        return _FLAT.decode(record)  # which needs no search for deep nesting
+    except (msgspec.DecodeError, UnicodeError):
+        pass
     if too_deep(record):
         problems[at] = f"limit: nested over {MAX_DEPTH} deep"
         return {}
@@ -123,6 +132,15 @@ def _parse(record: bytes, at: int, problems: Problems) -> dict[str, Any]:
         return {"url": found}
     problems[at] = "shape: a record must be an object or a URL"
     return {}
+
+
+def _taken_out(messages: list[dict[str, Any]], name: str) -> pa.Array:
+    """A field's strings. Empty ones are left in their place, to spare coding long ones twice."""
+    strings = [value if isinstance(value := m.get(name), str) else None for m in messages]
+    for message, string in zip(messages, strings, strict=True):
+        if string:
+            message[name] = ""
+    return pa.array(strings, pa.string())
 
 
 def _flattened(found: dict[str, Any], prefix: str = "") -> dict[str, Any]:

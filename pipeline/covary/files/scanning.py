@@ -4,6 +4,8 @@ Text ends in a line feed, which stops every scan, so no loop tests for the end o
 Positions are unsigned, which spares numba's test for a negative index on each byte.
 """
 
+from abc import abstractmethod
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -11,46 +13,52 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.codec.checks import Columns, Problems
-from covary.files.base import Block, Parsed, Parser, Reading, strings
+from covary.features.buffers import strings_at
+from covary.features.inner import inner, u
+from covary.files.base import Block, Parsed, Parser, Reading
 from covary.files.labels import LabelReader
 from covary.files.numbers import plain_numbers
-from covary.jit import kernel
 from covary.rows import Array
 
 ONE, TEN, ZERO = np.uint64(1), np.uint64(10), np.uint64(ord("0"))
 NEWLINE, SPACE, TAB, COLON, HASH, MINUS, POINT = b"\n \t:#-."
 _POWERS = 10.0 ** np.arange(16)
 
+ROW = np.dtype([("line", "i8"), ("fault", "i8"), ("cells", "i8"), ("label", "i8", 2)])
+"""A row's line, a key of `FAULTS` or 0, the cells up to its end, and the span of its label."""
 
-scanner = kernel(_nrt=False, forceinline=True)
-"""A kernel that allocates nothing, and so need not count references to the text on each call."""
 
-
-@scanner
+@inner
 def is_gap(byte: int) -> bool:
     return (byte == SPACE) | (byte == TAB)
 
 
-@scanner
+@inner
 def skip_gaps(text: Array, at: np.uint64) -> np.uint64:
     while is_gap(text[at]):
         at += ONE
     return at
 
 
-@scanner
+@inner
+def line_start(text: Array, ends: Array, line: int) -> np.uint64:
+    """Where a line's first word is, if it has one."""
+    return skip_gaps(text, u(ends[line - 1] + 1 if line else 0))
+
+
+@inner
 def ends_word(byte: int, stop: int) -> bool:
     return is_gap(byte) | (byte == NEWLINE) | (byte == stop)
 
 
-@scanner
+@inner
 def word_end(text: Array, at: np.uint64, stop: int) -> np.uint64:
     while not ends_word(text[at], stop):
         at += ONE
     return at
 
 
-@scanner
+@inner
 def short_decimal(text: Array, start: np.uint64, end: np.uint64) -> float:
     """A word's value if it has at most 15 digits and no exponent, or else NaN.
 
@@ -74,21 +82,8 @@ def short_decimal(text: Array, start: np.uint64, end: np.uint64) -> float:
     return -value if negative else value
 
 
-@kernel
-def _gather(text: Array, spans: Array) -> tuple[Array, Array]:
-    offsets = np.zeros(len(spans) + 1, np.int32)
-    for row in range(len(spans)):
-        offsets[row + 1] = offsets[row] + spans[row, 1] - spans[row, 0]
-    data = np.empty(offsets[-1], np.uint8)
-    for row in range(len(spans)):
-        to, start = np.uint64(offsets[row]), np.uint64(spans[row, 0])
-        for step in range(np.uint64(offsets[row + 1]) - to):
-            data[to + np.uint64(step)] = text[start + np.uint64(step)]
-    return offsets, data
-
-
 class ScanningParser(Parser):
-    """A format whose kernel gives each row a fault code, and the span of its label."""
+    """A format that a kernel reads."""
 
     NAME: ClassVar[str]
     FAULTS: ClassVar[dict[int, str]]
@@ -97,14 +92,23 @@ class ScanningParser(Parser):
         reading.note(self.NAME)
         self._labels = LabelReader(reading.options)
 
-    def parsed(
-        self, block: Block, columns: Columns, lines: Array, faults: Array, labels: pa.Array
-    ) -> Parsed:
+    def parse(self, block: Block) -> Iterator[Parsed]:
+        text = np.frombuffer(block.data, np.uint8)
+        rows, columns = self.scan(text, block.ends)
         problems = Problems()
         for code, reason in self.FAULTS.items():
-            problems.flag(faults == code, reason)
-        columns["label"] = self._labels.read(labels, problems)
-        return Parsed.of_block(block, columns, lines + np.int64(block.first), problems)
+            problems.flag(rows["fault"] == code, reason)
+        columns["label"] = self._labels.read(words(text, rows["label"]), problems)
+        yield Parsed.of_block(block, columns, rows["line"] + block.first, problems)
+
+    @abstractmethod
+    def scan(self, text: Array, ends: Array) -> tuple[Array, Columns]:
+        """A `ROW` for each line that is not blank or a comment, and every column but the label."""
+
+
+def offsets(rows: Array) -> Array:
+    """Of each row's cells, as Arrow's lists have them."""
+    return np.append(0, rows["cells"]).astype(np.int32)
 
 
 def pooled(size: int, kind: type) -> Array:
@@ -114,7 +118,7 @@ def pooled(size: int, kind: type) -> Array:
 
 def words(text: Array, spans: Array) -> pa.Array:
     """The text from each start to each end."""
-    return strings(*_gather(text, np.ascontiguousarray(spans)))
+    return strings_at(text, *spans.T.astype(np.int64))
 
 
 def long_decimals(text: Array, spans: Array) -> Array:

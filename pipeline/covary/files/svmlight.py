@@ -1,146 +1,122 @@
 """svmlight text: `label qid:3 index:value ... # comment`, where the label may be missing."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 
-from covary.codec.checks import BAD_INDEX
-from covary.files.base import Block, Parsed
+from covary.codec.checks import BAD_INDEX, Columns
+from covary.features.inner import inner, u
+from covary.features.packed import EACH, TOPS, eight_at, first_bytes, lowest_bit
 from covary.files.scanning import (
     COLON,
     HASH,
     NEWLINE,
     ONE,
-    SPACE,
+    ROW,
     TEN,
     ZERO,
     ScanningParser,
     ends_word,
+    is_gap,
+    line_start,
     long_decimals,
+    offsets,
     pooled,
-    scanner,
     short_decimal,
     skip_gaps,
     word_end,
-    words,
 )
+from covary.jit import kernel
 from covary.rows import Array
 
 _FAULTS = {1: "syntax: a feature is not written as index:value", 2: BAD_INDEX}
-_QID = np.frombuffer(b"qid:", np.uint8)
-_BYTES = np.uint64(0x0101010101010101)
+_QID = u(int.from_bytes(b"qid:", "little"))
+_USUAL = u(int.from_bytes(b":1 ", "little"))
 _LARGEST = np.frombuffer(b"%d" % (2**64 - 1), np.uint8)
 
 
 class SvmlightParser(ScanningParser):
     NAME, FAULTS = "svmlight", _FAULTS
 
-    def parse(self, block: Block) -> Iterator[Parsed]:
-        text = np.frombuffer(block.data, np.uint8)
-        rows, most = len(block.ends), len(text) // 3 + 1
-        lines, faults, offsets = (np.zeros(rows + 1, np.int32) for _ in range(3))
-        labels, hard = np.zeros((rows, 2), np.int32), pooled(3 * most, np.int32).reshape(-1, 3)
+    def scan(self, text: Array, ends: Array) -> tuple[Array, Columns]:
+        rows, most = np.zeros(len(ends), ROW), len(text) // 3 + 1
         indices, values = pooled(most, np.uint64), pooled(most, np.float64)
-        rows, hards = _scan(text, block.ends, lines, faults, labels, offsets, indices, values, hard)
+        hard = pooled(3 * most, np.int32).reshape(-1, 3)
+        found, hards = _scan(text, ends, rows, indices, values, hard)
         if hards:
             values[hard[:hards, 2]] = long_decimals(text, hard[:hards, :2])
-        starts, count = pa.array(offsets[: rows + 1]), offsets[rows]
-        columns = {
-            "indices": pa.ListArray.from_arrays(starts, indices[:count]),
-            "values": pa.ListArray.from_arrays(starts, values[:count]),
+        starts = offsets(rows[:found])
+        return rows[:found], {
+            "indices": pa.ListArray.from_arrays(starts, indices[: starts[-1]]),
+            "values": pa.ListArray.from_arrays(starts, values[: starts[-1]]),
         }
-        yield self.parsed(block, columns, lines[:rows], faults, words(text, labels[:rows]))
 
 
-@scanner
+@kernel(_nrt=False)
 def _scan(
-    text: Array,
-    ends: Array,
-    lines: Array,
-    faults: Array,
-    labels: Array,
-    offsets: Array,
-    indices: Array,
-    values: Array,
-    hard: Array,
+    text: Array, ends: Array, rows: Array, indices: Array, values: Array, hard: Array
 ) -> tuple[int, int]:
     """Fill the arrays. `hard` gets the start, end and place of each value that is left unread."""
-    row, hards, count = 0, 0, np.uint64(0)
+    found, hards, count = 0, 0, u(0)
     for line in range(len(ends)):
-        at = skip_gaps(text, np.uint64(ends[line - 1] + 1 if line else 0))
+        at, row = line_start(text, ends, line), rows[found]
         if ends_word(text[at], HASH):
             continue
         end = word_end(text, at, HASH)
         if word_end(text, at, COLON) >= end:
-            labels[row, 0], labels[row, 1] = at, end
+            row["label"][0], row["label"][1] = at, end
             at = skip_gaps(text, end)
-        if _starts_with(text, at, _QID):
+        if first_bytes(eight_at(text, at), 4) == _QID:
             at = skip_gaps(text, word_end(text, at, HASH))
-        while text[at] != NEWLINE and text[at] != HASH:
+        while True:
             start = at
             index, at = _first_digits(text, at)
+            if at > start and first_bytes(eight_at(text, at), 3) == _USUAL:
+                indices[count], values[count] = index, 1.0
+                at, count = at + u(3), count + ONE
+                continue
+            if at == start and is_gap(text[at]):
+                at += ONE
+                continue
+            if at == start and ends_word(text[at], HASH):
+                break
             while text[at] ^ ZERO < TEN:
                 index = index * TEN + (text[at] ^ ZERO)
                 at += ONE
             if at == start or text[at] != COLON or text[at + ONE] == NEWLINE:
-                faults[row] = 1
+                row["fault"] = 1
                 break
-            if at - start >= np.uint64(len(_LARGEST)) and _overflows(text, start, at):
-                faults[row] = 2
+            if at - start >= u(len(_LARGEST)) and _overflows(text, start, at):
+                row["fault"] = 2
                 break
-            at += ONE
-            indices[count] = index
-            if text[at] == ZERO + ONE and text[at + ONE] == SPACE:  # the usual value
-                values[count] = 1.0
-                at += ONE + ONE
-            else:
-                start = at
-                at = word_end(text, start, HASH)
-                values[count] = short_decimal(text, start, at)
-                if np.isnan(values[count]):
-                    hard[hards, 0], hard[hards, 1], hard[hards, 2] = start, at, count
-                    hards += 1
-            at = skip_gaps(text, at)
-            count += ONE
-        lines[row], offsets[row + 1] = line, count
-        row += 1
-    return row, hards
+            start = at + ONE
+            end = word_end(text, start, HASH)
+            indices[count], values[count] = index, short_decimal(text, start, end)
+            if np.isnan(values[count]):
+                hard[hards, 0], hard[hards, 1], hard[hards, 2] = start, end, count
+                hards += 1
+            at, count = skip_gaps(text, end), count + ONE
+        row["line"], row["cells"] = line, count
+        found += 1
+    return found, hards
 
 
-@scanner
+@inner
 def _first_digits(text: Array, at: np.uint64) -> tuple[np.uint64, np.uint64]:
     """The value and end of up to eight digits, worked out together in the bytes of one word."""
-    u = np.uint64
-    if at + u(8) > u(len(text)):
-        return u(0), at
-    word = u(0)
-    for place in range(8):  # compiles to one load
-        word |= u(text[at + u(place)]) << u(8 * place)
-    word ^= _BYTES * ZERO
-    others = ((word + _BYTES * u(0x76)) | word) & _BYTES * u(0x80)  # marks the bytes over 9
-    before = (others - ONE) & ~others
-    size = (((before >> u(7)) & _BYTES) * _BYTES) >> u(56)
-    word = word << ((u(64) - u(8) * size) & u(63)) if size else u(0)
+    word = eight_at(text, at) ^ EACH * ZERO
+    size = lowest_bit(((word + EACH * u(0x76)) | word) & TOPS) >> u(3)  # the first byte over 9
+    word <<= (u(64) - u(8) * size) & u(63)
     word = (word * u(10) + (word >> u(8))) & u(0x00FF00FF00FF00FF)
     word = (word * u(100) + (word >> u(16))) & u(0x0000FFFF0000FFFF)
     return (word * u(10_000) + (word >> u(32))) & u(0xFFFFFFFF), at + size
 
 
-@scanner
-def _starts_with(text: Array, at: np.uint64, prefix: Array) -> bool:
-    same = 0
-    while same < len(prefix) and text[at + np.uint64(same)] == prefix[same]:
-        same += 1
-    return same == len(prefix)
-
-
-@scanner
+@inner
 def _overflows(text: Array, at: np.uint64, end: np.uint64) -> bool:
     while text[at] == ZERO:
         at += ONE
-    if end - at != np.uint64(len(_LARGEST)):
-        return bool(end - at > np.uint64(len(_LARGEST)))
+    if end - at != u(len(_LARGEST)):
+        return bool(end - at > u(len(_LARGEST)))
     for digit in _LARGEST:
         if text[at] != digit:
             return bool(text[at] > digit)

@@ -3,29 +3,31 @@
 A feature is named `namespace^name`, as Vowpal Wabbit prints it, and the tag is the id.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covary.files.base import Block, Parsed, strings
+from covary.codec.checks import Columns
+from covary.features.inner import inner, u
+from covary.files.base import strings
 from covary.files.scanning import (
     COLON,
     HASH,
-    NEWLINE,
     ONE,
+    ROW,
     ScanningParser,
     ends_word,
     is_gap,
+    line_start,
     long_decimals,
+    offsets,
     pooled,
-    scanner,
     short_decimal,
     skip_gaps,
     word_end,
     words,
 )
+from covary.jit import kernel
 from covary.rows import Array
 
 MAX_NAMESPACE_BYTES = 256
@@ -44,56 +46,50 @@ _FAULTS = {
 class VowpalParser(ScanningParser):
     NAME, FAULTS = "Vowpal Wabbit text", _FAULTS
 
-    def parse(self, block: Block) -> Iterator[Parsed]:
-        text = np.frombuffer(block.data, np.uint8)
-        rows, most = len(block.ends), len(text) // 2 + 1
+    def scan(self, text: Array, ends: Array) -> tuple[Array, Columns]:
+        most = len(text) // 2 + 1
         values, hard = pooled(most, np.float64), pooled(4 * most, np.int32).reshape(-1, 4)
         name_ends = pooled(most + 1, np.int32)
         for room in 2 * len(text), MAX_NAME_BYTES:
-            lines, faults, offsets = (np.zeros(rows + 1, np.int32) for _ in range(3))
-            heads, names = np.zeros((4, rows, 2), np.int32), pooled(room, np.uint8)
-            found, hards = _scan(
-                text, block.ends, lines, faults, heads, offsets, names, name_ends, values, hard
-            )
-            if 3 not in faults:
+            rows, heads = np.zeros(len(ends), ROW), np.zeros((4, len(ends), 2), np.int32)
+            names = pooled(room, np.uint8)
+            found, hards = _scan(text, ends, rows, heads, names, name_ends, values, hard)
+            if 3 not in rows["fault"]:
                 break
         if hards:
             _multiply(values, hard[:hards], long_decimals(text, hard[:hards, :2]))
-        count, heads = offsets[found], heads[:, :found]
+        rows, heads, starts = rows[:found], heads[:, :found], offsets(rows[:found])
+        rows["label"], count = heads[_LABEL], starts[-1]
         keys = strings(name_ends[: count + 1], names[: name_ends[count]])
-        columns = {
-            "features": pa.MapArray.from_arrays(offsets[: found + 1], keys, values[:count]),
-        }
+        columns = {"features": pa.MapArray.from_arrays(starts, keys, values[:count])}
         given = heads[:, :, 1] > heads[:, :, 0]
         if given[_WEIGHT].any():
             columns["weight"] = pa.array(long_decimals(text, heads[_WEIGHT]), mask=~given[_WEIGHT])
         if given[_TAG].any():
             columns["id"] = pc.if_else(given[_TAG], words(text, heads[_TAG]), None)
-        yield self.parsed(block, columns, lines[:found], faults, words(text, heads[_LABEL]))
+        return rows, columns
 
 
-@scanner
+@kernel(_nrt=False)
 def _scan(
     text: Array,
     ends: Array,
-    lines: Array,
-    faults: Array,
+    rows: Array,
     heads: Array,
-    offsets: Array,
     names: Array,
     name_ends: Array,
     values: Array,
     hard: Array,
 ) -> tuple[int, int]:
     """Fill the arrays. `hard` gets the span of each unread factor, and the values it scales."""
-    row, count, hards, filled = 0, 0, 0, np.uint64(0)
+    found, count, hards, filled = 0, 0, 0, u(0)
     name_ends[0] = 0
     for line in range(len(ends)):
-        at = skip_gaps(text, np.uint64(ends[line - 1] + 1 if line else 0))
-        if text[at] == NEWLINE or text[at] == HASH:
+        at, row = line_start(text, ends, line), rows[found]
+        if ends_word(text[at], HASH):
             continue
-        at, faults[row] = _scan_head(text, at, heads, row)
-        while text[at] == _BAR and not faults[row]:
+        at, row["fault"] = _scan_head(text, at, heads, found)
+        while text[at] == _BAR and not row["fault"]:
             space = at + ONE
             at = space_end = _name_end(text, space)
             scale, scale_at = 1.0, -1
@@ -108,7 +104,7 @@ def _scan(
                 start, at = at, _name_end(text, at)
                 size = np.int64(space_end - space)
                 if size > MAX_NAMESPACE_BYTES or np.int64(filled + at - start) + size >= len(names):
-                    faults[row] = 3
+                    row["fault"] = 3
                     break
                 if size:
                     filled = _copy(text, space, space_end, names, filled)
@@ -128,19 +124,19 @@ def _scan(
                 at = skip_gaps(text, at)
             if scale_at >= 0:
                 hard[scale_at, 3] = count
-        lines[row], offsets[row + 1] = line, count
-        row += 1
-    return row, hards
+        row["line"], row["cells"] = line, count
+        found += 1
+    return found, hards
 
 
-@scanner
+@inner
 def _scan_head(text: Array, at: np.uint64, heads: Array, row: int) -> tuple[np.uint64, int]:
     """Find the words before the first bar. The tag has a quote in front, or touches the bar."""
     part, fault = _LABEL, 0
     while not ends_word(text[at], _BAR):
         end = word_end(text, at, _BAR)
         if text[at] == _QUOTE or not is_gap(text[end]):
-            heads[_TAG, row, 0], heads[_TAG, row, 1] = at + np.uint64(text[at] == _QUOTE), end
+            heads[_TAG, row, 0], heads[_TAG, row, 1] = at + u(text[at] == _QUOTE), end
         elif part <= _BASE:
             heads[part, row, 0], heads[part, row, 1] = at, end
             part += 1
@@ -150,14 +146,14 @@ def _scan_head(text: Array, at: np.uint64, heads: Array, row: int) -> tuple[np.u
     return at, fault if text[at] == _BAR else 1
 
 
-@scanner
+@inner
 def _name_end(text: Array, at: np.uint64) -> np.uint64:
     while text[at] != COLON and not ends_word(text[at], _BAR):
         at += ONE
     return at
 
 
-@scanner
+@inner
 def _copy(text: Array, at: np.uint64, end: np.uint64, out: Array, to: np.uint64) -> np.uint64:
     while at < end:
         out[to] = text[at]
@@ -165,7 +161,7 @@ def _copy(text: Array, at: np.uint64, end: np.uint64, out: Array, to: np.uint64)
     return to
 
 
-@scanner
+@kernel
 def _multiply(values: Array, hard: Array, factors: Array) -> None:
     for at in range(len(hard)):
         for place in range(hard[at, 2], hard[at, 3]):

@@ -13,6 +13,7 @@ from covary.errors import ConfigError, InputError
 from covary.evaluation.start import quick_start
 from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
 from covary_workers.cli.terminal import progress
+from covary_workers.cli.values import parse_setting
 
 if TYPE_CHECKING:
     from covary.evaluation.contest import Contest
@@ -45,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--config", metavar="FILE", help="take the learner and features tables from this file")
     add(
         "--set",
-        type=_setting,
+        type=parse_setting,
         action="append",
         default=[],
         metavar="KEY=VALUE",
@@ -142,13 +143,6 @@ def _check_labels(contest: "Contest", examples: int) -> None:
     if contest.bad in (0, contest.labelled):
         kind = "bad" if contest.bad else "good"
         logging.getLogger("covary").warning("every label is %s, so the figures say little", kind)
-
-
-def _setting(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
-    return key, value
 
 
 def _table(report: dict[str, Any]) -> str:
