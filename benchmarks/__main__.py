@@ -13,6 +13,8 @@ from benchmarks.speed.bench import Bench
 
 SUITES = {
     "vectors": files.vectors,
+    "factored": files.factored,
+    "bits": files.bits,
     "urls": files.urls,
     "growth": files.growth,
     "pages": files.pages,

@@ -12,47 +12,64 @@ from covary.learners.catalogue import make_learner
 from covary.learners.settings import LearnerSettings
 from tests.pipeline.live import COVARY, Running
 
+_FEW = 10_000  # rows of an untimed run, which fills the cache of compiled kernels
+
 
 def evaluate(path, learner, *more):
     return timed(*COVARY, "evaluate", path, "--learner", learner, *more)
 
 
 def say_updates(path, *names):
-    """This pass also fills the cache of compiled kernels."""
+    """Learners learn every row, and say of a sample of them which they would update on.
+
+    This pass also fills the cache of compiled kernels.
+    """
     learners = {name: make_learner(LearnerSettings(name=name), inputs.BITS) for name in names}
-    updates, rows, cells = dict.fromkeys(names, 0), 0, 0
+    featuriser, updates = Featuriser(inputs.BITS), dict.fromkeys(names, 0)
+    rows = cells = sampled = 0
     for batch, _ in read_examples([str(path)], ReadOptions()):
-        lesson = lesson_of(batch, Featuriser(inputs.BITS))
-        rows, cells = rows + len(batch), cells + len(lesson.rows.indices)
+        lesson = lesson_of(batch, featuriser)
+        sample = lesson_of(batch[: 1 + len(batch) // 32], featuriser)
+        rows, sampled = rows + len(lesson.y), sampled + len(sample.y)
+        cells += len(lesson.rows.indices)
         for name, learner in learners.items():
-            updates[name] += learner.propose(lesson, learner.score(lesson.rows).parts).examples
+            updates[name] += learner.propose(sample, learner.score(sample.rows).parts).examples
             learner.learn(lesson)
-    shares = ", ".join(f"{name} {count / rows:.0%}" for name, count in updates.items())
+    shares = ", ".join(f"{name} {count / sampled:.0%}" for name, count in updates.items())
     say(f"{rows:,} rows of {cells / rows:.0f} features; those that cause an update: {shares}")
 
 
 def vectors(bench):
     svm, text = (inputs.vector_file(bench.inputs, bench.rows, kind) for kind in ("svm", "vw"))
-    say_updates(svm, "cw-diag", "cw-fact", "blend")
+    say_updates(svm, "cw-diag")
     cache = "--cache_file", bench.new_path()
     peer("vw", "-d", text, *cache)()
     medians = bench.race(
         vw=peer("vw", "-d", text),
         vw_cached=peer("vw", "-d", text, *cache),
         diag=evaluate(svm, "cw-diag"),
-        fact=evaluate(svm, "cw-fact"),
-        blend=evaluate(svm, "blend"),
-        fact_18=evaluate(
-            inputs.csv_file(bench.inputs, bench.rows), "cw-fact", "--set=features.bits=18"
-        ),
-        fact_24=evaluate(
-            inputs.csv_file(bench.inputs, bench.rows), "cw-fact", "--set=features.bits=24"
-        ),
     )
     ratio("cw-diag against VW", medians, "diag", "vw", 3)
     ratio("cw-diag against VW from its cache", medians, "diag", "vw_cached")
+
+
+def factored(bench):
+    svm, text = (inputs.vector_file(bench.inputs, bench.rows, kind) for kind in ("svm", "vw"))
+    say_updates(svm, "cw-fact", "blend")
+    medians = bench.race(
+        vw=peer("vw", "-d", text), fact=evaluate(svm, "cw-fact"), blend=evaluate(svm, "blend")
+    )
     ratio("cw-fact against VW", medians, "fact", "vw", 0.5)
     ratio("blend against VW", medians, "blend", "vw", 0.5)
+
+
+def bits(bench):
+    path = inputs.csv_file(bench.inputs, bench.rows)
+    evaluate(inputs.csv_file(bench.inputs, _FEW), "cw-fact")()
+    medians = bench.race(
+        fact_18=evaluate(path, "cw-fact", "--set=features.bits=18"),
+        fact_24=evaluate(path, "cw-fact", "--set=features.bits=24"),
+    )
     ratio("cw-fact on raw URLs, 24 bits against 18", medians, "fact_24", "fact_18", 0.6)
 
 
@@ -66,6 +83,7 @@ def urls(bench):
 def growth(bench):
     path = inputs.csv_file(bench.inputs, bench.rows)
     larger = inputs.csv_file(bench.inputs, 10 * bench.rows)
+    evaluate(inputs.csv_file(bench.inputs, _FEW), "cw-diag")()
     once, tenfold = bench.race(
         once=evaluate(path, "cw-diag"), tenfold=evaluate(larger, "cw-diag")
     ).values()
@@ -76,7 +94,7 @@ def growth(bench):
 def pages(bench):
     path = inputs.page_file(bench.inputs, bench.rows // 50)
 
-    def replay(shards):
+    def replay(shards, path=path):
         """From the first prediction to the end."""
         out = bench.new_path()
         with Running(
@@ -87,6 +105,7 @@ def pages(bench):
             assert run.wait() == 0
             return Took(time.perf_counter() - start)
 
+    replay(2, inputs.page_file(bench.inputs, _FEW // 10))
     medians = bench.race(one=lambda: replay(1), two=lambda: replay(2))
     ratio(f"{bench.rows // 50:,} pages, 2 shards against 1", medians, "two", "one", 1.5)
 

@@ -30,8 +30,9 @@ def _made(path, write):
 
 def csv_file(folder, count):
     def write(file):
-        table = pa.Table.from_batches(batch.select(["url", "label"]) for batch in urls(count))
-        pyarrow.csv.write_csv(table, file, pyarrow.csv.WriteOptions(quoting_style="none"))
+        for number, batch in enumerate(urls(count)):
+            options = pyarrow.csv.WriteOptions(include_header=not number, quoting_style="none")
+            pyarrow.csv.write_csv(batch.select(["url", "label"]), file, options)
 
     return _made(folder / f"urls-{count}.csv", write)
 
