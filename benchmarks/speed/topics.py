@@ -61,9 +61,11 @@ class Pipeline(Running):
 
     def joined(self, count):
         def reached():
-            time.sleep(0.2)
             status = self.status()
-            return status and status["ledger"]["labels"]["joined"] >= count and status
+            left = count - status["ledger"]["labels"]["joined"] if status else 1
+            if left > 0:  # seldom while it is far off: a status costs the coordinator CPU
+                time.sleep(min(2, 0.1 + left / 200_000))
+            return left <= 0 and status
 
         return self.until(reached, seconds=3600)
 

@@ -51,7 +51,7 @@ SCENES = [
 ]
 """Settings, and the operator's requests by round."""
 
-CALLS = ("load", "offer", "route", "work", "merge", "checkpoint")
+CALLS = ("load", "offer", "route", "work", "merge", "publish", "checkpoint")
 FILES = ("write plan", "write segment", "write table", "write manifest", "delete")
 FAULTS = [
     *((f"{when} {call}", who) for call in CALLS for when in ("before", "after") for who in "AC"),

@@ -110,14 +110,16 @@ class Coordinator:
             progress.move_to(self.feed.catalogue.refresh(progress.cursor))
             offers = rounds.offers(0 if progress.owes_work else wait)
             spans, timestamps = progress.choose(offers, rounds.settings)
+            ends = {span.partition: span.end for span in spans}
+            more = any(len(o.offsets) and o.offsets[-1] >= ends.get(o.partition, 0) for o in offers)
             if spans or progress.owes_work:
-                self._play(self._logged_in_the_end(self._plan(spans, timestamps)))
+                self._play(self._logged_in_the_end(self._plan(spans, timestamps)), overlap=more)
+            else:
+                rounds.settle()
             if time.monotonic() >= self._snapshot_due:
                 self._snapshot_if_possible()
             self._show("running")
 
-            ends = {span.partition: span.end for span in spans}
-            more = any(len(o.offsets) and o.offsets[-1] >= ends.get(o.partition, 0) for o in offers)
             wait = 0.0 if spans else min(_LONGEST_WAIT, wait + _LINGER / 2)
             if more or progress.owes_work or any(offer.behind for offer in offers):
                 continue
@@ -147,10 +149,13 @@ class Coordinator:
                 self._note_running()
                 return plan
 
-    def _play(self, plan: Plan) -> None:
+    def _play(self, plan: Plan, *, overlap: bool = False) -> None:
+        """With `overlap`, a crash may be laid to the next round, until recovery repeats it."""
         rounds = self.rounds
         try:
-            self.health.note(*rounds.play(plan))
+            rounds.play(plan)
+            if not overlap:
+                rounds.settle()
         except CrashError:
             self._crashes[plan.round] += 1
             raise
@@ -197,6 +202,7 @@ class Coordinator:
 
     def _snapshot_if_possible(self) -> None:
         """While plans can be logged, a snapshot that fails only makes recovery longer."""
+        self.rounds.settle()  # whose failure is a round's, and cannot be passed over
         try:
             self._snapshot()
         except StoreError as error:
@@ -229,7 +235,7 @@ class Coordinator:
         self._crashes.clear()
 
     def _load(self, manifest: Manifest) -> None:
-        self.rounds = Rounds(self._crew, self.feed, self.store, manifest)
+        self.rounds = Rounds(self._crew, self.feed, self.store, manifest, self.health)
 
     def _isolate(self, plan: Plan) -> Plan:
         manifest = self._snapshot()
@@ -238,6 +244,7 @@ class Coordinator:
             self._load(manifest)
             try:
                 self.rounds.play(trial, publish=False)
+                self.rounds.settle()
             except CrashError:
                 return True
             return False

@@ -2,10 +2,14 @@
 
 import itertools
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
 from covary.monitor.spread import Spread
-from covary.stream.result import Cost, Result
+from covary.stream.shard import Report
+from covary_workers.hosts import Merged
 
 _LATENCY_HALF_LIFE = 10.0  # seconds
 
@@ -17,23 +21,28 @@ class Health:
     snapshot_problem: str | None = None
     recoveries: int = 0
     lag: int | None = 0  # unread records, or None while the broker does not answer
-    result: Result | None = None  # of the last round
-    cost: Cost | None = None
+    round_seconds: float = 0.0  # of the last round
+    held: list[int] = field(default_factory=list)  # examples in each shard's window after it
 
-    shard_seconds: list[float] = field(default_factory=list)  # these three are totals
+    # Totals: of CPU, and of the examples that were sent to the compaction actor.
+    shard_seconds: list[float] = field(default_factory=list)
     merge_seconds: float = 0.0
     updates: int = 0
+
     latency: Spread = field(default_factory=Spread)
     _timed_at: float = 0.0
 
-    def note(self, result: Result, cost: Cost) -> None:
-        self.result, self.cost = result, cost
+    def note(
+        self, arrivals: pa.RecordBatch, reports: Sequence[Report], merged: Merged, seconds: float
+    ) -> None:
+        """What a round took on this occasion."""
+        self.round_seconds, self.held = seconds, [report.held for report in reports]
         totals = itertools.chain(self.shard_seconds, itertools.repeat(0.0))
-        self.shard_seconds = [a + b for a, b in zip(cost.shard_seconds, totals, strict=False)]
-        self.merge_seconds += cost.merge_seconds
-        self.updates += cost.updates
-        if len(result.arrivals):
+        self.shard_seconds = [r.seconds + total for r, total in zip(reports, totals, strict=False)]
+        self.merge_seconds += merged.seconds
+        self.updates += merged.updates
+        if len(arrivals):
             now = time.time()
             keep = 0.5 ** (max(now - self._timed_at, 0) / _LATENCY_HALF_LIFE)
-            self.latency.add(1000 * now - result.arrivals["timestamp"].to_numpy(), keep)
+            self.latency.add(1000 * now - arrivals["timestamp"].to_numpy(), keep)
             self._timed_at = now

@@ -62,7 +62,7 @@ class ShardRole:
         self, store: Store, manifest: Manifest, number: int, connect: Connect | None, labels: str
     ) -> None:
         self._shard = Shard(store, manifest, number)
-        self._outlet = None
+        self._outlet, self._arrivals = None, NO_ARRIVALS
         if connect:
             log, self._outlet = connect()
             self._reader = Reader(log, labels, self._shard.model.settings)
@@ -83,9 +83,13 @@ class ShardRole:
         if change:
             self._shard.model.apply(change)
         report, proposal = self._shard.work(orders, parcels)
-        if len(report.arrivals) and self._outlet and orders.publish:
-            self._outlet.publish(report.arrivals.select(PREDICTIONS.names), [])
+        self._arrivals = report.arrivals
         return report._replace(seconds=self._stopwatch.lap()), proposal
+
+    def publish(self) -> None:
+        """The last `work`'s predictions. It is a call of its own, so that the merge can start."""
+        if len(self._arrivals) and self._outlet:
+            self._outlet.publish(self._arrivals.select(PREDICTIONS.names), [])
 
     def checkpoint(self, last_failed: bool) -> list[Segment]:
         segments = self._shard.window.checkpoint(last_failed)

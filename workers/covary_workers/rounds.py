@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,24 +16,30 @@ from covary.snapshots.parquet import read_state, write_state
 from covary.snapshots.store import Store
 from covary.state import nest
 from covary.stream.commands import Rollback
-from covary.stream.log import Offer, Partition
+from covary.stream.log import Cursor, Offer, Partition
 from covary.stream.plan import Plan
 from covary.stream.progress import Orders, Progress
 from covary.stream.reader import Reader
-from covary.stream.result import Cost, Result
+from covary.stream.result import Result
 from covary.stream.routing import gather
 from covary.stream.settings import PipelineSettings
 from covary.stream.threshold import GoodScores
 from covary_workers.crew import Crew
+from covary_workers.health import Health
 from covary_workers.hosts import CompactorRole, ShardRole
 from covary_workers.wiring import Feed, Files, Topics
 
 _WORTH_FETCHING_AHEAD = 1000  # records in a round; a feed that gives fewer is probably drained
 
+T = TypeVar("T")
+_Answers = Callable[[], list[T]]  # waits for what the readers were asked
+
 
 class Rounds:
-    def __init__(self, crew: Crew, feed: Feed, store: Store, manifest: Manifest) -> None:
-        self._crew, self._feed, self._store = crew, feed, store
+    def __init__(
+        self, crew: Crew, feed: Feed, store: Store, manifest: Manifest, health: Health
+    ) -> None:
+        self._crew, self._feed, self._store, self._health = crew, feed, store, health
         self.manifest = manifest  # the last one
         self._uncommitted = False  # a snapshot has been begun since
         self.settings = msgspec.convert(manifest.settings, PipelineSettings)
@@ -42,6 +48,9 @@ class Rounds:
         self._good_scores = GoodScores(read_state(store, manifest.tables, "threshold"))
         self.watched = read_state(store, manifest.tables, "watch")  # no round depends on these
         self.progress.move_to(feed.catalogue.open(self.progress.cursor))
+        self.settled = self.progress.copy()  # as of the last round that the monitor has had
+        self._unsettled: Callable[[], None] | None = None
+        self._ahead: tuple[Cursor, _Answers[Offer]] | None = None
 
         self._shards, self._compactor = crew.muster(self.settings.shard_count)
         wires = (feed.connect, feed.labels) if isinstance(feed, Topics) else (None, "")
@@ -55,15 +64,15 @@ class Rounds:
             self._reader = Reader(feed.catalogue, "labels", self.settings)
             feed.outlet.rewind(self.progress.written)
 
-    def play(self, plan: Plan, *, publish: bool = True) -> tuple[Result, Cost]:
-        """One round, whose plan is already in the log."""
-        started, progress, get = time.perf_counter(), self.progress, self._crew.get
+    def play(self, plan: Plan, *, publish: bool = True) -> None:
+        """One round, whose plan is already in the log. Its merge may run on: see `settle`."""
+        started, progress = time.perf_counter(), self.progress
         orders = progress.begin(plan, self.settings)._replace(publish=publish)
 
         # 1. Readers decode the planned records, and route each to the shard that owns its key.
         rejected, parcels = self._route(orders)
 
-        # 2. Shards score and publish, join labels, and propose updates.
+        # 2. Shards take up the last merge, then score, join labels, and propose updates.
         work = [
             shard.call("work", orders, self._change, *(sent[i] for sent in parcels), returns=2)
             for i, shard in enumerate(self._shards)
@@ -75,29 +84,43 @@ class Rounds:
             "merge", progress.controls.champion, *proposals, returns=2
         )
 
-        # 4. Meanwhile readers fetch ahead, and the coordinator keeps the books.
+        # 4. Meanwhile readers fetch ahead, and shards publish their predictions.
         if sum(span.end - span.start for span in plan.spans) >= _WORTH_FETCHING_AHEAD:
-            self._ask(0)
-        rejects = [reject for some in rejected() for reject in some]
-        reports = get([report for report, _ in work])
-        arrivals = gather([report.arrivals for report in reports])
+            self._ahead = progress.cursor, self._ask(0)
+        publishers = self._shards if isinstance(self._feed, Topics) and publish else []
+        publishing = [shard.call("publish") for shard in publishers]
+        self.settle()
+
+        # 5. The coordinator moves on by the shards' reports, which is all that the next plan needs.
+        rejects = rejected()
+        reports = self._crew.get([report for report, _ in work])
         outcomes = pa.concat_batches([report.outcomes for report in reports])
-        if isinstance(self._feed, Files) and publish:
-            self._feed.outlet.publish(arrivals.select(PREDICTIONS.names), rejects)
         entries = np.sum([report.entries for report in reports], axis=0)
         progress.end(plan, self.settings.join, entries, outcomes, len(rejects))
         budget = progress.controls.budget
         self._good_scores.add(outcomes, budget)
         if budget:
             progress.threshold = self._good_scores.threshold(budget) or progress.threshold
+        reached = progress.copy()
 
-        [merged] = get([merging])
-        result = Result(plan, arrivals, outcomes, rejects, merged.version, merged.diagnostics)
-        self.monitor.add(result, progress)
-        cpu, held = [report.seconds for report in reports], [report.held for report in reports]
-        return result, Cost(
-            time.perf_counter() - started, cpu, merged.seconds, held, merged.updates
-        )
+        # 6. The books can wait until the next round has been set going.
+        def book() -> None:
+            arrivals = gather([report.arrivals for report in reports])
+            if isinstance(self._feed, Files) and publish:
+                self._feed.outlet.publish(arrivals.select(PREDICTIONS.names), rejects)
+            merged, *_ = self._crew.get([merging, *publishing])
+            result = Result(plan, arrivals, outcomes, rejects, merged.version, merged.diagnostics)
+            self.monitor.add(result, reached)
+            self.settled = reached
+            self._health.note(arrivals, reports, merged, time.perf_counter() - started)
+
+        self._unsettled = book
+
+    def settle(self) -> None:
+        """Wait for the rest of the last round, and put it in the books."""
+        book, self._unsettled = self._unsettled, None
+        if book:
+            book()
 
     def snapshot(self, settings: PipelineSettings | None = None) -> Manifest:
         """Store the state after the last round, under new settings if they are given."""
@@ -105,6 +128,7 @@ class Rounds:
         folder = new_folder(progress.round)
 
         # 1. Shards wait for their predictions to be acknowledged, and write what is new to them.
+        self.settle()
         checkpoints = [shard.call("checkpoint", self._uncommitted) for shard in self._shards]
         self._uncommitted = True
         if isinstance(feed, Files):
@@ -152,35 +176,44 @@ class Rounds:
         return all(positions.get(span.partition, span.end) <= span.start for span in plan.spans)
 
     def offers(self, wait: float) -> list[Offer]:
-        return [offer for some in self._ask(wait)() for offer in some]
+        """Those fetched ahead will do for a backlog. Otherwise more may have come since."""
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead[0] == self.progress.cursor:
+            offers = ahead[1]()
+            if any(offer.behind for offer in offers):
+                return offers
+        return self._ask(wait)()
 
-    def _ask(self, wait: float) -> Callable[[], list[list[Offer]]]:
-        """Have each reader fetch. The function that this returns waits for their offers."""
+    def _ask(self, wait: float) -> _Answers[Offer]:
+        """Have each reader fetch."""
         positions = self.progress.cursor.positions
         if isinstance(self._feed, Files):
             offers = self._reader.offer(positions, wait)
-            return lambda: [offers]
+            return lambda: offers
         readers = self._readers()
         asked = [
             shard.call("offer", own, wait)
             for i, shard in enumerate(self._shards)
             if (own := {p: at for p, at in positions.items() if readers[p] == i})
         ]
-        return lambda: self._crew.get(asked)
+        return self._joined(asked)
 
     def _readers(self) -> dict[Partition, int]:
         """Partitions are dealt out in turn, so that both topics are spread evenly."""
         return {p: i % len(self._shards) for i, (p, _) in enumerate(self.progress.positions)}
 
-    def _route(self, orders: Orders) -> tuple[Callable[[], list[list[Reject]]], list[Any]]:
-        """A function that gives each reader's rejects, and each reader's parcels by shard."""
+    def _route(self, orders: Orders) -> tuple[_Answers[Reject], list[Any]]:
+        """The rejects, and each reader's parcels by shard."""
         if isinstance(self._feed, Files):
             rejects, parcels = self._reader.route(orders)
-            return lambda: [rejects], [parcels]
+            return lambda: rejects, [parcels]
         readers = self._readers()
         routed = [
             shard.call("route", orders._replace(spans=own), returns=1 + len(self._shards))
             for i, shard in enumerate(self._shards)
             if (own := tuple(span for span in orders.spans if readers[span.partition] == i))
         ]
-        return lambda: self._crew.get([r[0] for r in routed]), [r[1:] for r in routed]
+        return self._joined([r[0] for r in routed]), [r[1:] for r in routed]
+
+    def _joined(self, futures: list[Any]) -> _Answers[Any]:
+        return lambda: [answer for some in self._crew.get(futures) for answer in some]

@@ -87,9 +87,8 @@ class Watch:
         if not self._publish:
             return
         books = self.view.books if self.view else None
-        if not books or (books.progress, books.settings) != (rounds.progress, rounds.settings):
-            progress = msgspec.convert(msgspec.to_builtins(rounds.progress), type(rounds.progress))
-            books = Books(rounds.settings, progress, rounds.monitor.state())
+        if not books or books.progress is not rounds.settled:
+            books = Books(rounds.settings, rounds.settled, rounds.monitor.state())
         live = tuple(self._alarms.values()), tuple(self._events), tuple(self._pulse)
         self.view = View(coordinator.health.state, now, books, rounds.manifest, runtime, *live)
 
@@ -107,9 +106,9 @@ class Watch:
             return max(after - before, 0) / max(now - first.time, _INTERVAL)
 
         shards = [ShardStatus(None, 0.0, 0.0)] * count
-        if health.cost and len(cpu) == count:
+        if len(health.held) == count:
             busy = map(rate, first.shard_seconds, cpu)
-            shards = list(map(ShardStatus, health.cost.held, busy, cpu))
+            shards = list(map(ShardStatus, health.held, busy, cpu))
         return Runtime(
             note=self._note,
             started=self._started,
@@ -119,7 +118,7 @@ class Watch:
             examples_per_second=rate(first.examples, last.examples),
             labels_per_second=rate(first.labels, last.labels),
             latency=health.latency.quantiles() if self._endless else None,
-            round_seconds=health.cost.seconds if health.cost else 0.0,
+            round_seconds=health.round_seconds,
             shards=shards,
             compaction_busy=rate(first.merge_seconds, last.merge_seconds),
             compaction_cpu_seconds=health.merge_seconds,

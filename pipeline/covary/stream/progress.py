@@ -1,5 +1,6 @@
 """The coordinator's state: how far the stream has got, and so what each round must do."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -83,6 +84,10 @@ class Progress(Struct):
     @staticmethod
     def stored(manifest: Manifest) -> "Progress":
         return msgspec.convert(manifest.progress, Progress)
+
+    def copy(self) -> "Progress":
+        """Its counts and times stay as they are when later rounds are played."""
+        return Progress(*map(copy.copy, msgspec.structs.astuple(self)))
 
     @property
     def cursor(self) -> Cursor:
