@@ -7,6 +7,7 @@ registers. So kernels can hold *lanes*: 16 doubles that add and multiply as one 
         store(out, 0, j, load(matrix, 0, j) + 2.0 * load(matrix, 1, j))
 """
 
+import math
 import operator
 from typing import Any
 
@@ -27,6 +28,23 @@ u: Any = np.uint64
 
 inlined = kernel(_nrt=False, forceinline=True)
 """A helper of an inner loop, where counting references to arrays would cost more than its work."""
+
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first has 32 bits
+_ROUNDER = 1.5 * 2.0**52 + 1023  # adding it rounds a number, and leaves it as a biased exponent
+_TAYLOR = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
+
+
+@kernel(forceinline=True, fastmath={"contract"})
+def exp(x: float) -> float:
+    """eˣ = 2ᵏeʳ for |x| < 700. Unlike `math.exp`, it lets the loop around it be vectorised."""
+    rounded: Any = np.float64(x * (1 / math.log(2)) + _ROUNDER)
+    k = rounded - _ROUNDER
+    r, series = x - k * _LN2_HIGH - k * _LN2_LOW, 0.0
+    for coefficient in _TAYLOR:
+        series = series * r + coefficient
+    power: Any = np.int64(rounded.view(np.int64) << 52)
+    return series * power.view(np.float64)
+
 
 _numba: Any = extending  # its stubs count the typing context as an argument
 _INT = ir.IntType(32)
@@ -85,20 +103,18 @@ def lane_sum(_: Any, lanes: Any) -> Any:
 
 @_numba.intrinsic
 def load(_: Any, matrix: Any, i: Any, j: Any) -> Any:
-    """`matrix[i, j : j + LANES]`, with zeros past the row's end. The matrix may be of float32."""
+    """`matrix[i, j : j + LANES]`, with zeros past the row's end."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address, kind, whole, mask = _locate(context, builder, matrix, *arguments)
-        result = cgutils.alloca_once(builder, kind)
+        address, whole, mask = _locate(context, builder, matrix, *arguments)
+        result = cgutils.alloca_once(builder, _VECTOR)
         with builder.if_else(whole, likely=True) as (then, otherwise):
             with then:
-                builder.store(builder.load(address, align=4), result)
+                builder.store(builder.load(address, align=8), result)
             with otherwise:
-                name = f"llvm.masked.load.v{LANES}f{matrix.dtype.bitwidth}.p0"
-                part = _call(builder, name, kind, address, _INT(4), mask, kind(None))
-                builder.store(part, result)
-        loaded = builder.load(result)
-        return loaded if kind == _VECTOR else builder.fpext(loaded, _VECTOR)
+                name, zeros = f"llvm.masked.load.v{LANES}f64.p0", _VECTOR(None)
+                builder.store(_call(builder, name, _VECTOR, address, _INT(8), mask, zeros), result)
+        return builder.load(result)
 
     return (_lanes(matrix, types.intp, types.intp), generate) if _is_matrix(matrix) else None
 
@@ -109,7 +125,7 @@ def store(_: Any, matrix: Any, i: Any, j: Any, lanes: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         *place, vector = arguments
-        address, _, whole, mask = _locate(context, builder, matrix, *place)
+        address, whole, mask = _locate(context, builder, matrix, *place)
         with builder.if_else(whole, likely=True) as (then, otherwise):
             with then:
                 builder.store(vector, address, align=8)
@@ -117,8 +133,8 @@ def store(_: Any, matrix: Any, i: Any, j: Any, lanes: Any) -> Any:
                 name = f"llvm.masked.store.v{LANES}f64.p0"
                 _call(builder, name, ir.VoidType(), vector, address, _INT(8), mask)
 
-    fits = _is_matrix(matrix) and matrix.dtype == types.float64
-    return (types.void(matrix, types.intp, types.intp, _lanes), generate) if fits else None
+    signature = types.void(matrix, types.intp, types.intp, _lanes)
+    return (signature, generate) if _is_matrix(matrix) else None
 
 
 def _define(operation: Any, instruction: str, left: Any) -> None:
@@ -142,20 +158,19 @@ _define(operator.mul, "fmul", types.float64)
 
 
 def _is_matrix(kind: Any) -> bool:
-    return kind.ndim == 2 and kind.layout == "C" and kind.dtype in types.real_domain
+    return kind.ndim == 2 and kind.layout == "C" and kind.dtype == types.float64
 
 
 def _locate(context: Any, builder: Any, matrix: Any, array: Any, i: Any, j: Any) -> tuple[Any, ...]:
-    """The address and type of the lanes at [i, j], whether all are in the row, and which are."""
+    """The address of the lanes at [i, j], whether all are in the row, and which are."""
     view = context.make_array(matrix)(context, builder, array)
     width = builder.extract_value(view.shape, 1)
-    kind = ir.VectorType(context.get_data_type(matrix.dtype), LANES)
     first = builder.gep(view.data, [builder.add(builder.mul(i, width), j)])
     left = builder.sub(width, j)
     places = ir.VectorType(left.type, LANES)(list(range(LANES)))
     mask = builder.icmp_signed("<", places, _splat(builder, left))
     whole = builder.icmp_signed(">=", left, left.type(LANES))
-    return builder.bitcast(first, kind.as_pointer()), kind, whole, mask
+    return builder.bitcast(first, _VECTOR.as_pointer()), whole, mask
 
 
 def _splat(builder: Any, value: Any) -> Any:

@@ -10,8 +10,10 @@ from covary.kpca.index import Index
 from covary.kpca.inputs import read_only, squared_lengths
 from covary.kpca.kernels import Kernel
 from covary.rows import Array, Rows
+from covary.simd import LANES, load, splat, store
+from covary.thin import times
 
-_BLOCK = 384  # rows whose kernel values stay in the cache together
+_BLOCK = 128  # rows whose kernel values stay in the cache together
 _ROUNDING = 1e-9  # a loss below this share of k(x, x) is none
 
 
@@ -43,45 +45,19 @@ class Directions(NamedTuple):
 
 def observe(landmarks: Landmarks, directions: Directions, rows: Rows) -> Observation:
     """Novelty is the expected loss, ‖φ(x) − m‖² − Σ pᵢzᵢ², where zᵢ = uᵢ·(φ(x) − m)."""
-    weights, offsets, kept, rotation = map(read_only, directions)
+    offsets, kept, rotation = map(read_only, directions[1:])
+    weights = directions.weights.T.copy()
     novelty = np.empty(rows.size)
-    coordinates = np.zeros((rows.size, rotation.shape[1]))
+    coordinates = np.empty((rows.size, rotation.shape[1]))
     for start in range(0, rows.size, _BLOCK):
         span = slice(start, start + _BLOCK)
         block = rows._replace(indptr=rows.indptr[start : start + _BLOCK + 1])
         squares = squared_lengths(block)
         similarities = landmarks.kernel.between(landmarks.dots(block), squares, landmarks.squares)
         own = landmarks.kernel.diagonal(squares)
-        projected = _product(similarities, weights)
+        projected = times(similarities, weights, 0)
         _lose(projected, own, offsets, kept, rotation, novelty[span], coordinates[span])
     return Observation(novelty, coordinates)
-
-
-@kernel(fastmath={"contract", "reassoc"})
-def _product(left: Array, right: Array) -> Array:
-    """left @ right.T, with some spare columns.
-
-    BLAS would round a row differently in batches of different sizes. Eight sums at a time keep
-    the processor's multipliers busy.
-    """
-    last = len(right) - 1
-    product = np.empty((len(left), last + 8))
-    for j in range(0, len(right), 8):
-        for row in range(len(left)):
-            a = b = c = d = e = f = g = h = 0.0
-            for i in range(left.shape[1]):
-                x = left[row, i]
-                a += x * right[j, i]
-                b += x * right[min(j + 1, last), i]
-                c += x * right[min(j + 2, last), i]
-                d += x * right[min(j + 3, last), i]
-                e += x * right[min(j + 4, last), i]
-                f += x * right[min(j + 5, last), i]
-                g += x * right[min(j + 6, last), i]
-                h += x * right[min(j + 7, last), i]
-            for place, total in enumerate((a, b, c, d, e, f, g, h)):
-                product[row, j + place] = total
-    return product
 
 
 @kernel
@@ -94,12 +70,15 @@ def _lose(
     novelty: Array,
     coordinates: Array,
 ) -> None:
+    z = np.empty(len(kept))
     for row in range(len(own)):
         loss = own[row] - 2 * projected[row, 0] + offsets[0]
-        for i in range(len(kept)):
-            z = projected[row, i + 1] - offsets[i + 1]
-            loss -= kept[i] * z * z
-            if i < len(rotation):
-                for j in range(rotation.shape[1]):
-                    coordinates[row, j] += z * rotation[i, j]
+        for i in range(len(z)):
+            z[i] = projected[row, i + 1] - offsets[i + 1]
+            loss -= kept[i] * z[i] * z[i]
         novelty[row] = loss if loss > _ROUNDING * own[row] else 0.0
+        for j in range(0, rotation.shape[1], LANES):
+            total = splat(0.0)
+            for i in range(len(rotation)):
+                total += z[i] * load(rotation, i, j)
+            store(coordinates, row, j, total)

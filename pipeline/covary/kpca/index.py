@@ -5,8 +5,10 @@ import numpy as np
 from covary.jit import kernel
 from covary.kpca.inputs import read_only, squared_lengths
 from covary.rows import Array, Rows
+from covary.simd import inlined, prefetch, u
 
 _DENSE_SHARE = 12  # a column held by one centre in this many is faster as a dense row
+_AHEAD = 32  # cells between a prefetch and its use
 
 
 class Index:
@@ -22,7 +24,7 @@ class Index:
         # The table holds a column, where its postings start (or ~ its dense row), and their number.
         lengths = np.where(dense, 0, counts)
         starts = np.where(dense, -dense.cumsum(), lengths.cumsum() - lengths)
-        self._table = _empty_table(len(columns), 3)
+        self._table = _empty_table(2 * len(columns), 3)  # roomy, as most lookups miss
         _fill(self._table, columns, starts, lengths)
         self._dense = np.zeros((dense.sum(), centres.size), np.float32)
         self._owners = np.empty(lengths.sum(), np.uint16)
@@ -50,10 +52,14 @@ def _empty_table(keys: int, width: int) -> Array:
     return table
 
 
-@kernel(inline="always")
+@inlined
+def _home(table: Array, column: int) -> np.uint32:
+    return np.uint32(column * 0x9E3779B1 >> 15) & np.uint32(len(table) - 1)
+
+
+@inlined
 def _slot(table: Array, column: int) -> np.uint32:
-    mask = np.uint32(len(table) - 1)
-    slot = np.uint32(column * 0x9E3779B1 >> 15) & mask
+    mask, slot = np.uint32(len(table) - 1), _home(table, column)
     # One test, that is seldom true: whether a column is held or not cannot be predicted.
     while min(table[slot, 0] ^ column, table[slot, 0] + 1) > 0:
         slot = np.uint32(slot + 1) & mask
@@ -114,30 +120,35 @@ def _dots(
     longest = 0
     for row in range(len(dots)):
         longest = max(longest, indptr[row + 1] - indptr[row])
-    common, factors = np.zeros(longest + 4, np.uint32), np.zeros(longest + 4)
-    spans, scales = np.empty((longest, 2), np.uint32), np.empty(longest)
+    starts, lengths = np.empty(longest, np.int32), np.empty(longest, np.uint32)
+    common, factors = np.empty(longest + 4, np.uint32), np.empty(longest + 4)
+    rare = np.empty(longest, np.uint32)
     for row in range(len(dots)):
-        columns = indices[indptr[row] : indptr[row + 1]]
-        cells, sums = values[indptr[row] : indptr[row + 1]], dots[row]
-        # Look every column up before any is used, and sort them with no branch, so that the
-        # cache misses overlap.
-        count = rare = 0
-        for cell in range(len(columns)):
-            slot = _slot(table, columns[cell])
-            start, postings = table[slot, 1], table[slot, 2]
-            spans[rare, 0], spans[rare, 1], scales[rare] = start, start + postings, cells[cell]
-            rare += postings > 0
-            common[count], factors[count] = ~start, cells[cell]
-            count += start < 0
-        for spare in range(count, count + 4):
+        first = u(indptr[row])
+        size = u(indptr[row + 1]) - first
+        # Look every column up before any is used, so that the cache misses overlap, and sort
+        # them with no branch.
+        for cell in range(size):
+            later = min(first + cell + u(_AHEAD), u(len(indices) - 1))
+            prefetch(table, _home(table, indices[later]))
+            slot = _slot(table, indices[first + cell])
+            starts[cell], lengths[cell] = table[slot, 1], table[slot, 2]
+        commons = rares = 0
+        for cell in range(size):
+            common[u(commons)], factors[u(commons)] = ~starts[cell], values[first + cell]
+            rare[u(rares)] = cell
+            commons += starts[cell] < 0
+            rares += lengths[cell] > 0
+
+        for spare in range(commons, commons + 4):
             common[spare], factors[spare] = 0, 0.0
-        for i in range(0, count, 4):
+        for i in range(0, commons, 4):
             p, q, r, s = common[i], common[i + 1], common[i + 2], common[i + 3]
             a, b, c, d = factors[i], factors[i + 1], factors[i + 2], factors[i + 3]
-            for j in range(len(sums)):
-                total = sums[j] + a * dense[p, j] + b * dense[q, j]
-                sums[j] = total + c * dense[r, j] + d * dense[s, j]
-        for i in range(rare):
-            scale = scales[i]
-            for place in range(spans[i, 0], spans[i, 1]):
-                sums[owners[place]] += scale * posted[place]
+            for j in range(dots.shape[1]):
+                total = dots[row, j] + a * dense[p, j] + b * dense[q, j]
+                dots[row, j] = total + c * dense[r, j] + d * dense[s, j]
+        for k in range(rares):
+            value, start = values[first + rare[k]], u(starts[rare[k]])
+            for place in range(start, start + lengths[rare[k]]):
+                dots[u(row), owners[place]] += value * posted[place]

@@ -8,6 +8,7 @@ import numpy as np
 from covary.jit import kernel
 from covary.kpca.inputs import read_only
 from covary.rows import Array
+from covary.simd import exp
 
 _ROUNDING = 1e-13  # a squared distance below this share of a squared length is none
 _NARROWEST = 1e-24
@@ -25,8 +26,8 @@ class Kernel(NamedTuple):
         """k(x, y) from x·y, which it overwrites, and the squared lengths of the xs and the ys."""
         if self.name != "rbf":
             return self._of_dots(dots)
-        _exponents(dots, read_only(left), read_only(right), float(self.gamma))
-        return np.exp(dots, out=dots)
+        _gaussian(dots, read_only(left), read_only(right), float(self.gamma))
+        return dots
 
     def diagonal(self, squares: Array) -> Array:
         """k(x, x) from ‖x‖²."""
@@ -60,10 +61,10 @@ class Kernel(NamedTuple):
 
 
 @kernel
-def _exponents(dots: Array, left: Array, right: Array, gamma: float) -> None:
+def _gaussian(dots: Array, left: Array, right: Array, gamma: float) -> None:
     for row in range(len(left)):
         square = left[row]
         for j in range(len(right)):
             exponent = gamma * (2 * dots[row, j] - square - right[j])
             # Subnormal results would be slow, and rounding can make a distance negative.
-            dots[row, j] = min(max(exponent, -200.0), 0.0)
+            dots[row, j] = exp(min(max(exponent, -200.0), 0.0))

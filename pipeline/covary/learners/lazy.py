@@ -21,7 +21,7 @@ from covary.learners.rules import Rule, step
 from covary.learners.slots import empty_index, enrol, place
 from covary.learners.sparse import cells_of, longest, look_ahead
 from covary.rows import Array, Rows
-from covary.simd import LANES, VECTORISE, inlined, lane_sum, load, prefetch, splat, store, u
+from covary.simd import LANES, VECTORISE, inlined, lane_sum, load, splat, store, u
 
 SLOTS, COLUMNS, FILED = range(3)
 START, LENGTH = range(2)
@@ -90,12 +90,14 @@ class Workspace(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    slots: Array  # of the features of x that have one
-    shares: Array  # D⁻¹x on those
-    order: Array  # positions in those two: of dense runs, and in a second row of sparse ones
+    shares: Array  # D⁻¹x
+    found: Array  # for each value of x: its run's start and length, and its slot or −1
+    lists: Array  # the positions in x of those with loadings, a dense run, and a sparse run
     vectors: Array  # z, Mz and G⁻¹z
 
 
+_SLOT = 2
+_LOADED, _DENSE, _SPARSE = range(3)
 _Z, _WHITE, _SOLVED = range(3)
 
 
@@ -160,8 +162,8 @@ def sweep(
     """
     indptr, a, rank = rows.indptr, space.a, space.loadings.shape[1]
     decay, most = scalars[DECAY], longest(indptr[start:])
-    order = np.empty((2, most), np.uint32)
-    scratch = _Scratch(np.empty(most, np.int32), np.empty(most), order, np.zeros((3, len(a))))
+    found, lists = np.empty((most, 3), np.int64), np.empty((3, most), np.uint32)
+    scratch = _Scratch(np.empty(most), found, lists, np.zeros((3, len(a))))
     z, solved = scratch.vectors[_Z], scratch.vectors[_SOLVED]
 
     for n in range(start, len(scores)):
@@ -206,44 +208,44 @@ def _project(
 ) -> tuple[float, float]:
     """Find z = UᵀD⁻¹x, and return w·x and xᵀD⁻¹x.
 
-    Which features have slots cannot be predicted, so a first pass lists them without a branch.
+    Which features have slots, and runs of which kind, cannot be predicted. So a first pass looks
+    all of them up, and a second sorts them, both with no branch.
     """
     indptr, indices, values = rows
-    slots, shares, order, vectors = scratch
-    loadings, runs = space.loadings, space.runs
-    hot, rank = loadings.shape
-    score, v, count = 0.0, 0.0, 0
-    for p in cells_of(indptr, n):
-        look_ahead(table, indices, p)
-        i, x = indices[p], values[p]
+    shares, found, lists, vectors = scratch
+    loadings, runs, first = space.loadings, space.runs, u(indptr[n])
+    size, (hot, rank) = u(indptr[n + 1]) - first, loadings.shape
+    score = v = 0.0
+    for k in range(size):
+        look_ahead(table, indices, first + k)
+        i, x = indices[first + k], values[first + k]
         slot = space.lookup[place(space.lookup, space.features, i)]
+        at, held = u(max(slot, 0)), slot >= 0
         score += table[u(i), WEIGHT] * x
-        held, cold = space.diagonal[u(max(slot, 0))], 1 + decay * table[u(i), EXTRA]
-        share = x / (held * (slot >= 0) + cold * (slot < 0))
-        v += share * x
-        slots[u(count)], shares[u(count)] = slot, share
-        count += slot >= 0
-        prefetch(runs, slot)
+        shares[k] = x / (held * space.diagonal[at] + (1 - held) * (1 + decay * table[u(i), EXTRA]))
+        v += shares[k] * x
+        found[k, START], found[k, LENGTH] = runs[at, START], held * runs[at, LENGTH]
+        found[k, _SLOT] = slot
+    loaded = dense = sparse = 0
+    for k in range(size):
+        lists[_LOADED, u(loaded)] = lists[_DENSE, u(dense)] = lists[_SPARSE, u(sparse)] = k
+        loaded += u(found[k, _SLOT]) < u(hot)
+        dense += found[k, LENGTH] > _LONG
+        sparse += u(found[k, LENGTH] - 1) < u(_LONG)
 
-    for j in range(0, rank if hot else 0, LANES):
+    for j in range(0, rank, LANES):
         total = splat(0.0)
-        for k in range(count):
-            total += shares[k] * (slots[k] < hot) * load(loadings, min(slots[k], hot - 1), j)
+        for k in lists[_LOADED, :loaded]:
+            total += shares[k] * load(loadings, found[k, _SLOT], j)
         store(vectors, _Z, j, total)
-    dense = sparse = 0
-    for k in range(count):
-        length = runs[u(slots[k]), LENGTH]
-        order[0, u(dense)] = order[1, u(sparse)] = k
-        dense += length > _LONG
-        sparse += u(length - 1) < _LONG
     for j in range(0, space.used[COLUMNS], LANES):
         total = splat(0.0)
-        for k in order[0, :dense]:
-            total += shares[k] * load(space.filed_values, 0, runs[u(slots[k]), START] + j)
+        for k in lists[_DENSE, :dense]:
+            total += shares[k] * load(space.filed_values, 0, found[k, START] + j)
         store(vectors, _Z, rank + j, total)
-    for k in order[1, :sparse]:
-        share, first = shares[k], u(runs[u(slots[k]), START])
-        for r in range(first, first + u(runs[u(slots[k]), LENGTH])):
+    for k in lists[_SPARSE, :sparse]:
+        share, start = shares[k], u(found[k, START])
+        for r in range(start, start + u(found[k, LENGTH])):
             vectors[_Z, u(rank) + space.filed_columns[r]] += share * space.filed_values[0, r]
     return score, v
 
