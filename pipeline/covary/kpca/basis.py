@@ -7,13 +7,14 @@ import numpy as np
 from covary.jit import kernel
 from covary.kpca.base import Observation
 from covary.kpca.index import Index
-from covary.kpca.inputs import read_only, squared_lengths
+from covary.kpca.inputs import squared_lengths
 from covary.kpca.kernels import Kernel
+from covary.numeric.simd import LANES, load, splat, store
+from covary.numeric.sparse import read_only
+from covary.numeric.thin import times
 from covary.rows import Array, Rows
-from covary.simd import LANES, load, splat, store
-from covary.thin import times
 
-_BLOCK = 128  # rows whose kernel values stay in the cache together
+_BLOCK = 256  # rows whose kernel values stay in the cache together
 _ROUNDING = 1e-9  # a loss below this share of k(x, x) is none
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 from scipy import sparse
 
-from covary.kpca.index import Index, number_columns
+from covary.kpca.index import Index
 from covary.kpca.inputs import squared_lengths, strongest, uniform
 from covary.kpca.sample import Sample
 from covary.kpca.settings import NoveltySettings
+from covary.numeric.slots import localise
 from covary.rows import Array, Rows
 
 _STARVED = 0.4  # of an even share of the stream: a centre with less gives up its place
@@ -84,7 +85,7 @@ def _remoteness(index: Index, dots: Array, unit: bool) -> Array:
 
 def _means(rows: Rows, owners: Array, weights: Array, cells: int) -> Rows:
     """The weighted mean of each owner's rows, pruned to its largest cells."""
-    ids, columns = number_columns(rows.indices)
+    columns, (_, ids, _) = localise(rows)
     points = sparse.csr_array((rows.values, ids, rows.indptr), shape=(rows.size, len(columns)))
     weights = weights / np.bincount(owners, weights)[owners]
     sums = sparse.csr_array((weights, (owners, np.arange(rows.size)))) @ points

@@ -4,7 +4,8 @@ import numpy as np
 
 from covary.jit import kernel
 from covary.kpca.base import Observation
-from covary.kpca.inputs import length, read_only
+from covary.kpca.inputs import length
+from covary.numeric.sparse import read_only
 from covary.rows import Array, Rows
 
 

@@ -3,12 +3,13 @@
 import numpy as np
 
 from covary.jit import kernel
-from covary.kpca.inputs import read_only, squared_lengths
+from covary.kpca.inputs import squared_lengths
+from covary.numeric.simd import inlined, prefetch, u
+from covary.numeric.slots import home, localise
+from covary.numeric.sparse import AHEAD, longest, read_only
 from covary.rows import Array, Rows
-from covary.simd import inlined, prefetch, u
 
 _DENSE_SHARE = 12  # a column held by one centre in this many is faster as a dense row
-_AHEAD = 32  # cells between a prefetch and its use
 
 
 class Index:
@@ -18,13 +19,15 @@ class Index:
         values = centres.values.astype(np.float32).astype(np.float64)
         self.centres = centres = centres._replace(values=values)
         self.squares = squared_lengths(centres)
-        ids, columns = number_columns(centres.indices)
+        columns, (_, ids, _) = localise(centres)
         counts = np.bincount(ids)
         dense = counts * _DENSE_SHARE >= centres.size
-        # The table holds a column, where its postings start (or ~ its dense row), and their number.
+        # A hash table of columns, or −1. Beside each are the start of its postings, or ~ its dense
+        # row, and their number. It is at most a quarter full, since collisions stall a lookup.
         lengths = np.where(dense, 0, counts)
         starts = np.where(dense, -dense.cumsum(), lengths.cumsum() - lengths)
-        self._table = _empty_table(2 * len(columns), 3)  # roomy, as most lookups miss
+        self._table = np.zeros((4 << len(columns).bit_length(), 3), np.int32)
+        self._table[:, 0] = -1
         _fill(self._table, columns, starts, lengths)
         self._dense = np.zeros((dense.sum(), centres.size), np.float32)
         self._owners = np.empty(lengths.sum(), np.uint16)
@@ -40,43 +43,13 @@ class Index:
         return dots
 
 
-def number_columns(indices: Array) -> tuple[Array, Array]:
-    """Number the distinct columns: each cell's number, and each number's column."""
-    return _number(read_only(indices), _empty_table(len(indices), 2))
-
-
-def _empty_table(keys: int, width: int) -> Array:
-    """An open-addressed hash table, at most half full, whose first column is the key or −1."""
-    table = np.zeros((2 << keys.bit_length(), width), np.int32)
-    table[:, 0] = -1
-    return table
-
-
 @inlined
-def _home(table: Array, column: int) -> np.uint32:
-    return np.uint32(column * 0x9E3779B1 >> 15) & np.uint32(len(table) - 1)
-
-
-@inlined
-def _slot(table: Array, column: int) -> np.uint32:
-    mask, slot = np.uint32(len(table) - 1), _home(table, column)
+def _slot(table: Array, column: int) -> int:
+    slot = home(table, column)
     # One test, that is seldom true: whether a column is held or not cannot be predicted.
     while min(table[slot, 0] ^ column, table[slot, 0] + 1) > 0:
-        slot = np.uint32(slot + 1) & mask
+        slot = (slot + u(1)) & u(len(table) - 1)
     return slot
-
-
-@kernel
-def _number(indices: Array, table: Array) -> tuple[Array, Array]:
-    ids, columns = np.empty(len(indices), np.int32), np.empty(len(indices), np.int32)
-    count = 0
-    for cell, column in enumerate(indices):
-        slot = _slot(table, column)
-        if table[slot, 0] < 0:
-            table[slot, 0], table[slot, 1], columns[count] = column, count, column
-            count += 1
-        ids[cell] = table[slot, 1]
-    return ids, columns[:count]
 
 
 @kernel
@@ -117,20 +90,18 @@ def _dots(
     posted: Array,
     dots: Array,
 ) -> None:
-    longest = 0
-    for row in range(len(dots)):
-        longest = max(longest, indptr[row + 1] - indptr[row])
-    starts, lengths = np.empty(longest, np.int32), np.empty(longest, np.uint32)
-    common, factors = np.empty(longest + 4, np.uint32), np.empty(longest + 4)
-    rare = np.empty(longest, np.uint32)
+    most = longest(indptr)
+    starts, lengths = np.empty(most, np.int32), np.empty(most, np.uint32)
+    common, factors = np.empty(most + 4, np.uint32), np.empty(most + 4)
+    rare = np.empty(most, np.uint32)
     for row in range(len(dots)):
         first = u(indptr[row])
         size = u(indptr[row + 1]) - first
         # Look every column up before any is used, so that the cache misses overlap, and sort
         # them with no branch.
         for cell in range(size):
-            later = min(first + cell + u(_AHEAD), u(len(indices) - 1))
-            prefetch(table, _home(table, indices[later]))
+            later = min(first + cell + u(AHEAD), u(len(indices) - 1))
+            prefetch(table, home(table, indices[later]))
             slot = _slot(table, indices[first + cell])
             starts[cell], lengths[cell] = table[slot, 1], table[slot, 2]
         commons = rares = 0

@@ -3,6 +3,7 @@
 import numpy as np
 
 from covary.jit import kernel
+from covary.numeric.sparse import read_only
 from covary.rows import Array, Rows
 
 LARGEST = 1e12
@@ -16,13 +17,6 @@ def uniform(keys: Array, salt: int) -> Array:
         mixed ^= mixed >> np.uint64(shift)
         mixed *= np.uint64(factor)
     return ((mixed >> np.uint64(12)) + 0.5) / 2**52
-
-
-def read_only(array: Array) -> Array:
-    """A view that cannot be written, so that a kernel is compiled once for both kinds of array."""
-    view = np.ascontiguousarray(array).view()
-    view.setflags(write=False)
-    return view
 
 
 def prepare(rows: Rows, cells: int, unit: bool) -> Rows:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.jit import kernel
-from covary.kpca.inputs import read_only
+from covary.numeric.simd import exp
+from covary.numeric.sparse import read_only
 from covary.rows import Array
-from covary.simd import exp
 
 _ROUNDING = 1e-13  # a squared distance below this share of a squared length is none
 _NARROWEST = 1e-24

@@ -55,16 +55,15 @@ class ShiftAlarm:
     def add(self, novelty: Array, describe: Describe) -> None:
         """Take the next novelties, NaN where there is none. `describe` names one by position."""
         self._collect(novelty, describe)
-        stride = self._window // _TESTS
-        novelty, start = np.minimum(novelty, _LARGEST), 0
-        while start < len(novelty):
-            part = novelty[start : start + stride - self._seen % stride]
-            history = np.concatenate([self._history, part[~np.isnan(part)]])
-            self._history = history[-(1 + _REFERENCE) * self._window :]
-            start += len(part)
-            self._seen += len(part)
-            if self._seen % stride == 0 and len(history) >= 2 * self._window:
-                self._test()
+        known = ~np.isnan(novelty)
+        history = np.concatenate([self._history, np.minimum(novelty[known], _LARGEST)])
+        ends = len(self._history) + known.cumsum()  # of the history, after each example
+        stride, span = self._window // _TESTS, (1 + _REFERENCE) * self._window
+        for at in range(stride - 1 - self._seen % stride, len(novelty), stride):
+            if (end := ends[at]) >= 2 * self._window:
+                self._test(history[max(end - span, 0) : end], self._seen + at + 1)
+        self._history = history[-span:]
+        self._seen += len(novelty)
 
     def state(self) -> State:
         fields = {name: getattr(self, name) for name in ("firing", "statistic", "limit")}
@@ -79,14 +78,14 @@ class ShiftAlarm:
         self._seen, self._history = stored["seen"], stored["history"]
         self._candidates = msgspec.json.decode(stored["candidates"])
 
-    def _test(self) -> None:
-        before, latest = self._history[: -self._window], self._history[-self._window :]
+    def _test(self, history: Array, seen: int) -> None:
+        before, latest = history[: -self._window], history[-self._window :]
         self.limit = self._limit(len(before))
         # 0 up to a rise of one standard error, which saves most sorts, and `limit` at three.
         ceiling = self.limit * (_mean_rise(before, latest) - 1) / 2
         self.statistic = min(_excess(before, latest, self._slack), ceiling) if ceiling > 0 else 0.0
         if not self.firing and self.statistic > self.limit:
-            self.events = [*self.events[1 - _EVENTS :], self._seen]
+            self.events = [*self.events[1 - _EVENTS :], seen]
         self.firing = self.statistic > self.limit / (2 if self.firing else 1)
 
     def _limit(self, reference: int) -> float:

@@ -19,9 +19,9 @@ from covary.learners.base import Lesson
 from covary.learners.first_order import LEAST_GRADIENT, Relearner
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
 from covary.learners.rules import sigmoid
-from covary.learners.sparse import cells_of, longest, look_ahead
+from covary.numeric.simd import u
+from covary.numeric.sparse import cells_of, longest, look_ahead
 from covary.rows import Array, Rows
-from covary.simd import u
 
 EPSILON = 1e-6  # G starts here
 A, B = 0.15, 0.45

@@ -19,7 +19,7 @@ from covary.learners.ensemble import Ensemble
 from covary.learners.member import Member
 from covary.learners.mixer import COUNT, UNTOLD, WEIGHT
 from covary.learners.settings import LearnerSettings
-from covary.learners.sparse import between
+from covary.numeric.sparse import between
 from covary.rows import Array
 
 TRIAL = 50_000

@@ -9,10 +9,10 @@ import numpy as np
 
 from covary.jit import kernel
 from covary.learners.precision import Precision
-from covary.learners.sparse import NO_ROWS, cells_of
+from covary.numeric.simd import LANES, load, splat, store, u
+from covary.numeric.sparse import NO_ROWS, cells_of
+from covary.numeric.thin import cross, row_dots, scale_rows, times
 from covary.rows import Array, Rows
-from covary.simd import LANES, load, splat, store, u
-from covary.thin import cross, row_dots, scale_rows, times
 
 # Each compaction starts from the last one's R, so more of either bought no accuracy.
 _SUBSPACE_STEPS = 1

@@ -15,10 +15,10 @@ from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT, Patch, Sent, Tabl
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
 from covary.learners.sites import note_site
-from covary.learners.slots import localise
-from covary.learners.sparse import cells_of, look_ahead, pick, row_sums
+from covary.numeric.simd import u
+from covary.numeric.slots import localise
+from covary.numeric.sparse import cells_of, look_ahead, pick, row_sums
 from covary.rows import Array, Rows
-from covary.simd import u
 
 
 class Diagonal(TableMember):

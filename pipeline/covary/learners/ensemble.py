@@ -14,10 +14,10 @@ from covary.learners.mixer import UNTOLD, Mixer
 from covary.learners.scaling import Scaler, Sizes
 from covary.learners.settings import LearnerSettings
 from covary.learners.sites import noted
-from covary.learners.slots import localise
-from covary.learners.sparse import between, owned, owned_rows, pick
 from covary.learners.tables import column, record
 from covary.limits import MAX_WEIGHT
+from covary.numeric.slots import localise
+from covary.numeric.sparse import between, owned, owned_rows, pick
 from covary.rows import Array, Rows
 from covary.state import State, nest, unnest
 

@@ -18,8 +18,8 @@ from covary.learners.lazy import COLUMNS, Workspace, sweep
 from covary.learners.member import SEEN, WEIGHT, Patch, Sent
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule
-from covary.learners.slots import localise, slots_of
 from covary.learners.tables import column, lists, matrix
+from covary.numeric.slots import localise, slots_of
 from covary.rows import Array, Rows
 from covary.state import State
 

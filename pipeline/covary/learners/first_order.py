@@ -14,7 +14,7 @@ from covary.learners.base import Lesson
 from covary.learners.member import EXTRA, SEEN, WEIGHT, Patch, Sent, TableMember
 from covary.learners.rules import sigmoid
 from covary.learners.settings import FIRST_ORDER, LearnerSettings
-from covary.learners.sparse import dot, look_ahead
+from covary.numeric.sparse import dot, look_ahead
 from covary.rows import Array, Rows
 
 PERCEPTRON, PA, PA1, PA2, SGD, OGD = range(6)

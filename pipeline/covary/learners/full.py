@@ -13,9 +13,9 @@ from covary.learners.member import Member, Sent
 from covary.learners.rules import Rule, step
 from covary.learners.settings import RULES
 from covary.learners.sites import note_site
-from covary.learners.slots import localise, slots_of
-from covary.learners.sparse import owned, owned_rows, row_sums
 from covary.learners.tables import column, lists, matrix, record
+from covary.numeric.slots import localise, slots_of
+from covary.numeric.sparse import owned, owned_rows, row_sums
 from covary.rows import Array, Rows
 from covary.state import State
 

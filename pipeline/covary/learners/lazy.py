@@ -18,10 +18,10 @@ from covary.jit import kernel
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
-from covary.learners.slots import empty_index, enrol, place
-from covary.learners.sparse import cells_of, longest, look_ahead
+from covary.numeric.simd import LANES, VECTORISE, inlined, lane_sum, load, splat, store, u
+from covary.numeric.slots import empty_index, enrol, place
+from covary.numeric.sparse import cells_of, longest, look_ahead, read_only
 from covary.rows import Array, Rows
-from covary.simd import LANES, VECTORISE, inlined, lane_sum, load, splat, store, u
 
 SLOTS, COLUMNS, FILED = range(3)
 START, LENGTH = range(2)
@@ -50,7 +50,7 @@ class Workspace(NamedTuple):
         """A workspace with room for so many more columns, with so many values among them."""
         indptr, slots, values = p.buffer
         features, index = _padded(p.features, cells + 1), empty_index(len(p.features) + cells)
-        enrol(index, features, p.features, np.empty_like(p.features))
+        enrol(index, features, read_only(p.features), np.empty_like(p.features))
         total, dense = len(values) + cells, _dense_length(len(indptr) + columns)
         room = 4 * total + min(total // _LONG, len(features)) * dense  # see `_file`
         space = Workspace(

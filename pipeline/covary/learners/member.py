@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from covary.jit import kernel
 from covary.learners.base import Lesson
-from covary.learners.slots import localise
-from covary.learners.sparse import dot, look_ahead, read_only
 from covary.learners.tables import columns, record
+from covary.numeric.simd import u
+from covary.numeric.slots import localise
+from covary.numeric.sparse import dot, look_ahead, read_only
 from covary.rows import Array, Rows
-from covary.simd import u
 from covary.state import State
 
 WEIGHT, EXTRA = 0, 1
@@ -117,7 +117,7 @@ class TableMember(Member):
         return Patch(features, self.take(features), self.scalars.copy())
 
     def put(self, features: Array, entries: Array) -> None:
-        _put(self.table, read_only(features, np.int32), read_only(entries))
+        _put(self.table, read_only(features, np.int32), read_only(entries, np.float64))
 
     def apply(self, change: Any) -> None:
         self.put(change.features, change.entries)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.jit import kernel
-from covary.learners.sparse import NO_ROWS, cells_of, owned, owned_rows
+from covary.numeric.simd import LANES, VECTORISE, inlined, lane_sum, load, splat, store, u
+from covary.numeric.sparse import NO_ROWS, cells_of, owned, owned_rows
+from covary.numeric.thin import cross, row_dots, scale_rows, times
 from covary.rows import Array, Rows
-from covary.simd import LANES, VECTORISE, inlined, lane_sum, load, splat, store, u
-from covary.thin import cross, row_dots, scale_rows, times
 
 _CG_STEPS = 12
 

@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from covary.jit import kernel
 from covary.learners.tables import column
+from covary.numeric.simd import VECTORISE
 from covary.rows import Array, Rows
-from covary.simd import VECTORISE
 from covary.state import State
 
 _SMALL, _LARGE = 2.0**-10, 16.0  # values between these start no tracking

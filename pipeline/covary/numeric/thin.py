@@ -7,8 +7,8 @@ Each loop keeps two sums going, since one would leave the multipliers waiting.
 import numpy as np
 
 from covary.jit import kernel
+from covary.numeric.simd import LANES, lane_sum, load, splat, store, u
 from covary.rows import Array
-from covary.simd import LANES, lane_sum, load, splat, store, u
 
 _BLOCK = 64  # rows that stay in the nearest cache
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from covary.jit import kernel
-from covary.learners.sparse import AHEAD
+from covary.numeric.simd import inlined, prefetch, u
+from covary.numeric.sparse import AHEAD, read_only
 from covary.rows import Array, Rows
-from covary.simd import inlined, prefetch, u
 
 
 def empty_index(capacity: int) -> Array:
@@ -14,14 +14,15 @@ def empty_index(capacity: int) -> Array:
 
 
 @inlined
-def _home(index: Array, feature: int) -> int:
+def home(index: Array, feature: int) -> int:
+    """Where the search for a feature begins, in a table whose length is a power of two."""
     return u(feature * 0x9E3779B1 >> 15) & u(len(index) - 1)
 
 
 @inlined
 def place(index: Array, features: Array, feature: int) -> int:
     """Where the index holds the feature's slot, or would. `features`, by slot, is not empty."""
-    at = _home(index, feature)
+    at = home(index, feature)
     # One test for "taken, by another", which is seldom true. Either half alone is unpredictable.
     while min(index[at] + 1, features[u(max(index[at], 0))] ^ feature) > 0:
         at = (at + u(1)) & u(len(index) - 1)
@@ -33,11 +34,11 @@ def enrol(index: Array, features: Array, indices: Array, slots: Array) -> int:
     """Fill an empty index, giving slots in order of appearance. Returns how many it gave."""
     count, last = np.uint32(0), len(indices) - 1
     for p in range(len(indices)):
-        prefetch(index, _home(index, indices[u(min(p + AHEAD, last))]))
+        prefetch(index, home(index, indices[u(min(p + AHEAD, last))]))
         # Whether a feature is new cannot be predicted, so no branch asks. It is put in the next
         # slot in any case, and an empty place, whose −1 is huge when unsigned, leads there.
         feature = features[count] = indices[p]
-        at = _home(index, feature)
+        at = home(index, feature)
         slot = min(np.uint32(index[at]), count)
         while features[slot] != feature:
             at = (at + u(1)) & u(len(index) - 1)
@@ -50,6 +51,7 @@ def enrol(index: Array, features: Array, indices: Array, slots: Array) -> int:
 def localise(rows: Rows, known: Array | None = None) -> tuple[Array, Rows]:
     """The distinct features, `known` ones first, and the rows with positions among those."""
     indices = rows.indices if known is None else np.concatenate([known, rows.indices])
+    indices = read_only(indices, np.int32)
     features, slots = np.empty_like(indices), np.empty_like(indices)
     count = enrol(empty_index(len(indices)), features, indices, slots)
     return features[:count], Rows(rows.indptr, slots[len(slots) - len(rows.indices) :], rows.values)

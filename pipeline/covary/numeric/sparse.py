@@ -1,12 +1,12 @@
-"""The sparse-row kernels that the learners share."""
+"""Kernels on sparse rows, and on tables that have a row for each feature."""
 
 from typing import Any
 
 import numpy as np
 
 from covary.jit import kernel
+from covary.numeric.simd import inlined, prefetch, u
 from covary.rows import Array, Rows
-from covary.simd import inlined, prefetch, u
 
 NO_ROWS = Rows.concat([])
 
@@ -19,7 +19,7 @@ def owned(array: Any, dtype: Any = np.float64) -> Array:
     return array if array.flags.writeable else array.copy()
 
 
-def read_only(array: Any, dtype: Any = np.float64) -> Array:
+def read_only(array: Any, dtype: Any = None) -> Array:
     """The other way to compile once, for a kernel that only reads the array. It copies less."""
     view = np.ascontiguousarray(array, dtype).view()
     view.setflags(write=False)

@@ -1,0 +1,1 @@
+"""The compiled arithmetic that the learners and kernel PCA share."""
