@@ -51,6 +51,11 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     return compiled
 
 
+def lean(function: F) -> F:
+    """A kernel that makes no array, and so need not count references to those that it is given."""
+    return kernel(_nrt=False)(function)
+
+
 def _load_without_compiler(cache: Any) -> None:
     """Before it reads its cache, numba imports all it could compile, and scipy.linalg with it.
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copyreg
+import gc
 import itertools
 import time
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ PATIENCE = 900
 
 _PING_SECONDS = 10
 _START_SECONDS = 300
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class Actor(Host):
@@ -28,6 +30,10 @@ class Actor(Host):
 
         super().__init__()
         threadpool_limits(1)  # on someone else's cluster, the environment may not have said so
+        # Kafka clients make several objects a record, and each full collection that those set off
+        # would visit all that the imports made.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     def ping(self) -> None:
         pass

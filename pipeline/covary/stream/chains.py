@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covary.jit import kernel
+from covary.jit import lean
 from covary.rows import Array
 
 FIRST, END = 0, 1
@@ -23,12 +23,12 @@ class Index(NamedTuple):
     bounds: Array  # the records from FIRST to END are held
 
 
-@kernel(inline="always")
+@lean
 def _bucket(index: Index, key: np.uint64) -> np.uint64:
     return key & np.uint64(index.heads.shape[1] - 1)
 
 
-@kernel
+@lean
 def _search(index: Index, chain: int, key: np.uint64, at: int) -> int:
     while at >= index.bounds[FIRST]:
         if index.keys[at, chain] == key:
@@ -37,19 +37,19 @@ def _search(index: Index, chain: int, key: np.uint64, at: int) -> int:
     return -1
 
 
-@kernel
+@lean
 def newest(index: Index, chain: int, key: np.uint64) -> int:
     """The last record added with this key, or −1."""
     return _search(index, chain, key, index.heads[chain, _bucket(index, key)])
 
 
-@kernel
+@lean
 def older(index: Index, chain: int, at: int) -> int:
     """The record before `at` with the same key, or −1."""
     return _search(index, chain, index.keys[at, chain], index.links[at, chain])
 
 
-@kernel
+@lean
 def link(index: Index, count: int) -> None:
     """Add the `count` records whose keys have been written at the end."""
     for at in range(index.bounds[END], index.bounds[END] + count):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covary.jit import kernel
+from covary.jit import kernel, lean
 from covary.rows import Array
 from covary.stream.chains import END, FIRST, Index, link, newest, older
 from covary.stream.ledger import (
@@ -76,7 +76,7 @@ class Logs(NamedTuple):
     base: int
 
 
-@kernel
+@lean
 def _outcome(logs: Logs, example: int) -> int:
     """The join that gives an example its class now, or −1."""
     at = newest(logs.joins, IDENTITY, logs.examples.keys[example, IDENTITY])
@@ -84,7 +84,7 @@ def _outcome(logs: Logs, example: int) -> int:
     return at if at >= 0 and logs.join[at].round >= logs.example[example].round else -1
 
 
-@kernel
+@lean
 def _settle(logs: Logs, example: int, verdict: int) -> None:
     """Give an example a verdict's class, or with −1 assume that it is good."""
     label, source, weight = 0, ASSUMPTION, 1.0
@@ -120,7 +120,7 @@ def _settle(logs: Logs, example: int, verdict: int) -> None:
     settled[0], settled[1], settled[2] = example, verdict, before
 
 
-@kernel
+@lean
 def _stand(logs: Logs, key: np.uint64, facts: Array, row: int, early: bool) -> int:
     """Put a verdict in force."""
     at = logs.verdicts.bounds[END]
@@ -131,7 +131,7 @@ def _stand(logs: Logs, key: np.uint64, facts: Array, row: int, early: bool) -> i
     return at
 
 
-@kernel
+@lean
 def admit_examples(
     logs: Logs, identities: Array, keys: Array, units: Array, ordinal: int, fresh: Array
 ) -> None:
@@ -158,7 +158,7 @@ def admit_examples(
             _settle(logs, at, verdict)
 
 
-@kernel
+@lean
 def admit_labels(logs: Logs, keys: Array, labels: Array, start: int) -> int:
     """Stops before a label whose joins may not fit, and returns how far it got."""
     for i in range(start, len(keys)):
@@ -197,7 +197,7 @@ def admit_labels(logs: Logs, keys: Array, labels: Array, start: int) -> int:
     return len(keys)
 
 
-@kernel
+@lean
 def _fits(logs: Logs, match: int) -> bool:
     end = logs.joins.bounds[END]
     room = min(len(logs.join), logs.base + len(logs.settled)) - end
@@ -207,14 +207,14 @@ def _fits(logs: Logs, match: int) -> bool:
     return room >= 0
 
 
-@kernel
+@lean
 def assume_good(logs: Logs, start: int, end: int) -> None:
     for example in range(start, end):
         if _outcome(logs, example) < 0:
             _settle(logs, example, -1)
 
 
-@kernel
+@lean
 def write_off(logs: Logs, examples: int, verdicts: int, entry: int) -> None:
     """Post the loss of the examples and verdicts before the given positions."""
     for example in range(logs.examples.bounds[FIRST], examples):
