@@ -5,7 +5,10 @@ import hashlib
 import pyarrow as pa
 
 State = dict[str, pa.Table]
-"""Tables by name. A name is a file name: lower-case words, digits, `-` and `.`."""
+"""Tables by name. A name is a file name: lower-case words, digits, `-` and `.`.
+
+The tables share no memory that their owner changes, since they are written while it goes on.
+"""
 
 
 def nest(prefix: str, state: State) -> State:

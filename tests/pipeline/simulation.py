@@ -9,6 +9,7 @@ import multiprocessing
 import sys
 import tempfile
 from collections import Counter
+from unittest import mock
 
 import msgspec
 import numpy as np
@@ -51,7 +52,7 @@ SCENES = [
 ]
 """Settings, and the operator's requests by round."""
 
-CALLS = ("load", "offer", "route", "work", "merge", "publish", "checkpoint")
+CALLS = ("load", "offer", "route", "work", "merge", "publish", "checkpoint", "written")
 FILES = ("write plan", "write segment", "write table", "write manifest", "delete")
 FAULTS = [
     *((f"{when} {call}", who) for call in CALLS for when in ("before", "after") for who in "AC"),
@@ -81,7 +82,27 @@ class Schedule:
             raise {"A": CrashError("killed"), "C": Killed(), "D": StoreError("disk full")}[who]
 
 
+class SlowWriter:
+    """In place of the thread that writes a model: it does so when asked for the third time."""
+
+    def __init__(self, *arguments):
+        pass
+
+    def submit(self, *job):
+        self.result, self.asked = functools.partial(*job), 0
+        return self
+
+    def done(self):
+        self.asked += 1
+        return self.asked > 2
+
+    def shutdown(self):
+        pass
+
+
 class DoomedCrew(LocalCrew):
+    patient = False
+
     def __init__(self, schedule):
         super().__init__()
         self.schedule = schedule
@@ -125,6 +146,7 @@ class ErraticLog(MemoryLog):
         return super().offer(positions, int(self.topics.rng.integers(6, limit + 1)), wait)
 
 
+@mock.patch("covary_workers.hosts.ThreadPoolExecutor", SlowWriter)
 def run(stream, schedule, *, erratic=None, plans=None):
     """How a run ends, and the plans that it logged. Given `plans`, it follows those."""
     settings, requests = SCENES[stream % len(SCENES)]

@@ -13,10 +13,12 @@ from covary.stream.commands import Override, Pause, Rescale
 from covary.stream.ledger import named
 from covary.stream.log import Cursor
 from covary.stream.model import Model
+from covary.stream.shard import Shard
 from covary.stream.window import Window
 from covary_workers.crew import NoRoomError
 from covary_workers.hosts import Host, StaleEpochError
 from tests.pipeline.local import LocalCrew, MemoryLog, MemoryTopics, drain, local_coordinator
+from tests.pipeline.simulation import DoomedCrew, Schedule, SlowWriter
 from tests.pipeline.streams import example, send_labelled
 
 
@@ -121,6 +123,50 @@ def test_scoring_goes_on_while_snapshots_fail_and_the_last_good_one_stands(topic
     assert folders(Store(str(tmp_path))) == good
     assert len(list(tmp_path.glob("segments/examples/*"))) <= 6  # stored, loaded, and one try
     assert ending(topics, tmp_path)[1]["labels"]["learned"] == 120
+
+
+@pytest.mark.parametrize("learner", ["blend", "pa", "adagrad", "cw-diag", "cw-fact2", "cw-full"])
+def test_rounds_played_while_a_snapshot_is_written_do_not_touch_it(tmp_path, monkeypatch, learner):
+    monkeypatch.setattr("covary_workers.hosts.ThreadPoolExecutor", SlowWriter)
+    monkeypatch.setattr("covary.stream.segments.SEGMENT_BYTES", 1000)
+    topics = MemoryTopics()
+    send_labelled(topics, range(100))
+    settings = {"snapshots.interval": "0s", "rounds.size": 8, "learner.name": learner}
+    settings |= {"features.bits": 10, "snapshots.keep": 20}
+
+    def hashes(state, crew):
+        ending(topics, state, settings, crew=crew)
+        stored = list(manifests(Store(str(state))))
+        assert all((state / s.file.name).exists() for m in stored for s in m.segments)
+        return {manifest.round: manifest.model_hash for manifest in stored}
+
+    slow = hashes(tmp_path / "slow", DoomedCrew(Schedule()))
+    prompt = hashes(tmp_path / "prompt", LocalCrew())
+    assert 3 < len(slow) < len(prompt) / 2
+    assert slow.items() <= prompt.items()
+
+
+def test_a_merge_that_crashes_behind_the_next_round_is_laid_to_its_record(
+    topics, tmp_path, monkeypatch
+):
+    propose, merge = Shard._propose, Model.merge
+
+    def marking(self, lessons):
+        updates = propose(self, lessons)
+        if any("e21" in examples["id"].to_pylist() for examples, _ in lessons):
+            updates["poison"] = True
+        return updates
+
+    def fragile(self, proposals):
+        if any("poison" in (proposal.updates or ()) for proposal in proposals):
+            raise MemoryError
+        return merge(self, proposals)
+
+    monkeypatch.setattr(Shard, "_propose", marking)
+    monkeypatch.setattr(Model, "merge", fragile)
+    _, ledger = ending(topics, tmp_path, {"rounds.size": 4}, crew=LocalCrew(forgiving=True))
+    assert {json.loads(reject.record)["id"] for reject in topics.rejects} == {"e21"}
+    assert ledger["examples"]["joined"] == 59
 
 
 def test_a_second_coordinator_on_one_state_is_refused(tmp_path):

@@ -116,8 +116,7 @@ class Coordinator:
                 self._play(self._logged_in_the_end(self._plan(spans, timestamps)), overlap=more)
             else:
                 rounds.settle()
-            if time.monotonic() >= self._snapshot_due:
-                self._snapshot_if_possible()
+            self._snapshot_between_rounds()
             self._show("running")
 
             wait = 0.0 if spans else min(_LONGEST_WAIT, wait + _LINGER / 2)
@@ -190,26 +189,38 @@ class Coordinator:
         self._play(plan)
 
     def _snapshot(self, settings: PipelineSettings | None = None) -> Manifest:
-        rounds = self.rounds
-        self._snapshot_due = time.monotonic() + self._interval
-        if rounds.manifest.round == rounds.progress.round:
-            return rounds.manifest
-        manifest = rounds.snapshot(settings)
-        self._snapshot_due = time.monotonic() + self._interval
-        self._pruner.prune(manifest, protected=rounds.progress.rolled_back_to)
-        self.health.snapshot_problem, self._failures = None, 0
-        return manifest
+        """Of the last round, and at once."""
+        self._commit_snapshot(wait=True)
+        self._begin_snapshot(settings)
+        self._commit_snapshot(wait=True)
+        return self.rounds.manifest
 
-    def _snapshot_if_possible(self) -> None:
+    def _snapshot_between_rounds(self) -> None:
         """While plans can be logged, a snapshot that fails only makes recovery longer."""
-        self.rounds.settle()  # whose failure is a round's, and cannot be passed over
+        begin = not self.rounds.draft and time.monotonic() >= self._snapshot_due
+        if begin:
+            self.rounds.settle()  # whose failure is a round's, and cannot be passed over
         try:
-            self._snapshot()
+            if begin:
+                self._begin_snapshot()
+            self._commit_snapshot(wait=False)
         except StoreError as error:
             if self.health.snapshot_problem is None:
                 log.warning("%s; the last snapshot stands", error)
             self.health.snapshot_problem = str(error)
             self._pruner.discard_unfinished()
+
+    def _begin_snapshot(self, settings: PipelineSettings | None = None) -> None:
+        try:
+            if self.rounds.manifest.round != self.rounds.progress.round:
+                self.rounds.begin_snapshot(settings)
+        finally:
+            self._snapshot_due = time.monotonic() + self._interval
+
+    def _commit_snapshot(self, *, wait: bool) -> None:
+        if manifest := self.rounds.commit_snapshot(wait=wait):
+            self._pruner.prune(manifest, protected=self.rounds.progress.rolled_back_to)
+            self.health.snapshot_problem, self._failures = None, 0
 
     def _recover(self) -> None:
         open_snapshot(self.store, self._load)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from covary.batches import PREDICTIONS
@@ -9,7 +10,7 @@ from covary.errors import StateError
 from covary.snapshots.manifest import Manifest, Segment
 from covary.snapshots.parquet import File, write_state
 from covary.snapshots.store import Store
-from covary.state import state_hash
+from covary.state import State, state_hash
 from covary.stream.log import Log, Offer, Outlet, Positions
 from covary.stream.model import Change, Model, Proposal
 from covary.stream.progress import Orders
@@ -110,10 +111,16 @@ class Merged(NamedTuple):
     seconds: float
 
 
+class Written(NamedTuple):
+    hash: str
+    tables: dict[str, File]
+
+
 class CompactorRole:
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self._store = store
         self._model = Model.stored(store, manifest)
+        self._writer = ThreadPoolExecutor(1, "covary-snapshot")
         self._stopwatch = _Stopwatch()
 
     def merge(self, champion: str, *proposals: Proposal) -> tuple[Merged, Change | None]:
@@ -126,9 +133,16 @@ class CompactorRole:
     def roll_back(self, manifest: Manifest) -> None:
         self._model.roll_back(Model.stored(self._store, manifest, self._model.settings))
 
-    def checkpoint(self, folder: str) -> tuple[int, str, dict[str, File]]:
-        state = self._model.state()
-        return self._model.version, state_hash(state), write_state(self._store, folder, state)
+    def checkpoint(self, folder: str) -> int:
+        """Start to write a copy of the model, and return its version."""
+        self._writing = self._writer.submit(self._write, folder, self._model.state())
+        return self._model.version
+
+    def written(self, wait: bool) -> Written | None:
+        return self._writing.result() if wait or self._writing.done() else None
+
+    def _write(self, folder: str, state: State) -> Written:
+        return Written(state_hash(state), write_state(self._store, folder, state))
 
     def close(self) -> None:
-        pass
+        self._writer.shutdown()

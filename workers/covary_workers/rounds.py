@@ -2,23 +2,23 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS
-from covary.messages import Reject
 from covary.monitor.monitor import Monitor
 from covary.snapshots.manifest import Manifest, new_folder, write_manifest
 from covary.snapshots.parquet import read_state, write_state
 from covary.snapshots.store import Store
 from covary.state import nest
 from covary.stream.commands import Rollback
-from covary.stream.log import Cursor, Offer, Partition
+from covary.stream.log import Offer
 from covary.stream.plan import Plan
-from covary.stream.progress import Orders, Progress
+from covary.stream.progress import Progress
 from covary.stream.reader import Reader
 from covary.stream.result import Result
 from covary.stream.routing import gather
@@ -27,12 +27,8 @@ from covary.stream.threshold import GoodScores
 from covary_workers.crew import Crew
 from covary_workers.health import Health
 from covary_workers.hosts import CompactorRole, ShardRole
+from covary_workers.readers import OwnReader, ShardReaders
 from covary_workers.wiring import Feed, Files, Topics
-
-_WORTH_FETCHING_AHEAD = 1000  # records in a round; a feed that gives fewer is probably drained
-
-T = TypeVar("T")
-_Answers = Callable[[], list[T]]  # waits for what the readers were asked
 
 
 class Rounds:
@@ -41,7 +37,8 @@ class Rounds:
     ) -> None:
         self._crew, self._feed, self._store, self._health = crew, feed, store, health
         self.manifest = manifest  # the last one
-        self._uncommitted = False  # a snapshot has been begun since
+        self.draft: Manifest | None = None  # the next, while its model is being written
+        self._uncommitted = False  # a snapshot has been begun since the last, and may have failed
         self.settings = msgspec.convert(manifest.settings, PipelineSettings)
         self.progress = Progress.stored(manifest)
         self.monitor = Monitor(self.settings, read_state(store, manifest.tables, "monitor"))
@@ -50,7 +47,6 @@ class Rounds:
         self.progress.move_to(feed.catalogue.open(self.progress.cursor))
         self.settled = self.progress.copy()  # as of the last round that the monitor has had
         self._unsettled: Callable[[], None] | None = None
-        self._ahead: tuple[Cursor, _Answers[Offer]] | None = None
 
         self._shards, self._compactor = crew.muster(self.settings.shard_count)
         wires = (feed.connect, feed.labels) if isinstance(feed, Topics) else (None, "")
@@ -60,8 +56,9 @@ class Rounds:
         ]
         crew.get([*loads, self._compactor.call("load", CompactorRole, store, manifest)])
         self._change: Any = None  # the last merge's, which shards take up with their next work
+        self._readers: ShardReaders | OwnReader = ShardReaders(crew, self._shards)
         if isinstance(feed, Files):
-            self._reader = Reader(feed.catalogue, "labels", self.settings)
+            self._readers = OwnReader(Reader(feed.catalogue, "labels", self.settings))
             feed.outlet.rewind(self.progress.written)
 
     def play(self, plan: Plan, *, publish: bool = True) -> None:
@@ -70,7 +67,7 @@ class Rounds:
         orders = progress.begin(plan, self.settings)._replace(publish=publish)
 
         # 1. Readers decode the planned records, and route each to the shard that owns its key.
-        rejected, parcels = self._route(orders)
+        parcels, rejected = self._readers.route(orders, progress.cursor.positions)
 
         # 2. Shards take up the last merge, then score, join labels, and propose updates.
         work = [
@@ -85,8 +82,7 @@ class Rounds:
         )
 
         # 4. Meanwhile readers fetch ahead, and shards publish their predictions.
-        if sum(span.end - span.start for span in plan.spans) >= _WORTH_FETCHING_AHEAD:
-            self._ahead = progress.cursor, self._ask(0)
+        self._readers.fetch_ahead(orders, progress.cursor.positions)
         publishers = self._shards if isinstance(self._feed, Topics) and publish else []
         publishing = [shard.call("publish") for shard in publishers]
         self.settle()
@@ -122,43 +118,56 @@ class Rounds:
         if book:
             book()
 
-    def snapshot(self, settings: PipelineSettings | None = None) -> Manifest:
-        """Store the state after the last round, under new settings if they are given."""
+    def begin_snapshot(self, settings: PipelineSettings | None = None) -> None:
+        """Of the state after the last round, under new settings if they are given."""
         store, progress, feed = self._store, self.progress, self._feed
         folder = new_folder(progress.round)
+        self.settle()
 
         # 1. Shards wait for their predictions to be acknowledged, and write what is new to them.
-        self.settle()
         checkpoints = [shard.call("checkpoint", self._uncommitted) for shard in self._shards]
         self._uncommitted = True
         if isinstance(feed, Files):
             progress.written |= feed.outlet.flush()
             progress.move_to(feed.catalogue.refresh(progress.cursor))
 
-        # 2. The compaction actor writes the model, and the coordinator its own tables.
-        writing = self._compactor.call("checkpoint", folder)
+        # 2. The compaction actor copies the model, to write it while the rounds go on.
+        copying = self._compactor.call("checkpoint", folder)
+
+        # 3. The coordinator writes its own tables.
         own = nest("monitor", self.monitor.state()) | nest("threshold", self._good_scores.state())
         tables = write_state(store, folder, own | nest("watch", self.watched))
-        *held, (version, model_hash, model_tables) = self._crew.get([*checkpoints, writing])
-
-        # 3. The manifest commits it.
-        manifest = Manifest(
+        *held, version = self._crew.get([*checkpoints, copying])
+        self.draft = Manifest(
             folder,
             progress.round,
             time.time(),
             version,
-            model_hash,
+            "",
             msgspec.to_builtins(settings or self.settings),
             msgspec.to_builtins(progress),
-            tables | model_tables,
+            tables,
             list({segment.file.name: segment for some in held for segment in some}.values()),
         )
-        store.check_owner()
-        write_manifest(store, manifest)
+
+    def commit_snapshot(self, *, wait: bool) -> Manifest | None:
+        """The snapshot that was begun, if there is one and its model has been written."""
+        draft, self.draft = self.draft, None  # a failure ends it
+        if not draft:
+            return None
+        [written] = self._crew.get([self._compactor.call("written", wait)])
+        if not written:
+            self.draft = draft
+            return None
+
+        # 4. The manifest commits it.
+        manifest = replace(draft, model_hash=written.hash, tables=draft.tables | written.tables)
+        self._store.check_owner()
+        write_manifest(self._store, manifest)
         self.manifest, self._uncommitted = manifest, False
 
-        # 4. Only now may outside tools see the offsets move.
-        feed.catalogue.commit(progress.cursor)
+        # 5. Only now may outside tools see the offsets move.
+        self._feed.catalogue.commit(Progress.stored(manifest).cursor)
         return manifest
 
     def roll_back(self, command: Rollback, to: Manifest) -> None:
@@ -176,44 +185,4 @@ class Rounds:
         return all(positions.get(span.partition, span.end) <= span.start for span in plan.spans)
 
     def offers(self, wait: float) -> list[Offer]:
-        """Those fetched ahead will do for a backlog. Otherwise more may have come since."""
-        ahead, self._ahead = self._ahead, None
-        if ahead and ahead[0] == self.progress.cursor:
-            offers = ahead[1]()
-            if any(offer.behind for offer in offers):
-                return offers
-        return self._ask(wait)()
-
-    def _ask(self, wait: float) -> _Answers[Offer]:
-        """Have each reader fetch."""
-        positions = self.progress.cursor.positions
-        if isinstance(self._feed, Files):
-            offers = self._reader.offer(positions, wait)
-            return lambda: offers
-        readers = self._readers()
-        asked = [
-            shard.call("offer", own, wait)
-            for i, shard in enumerate(self._shards)
-            if (own := {p: at for p, at in positions.items() if readers[p] == i})
-        ]
-        return self._joined(asked)
-
-    def _readers(self) -> dict[Partition, int]:
-        """Partitions are dealt out in turn, so that both topics are spread evenly."""
-        return {p: i % len(self._shards) for i, (p, _) in enumerate(self.progress.positions)}
-
-    def _route(self, orders: Orders) -> tuple[_Answers[Reject], list[Any]]:
-        """The rejects, and each reader's parcels by shard."""
-        if isinstance(self._feed, Files):
-            rejects, parcels = self._reader.route(orders)
-            return lambda: rejects, [parcels]
-        readers = self._readers()
-        routed = [
-            shard.call("route", orders._replace(spans=own), returns=1 + len(self._shards))
-            for i, shard in enumerate(self._shards)
-            if (own := tuple(span for span in orders.spans if readers[span.partition] == i))
-        ]
-        return self._joined([r[0] for r in routed]), [r[1:] for r in routed]
-
-    def _joined(self, futures: list[Any]) -> _Answers[Any]:
-        return lambda: [answer for some in self._crew.get(futures) for answer in some]
+        return self._readers.offers(self.progress.cursor.positions, wait)

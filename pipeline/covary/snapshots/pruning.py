@@ -28,7 +28,7 @@ class Pruner:
         self._known: dict[str, Manifest] = {}  # they never change, so each is read once
 
     def prune(self, newest: Manifest, protected: int | None = None) -> None:
-        """Call between rounds, when `newest` names every segment that a shard holds."""
+        """Segments from rounds after `newest` are spared: a shard may hold them."""
         kept = self._choose(newest, protected)
         self._known = {manifest.folder: manifest for manifest in kept}
         store = self._store
@@ -36,7 +36,8 @@ class Pruner:
             store.delete(f"{folder}/manifest.json")
         self.discard_unfinished()
         needed = {segment.file.name for manifest in kept for segment in manifest.segments}
-        store.delete_all(set(store.names("segments")) - needed)
+        unnamed = set(store.names("segments")) - needed
+        store.delete_all({name for name in unnamed if _last_round(name) <= newest.round})
         prune_plans(store, last=kept[: self._settings.keep][-1].round)
 
     def discard_unfinished(self) -> None:
@@ -56,3 +57,7 @@ class Pruner:
                 readable.append(manifest)
         chosen = worth_keeping([manifest.time for manifest in readable], self._settings)
         return [m for i, m in enumerate(readable) if i in chosen or m.round == protected]
+
+
+def _last_round(segment: str) -> int:
+    return int(segment.rpartition("/")[2].partition("-")[0])

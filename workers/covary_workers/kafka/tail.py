@@ -1,5 +1,6 @@
 """The records of one partition that have been fetched, but not yet passed by its reader."""
 
+from bisect import bisect_left
 from operator import length_hint
 from typing import NamedTuple
 
@@ -79,4 +80,4 @@ class Tail:
         return Slice(self.records[:count], self.values[:count])
 
     def _before(self, offset: int) -> int:
-        return int(np.searchsorted(self.records["offset"], offset))
+        return bisect_left(self.records["offset"], offset)  # numpy would copy the strided column
