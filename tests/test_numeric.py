@@ -5,8 +5,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from covary.jit import kernel
 from covary.numeric.simd import exp
 from covary.numeric.slots import localise, slots_of
+from covary.numeric.small import inverse, orthonormal, whitener
 from covary.numeric.sparse import pick, row_sums
-from covary.numeric.thin import cross, row_dots, scale_rows, times
+from covary.numeric.thin import add_scaled_rows, cross, row_dots, scale_rows, times
 from covary.rows import Rows
 
 
@@ -20,6 +21,25 @@ def test_products_agree_with_numpy(rows, inner, outer):
     assert_allclose(cross(a, c), a.T @ c, atol=1e-12)
     assert_allclose(row_dots(c, d), np.diag(c @ d.T), atol=1e-12)
     assert_array_equal(scale_rows(c, factors), factors[:, None] * c)
+    expected = d + factors[:, None] * c
+    add_scaled_rows(d, c, factors)
+    assert_allclose(d, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("size", [1, 5, 16, 35])
+def test_decompositions_agree_with_numpy(size):
+    tall = np.random.default_rng(0).normal(size=(size + 9, size))
+    a = np.eye(size) + 1e6 * tall.T @ tall
+    assert_allclose(inverse(a), np.linalg.inv(a), atol=1e-18)
+    assert_allclose(whitener(a), np.linalg.inv(np.linalg.cholesky(a)), atol=1e-15)
+    assert_allclose(orthonormal(tall), np.linalg.qr(tall).Q, atol=1e-12)
+
+
+def test_columns_that_lack_rank_are_completed():
+    tall = np.outer(np.arange(9.0), [0, 1, 1, 0])
+    q = orthonormal(tall)
+    assert_allclose(q.T @ q, np.eye(4), atol=1e-12)
+    assert_allclose(q @ q.T @ tall, tall, atol=1e-12)
 
 
 @kernel

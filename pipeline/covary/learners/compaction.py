@@ -10,6 +10,7 @@ import numpy as np
 from covary.jit import kernel
 from covary.learners.precision import Precision
 from covary.numeric.simd import LANES, load, splat, store, u
+from covary.numeric.small import inverse, orthonormal
 from covary.numeric.sparse import NO_ROWS, cells_of
 from covary.numeric.thin import cross, row_dots, scale_rows, times
 from covary.rows import Array, Rows
@@ -38,22 +39,21 @@ def compact(p: Precision, hot_features: int) -> tuple[Precision, float]:
 def em_pass(p: Precision, total: Array, d: Array, r: Array) -> tuple[Array, Array]:
     """A new D and R, with no greater KL(N(0, P) ‖ N(0, D + RRᵀ)). `total` is diag(P)."""
     scaled = scale_rows(r, 1 / d)
-    phi = np.linalg.inv(np.eye(p.rank) + cross(r, scaled))
+    phi = inverse(np.eye(p.rank) + cross(r, scaled))
     y = times(scaled, phi, 0)
-    py = p.spread(p.gather(y))
-    py += scale_rows(y, p.diagonal)
-    r = times(py, np.linalg.inv(phi + cross(y, py)), 0)
+    py = p.times(y)
+    r = times(py, inverse(phi + cross(y, py)), 0)
     return np.maximum(total - row_dots(r, py), 1.0), r  # never below the prior
 
 
 def _leading_directions(p: Precision) -> Array:
     """Nearly the top eigenvectors of UᵀD⁻¹U, by subspace iteration from U's longest columns."""
-    inverse = 1 / p.diagonal
-    lengths = _squared_lengths(p.loadings, p.buffer, inverse)
+    variances = 1 / p.diagonal
+    lengths = _squared_lengths(p.loadings, p.buffer, variances)
     q = np.zeros((len(lengths), p.rank))
     q[_largest(lengths, p.rank), np.arange(p.rank)] = 1.0
     for _ in range(_SUBSPACE_STEPS):
-        q = np.linalg.qr(p.gather(scale_rows(p.spread(q), inverse))).Q
+        q = orthonormal(p.gather(scale_rows(p.spread(q), variances)))
     return q
 
 
@@ -79,7 +79,7 @@ def _down_to(least: float, values: Array, count: int) -> Array:
 
 
 @kernel
-def _squared_lengths(loadings: Array, buffer: Rows, inverse: Array) -> Array:
+def _squared_lengths(loadings: Array, buffer: Rows, variances: Array) -> Array:
     """diag(UᵀD⁻¹U)"""
     indptr, slots, values = buffer
     hot, rank = loadings.shape
@@ -88,33 +88,36 @@ def _squared_lengths(loadings: Array, buffer: Rows, inverse: Array) -> Array:
         totals = splat(0.0)
         for i in range(hot):
             row = load(loadings, i, j)
-            totals += inverse[i] * row * row
+            totals += variances[i] * row * row
         store(lengths, 0, j, totals)
     for n in range(len(indptr) - 1):
         total = 0.0
         for p in cells_of(indptr, n):
-            total += values[p] * values[p] * inverse[u(slots[p])]
+            total += values[p] * values[p] * variances[u(slots[p])]
         lengths[0, rank + n] = total
     return lengths[0]
 
 
+@kernel
 def _restricted(p: Precision, kept: Array) -> Precision:
     """The rows and columns of P at the given rising slots."""
-    renumbered = np.full(len(p.features), -1, np.int32)
-    renumbered[kept] = np.arange(len(kept))
-    loadings = p.loadings.take(kept[: kept.searchsorted(len(p.loadings))], axis=0)
-    return Precision(p.features[kept], p.diagonal[kept], loadings, _renumber(p.buffer, renumbered))
+    features, diagonal = np.empty(len(kept), np.int32), np.empty(len(kept))
+    renumbered, hot = np.full(len(p.features), -1, np.int32), 0
+    for new, old in enumerate(kept):
+        features[new], diagonal[new], renumbered[old] = p.features[old], p.diagonal[old], new
+        hot += old < len(p.loadings)
+    loadings = np.empty((hot, p.loadings.shape[1]))
+    for j in range(0, loadings.shape[1], LANES):
+        for new in range(hot):
+            store(loadings, new, j, load(p.loadings, kept[new], j))
 
-
-@kernel
-def _renumber(buffer: Rows, renumbered: Array) -> Rows:
-    """The buffer with new slots, and without the values whose new slot is −1."""
-    indptr, slots, values = buffer
-    new, count = Rows(np.zeros_like(indptr), np.empty_like(slots), np.empty_like(values)), 0
+    indptr, slots, values = p.buffer
+    buffer, count = Rows(np.zeros_like(indptr), np.empty_like(slots), np.empty_like(values)), 0
     for n in range(len(indptr) - 1):
-        for p in cells_of(indptr, n):
-            slot = renumbered[u(slots[p])]
-            new.indices[u(count)], new.values[u(count)] = slot, values[p]
+        for cell in cells_of(indptr, n):
+            slot = renumbered[u(slots[cell])]
+            buffer.indices[u(count)], buffer.values[u(count)] = slot, values[cell]
             count += slot >= 0
-        new.indptr[n + 1] = count
-    return Rows(new.indptr, new.indices[:count], new.values[:count])
+        buffer.indptr[n + 1] = count
+    buffer = Rows(buffer.indptr, buffer.indices[:count], buffer.values[:count])
+    return Precision(features, diagonal, loadings, buffer)

@@ -20,6 +20,7 @@ from covary.learners.precision import Precision
 from covary.learners.rules import Rule
 from covary.learners.tables import column, lists, matrix
 from covary.numeric.slots import localise, slots_of
+from covary.numeric.small import whitener
 from covary.rows import Array, Rows
 from covary.state import State
 
@@ -68,11 +69,10 @@ class Factored(Diagonal):
 
     def learn(self, lesson: Lesson) -> Array:
         scores, nothing = np.empty(lesson.rows.size), np.empty(0)
-        lengths = np.diff(lesson.rows.indptr)
         done, stuck = 0, False
         while done < len(scores):
             if stuck or isinstance(self.form, Precision):
-                self.form = self._workspace(cells=self._room(lengths[done:]))
+                self.form = self._workspace(cells=self._room(lesson.rows.indptr[done:]))
             space = self.form
             done = sweep(self.rule, self.table, self.scalars, space, *lesson, done, scores, nothing)
             stuck = space.used[COLUMNS] + 1 < len(space.indptr)
@@ -126,8 +126,8 @@ class Factored(Diagonal):
             },
         }
         if isinstance(self.form, Workspace):
-            whitener, a = self.form.factors()
-            tables["lazy-mean"] = {"coefficient": a.copy(), "whitener": lists(whitener)}
+            m, a = self.form.factors()
+            tables["lazy-mean"] = {"coefficient": a.copy(), "whitener": lists(m)}
         return super().state() | {name: pa.table(table) for name, table in tables.items()}
 
     def load(self, state: State) -> None:
@@ -147,19 +147,20 @@ class Factored(Diagonal):
     def _free_columns(self) -> int:
         return max(1, self.buffer - self.precision.buffer.size)  # a restart may shrink the buffer
 
-    def _room(self, lengths: Array) -> int:
+    def _room(self, indptr: Array) -> int:
         """A guess at the values that will fill the buffer: at least the next row's."""
-        guess = 1.25 * self._free_columns() * lengths[: self.buffer].mean()
-        held = len(self.precision.buffer.values)
-        return int(lengths[0] + min(guess, max(held, 1 << 18)))  # one huge row is no guide
+        rows = min(self.buffer, len(indptr) - 1)
+        guess = 1.25 * self._free_columns() * int(indptr[rows] - indptr[0]) / rows
+        most = max(len(self.precision.buffer.values), 1 << 18)  # one huge row is no guide
+        return int(indptr[1] - indptr[0] + min(guess, most))
 
     def _workspace(self, cells: int) -> Workspace:
         if isinstance(self.form, Workspace):
-            whitener, a = self.form.factors()
+            factors = self.form.factors()
         else:
-            whitener = np.tril(np.linalg.inv(np.linalg.cholesky(self.form.gram())))
-            a = np.zeros(len(whitener))
-        return Workspace.around(self.precision, whitener, a, self._free_columns(), cells)
+            gram = self.form.gram()
+            factors = whitener(gram), np.zeros(len(gram))
+        return Workspace.around(self.precision, *factors, self._free_columns(), cells)
 
     def _observe(self, rows: Rows, variances: Array) -> Array:
         space = self.form if isinstance(self.form, Workspace) else self._workspace(cells=0)

@@ -9,8 +9,9 @@ An update is w += αy D⁻¹x and a += αy G⁻¹z. B gains the column √c x, a
 [−√c (G⁻¹z)ᵀ, 1]/√(1 + cv).
 """
 
-from math import sqrt
-from typing import NamedTuple
+from collections.abc import Sequence
+from math import prod, sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from covary.rows import Array, Rows
 
 SLOTS, COLUMNS, FILED = range(3)
 START, LENGTH = range(2)
+_LINE = 8  # doubles in a cache line
 _LONG = 8  # a run with more values than this is dense
 
 
@@ -52,7 +54,11 @@ class Workspace(NamedTuple):
         features, index = _padded(p.features, cells + 1), empty_index(len(p.features) + cells)
         enrol(index, features, read_only(p.features), np.empty_like(p.features))
         total, dense = len(values) + cells, _dense_length(len(indptr) + columns)
-        room = 4 * total + min(total // _LONG, len(features)) * dense  # see `_file`
+        room = 4 * total + min(total // _LONG, len(features)) * (dense + _LINE)  # see `_file`
+        width = len(a) + columns
+        square = _aligned((width, width), np.float64)
+        square[:] = 0.0
+        square[: len(a), : len(a)] = whitener
         space = Workspace(
             np.array([len(p.features), p.buffer.size, 0]),
             index,
@@ -62,11 +68,11 @@ class Workspace(NamedTuple):
             _padded(indptr, columns),
             _padded(slots, cells),
             _padded(values, cells),
-            np.zeros((len(features), 2), np.int64),
+            np.zeros((len(features), 2), np.uint32),
             np.empty(room, np.uint16),
-            np.empty((1, room)),
-            _padded(whitener, columns),
-            _padded(a, columns),
+            _aligned((1, room), np.float64),
+            square,
+            np.concatenate([a, np.zeros(columns)]),
         )
         if p.buffer.size:
             _file(space, 0, p.buffer.size)
@@ -101,9 +107,16 @@ _LOADED, _DENSE, _SPARSE = range(3)
 _Z, _WHITE, _SOLVED = range(3)
 
 
+def _aligned(shape: Sequence[int], dtype: Any) -> Array:
+    """An empty array that starts on a cache line, so that its lanes do not straddle two."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 8 * _LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % (8 * _LINE))
+
+
 def _padded(array: Array, extra: int) -> Array:
-    padded = np.zeros([size + extra for size in array.shape], array.dtype)
-    padded[tuple(map(slice, array.shape))] = array
+    padded = np.zeros(len(array) + extra, array.dtype)
+    padded[: len(array)] = array
     return padded
 
 
@@ -125,8 +138,10 @@ def _file(space: Workspace, first: int, last: int) -> None:
     for column in range(first, last):
         for p in cells_of(space.indptr, column):
             slot = u(space.slots[p])
-            start, length, end = runs[slot, START], runs[slot, LENGTH], used[FILED]
+            start, length = np.int64(runs[slot, START]), np.int64(runs[slot, LENGTH])
+            end = used[FILED]
             if length == _LONG:
+                end += -end % _LINE
                 for q in range(u(end), u(end + dense)):
                     values[0, q] = 0.0
                 for q in range(start, start + length):
@@ -196,7 +211,7 @@ def sweep(
             a[j] += pull * solved[j]
             space.whitener[u(width), j] = edge * solved[j]
         space.whitener[width, width] = corner
-        _append(space, table, decay, rows, n, pull, c)
+        _append(space, table, decay, rows, n, scratch, pull, c)
         if width + 1 == len(a):
             return n + 1
     return len(scores)
@@ -275,25 +290,29 @@ def _solve(whitener: Array, width: int, vectors: Array) -> None:
 
 @inlined
 def _append(
-    space: Workspace, table: Array, decay: float, rows: Rows, n: int, pull: float, c: float
+    space: Workspace,
+    table: Array,
+    decay: float,
+    rows: Rows,
+    n: int,
+    scratch: _Scratch,
+    pull: float,
+    c: float,
 ) -> None:
     """w += pull D⁻¹x, and B gains the column √c x."""
     indptr, indices, values = rows
-    used, lookup, features, diagonal = space.used, space.lookup, space.features, space.diagonal
-    column = used[COLUMNS]
-    cell, root, gain = u(space.indptr[column]), sqrt(c), c / decay
-    for p in cells_of(indptr, n):
-        i, x = u(indices[p]), values[p]
-        at = place(lookup, features, indices[p])
-        if lookup[at] < 0:
-            new = lookup[at] = used[SLOTS]
-            features[new], diagonal[new] = i, 1 + decay * table[i, EXTRA]
+    used, lookup, features = space.used, space.lookup, space.features
+    column, first, root, gain = used[COLUMNS], u(indptr[n]), sqrt(c), c / decay
+    cell, size = u(space.indptr[column]), u(indptr[n + 1]) - first
+    for k in range(size):
+        i, x, slot = indices[first + k], values[first + k], scratch.found[k, _SLOT]
+        if slot < 0:
+            slot = lookup[place(lookup, features, i)] = used[SLOTS]
+            features[slot], space.diagonal[slot] = i, 1 + decay * table[u(i), EXTRA]
             used[SLOTS] += 1
-        slot = lookup[at]
-        table[i, WEIGHT] += pull * x / diagonal[u(slot)]
-        table[i, EXTRA] += gain * x * x
-        space.slots[cell], space.values[cell] = slot, root * x
-        cell += u(1)
+        table[u(i), WEIGHT] += pull * scratch.shares[k]
+        table[u(i), EXTRA] += gain * x * x
+        space.slots[cell + k], space.values[cell + k] = slot, root * x
     used[COLUMNS] += 1
-    space.indptr[column + 1] = cell
+    space.indptr[column + 1] = cell + size
     _file(space, column, column + 1)

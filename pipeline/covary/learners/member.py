@@ -130,13 +130,12 @@ class TableMember(Member):
             self.scalars[DECAY] = 1.0
 
     def touched(self) -> Array:
-        return np.flatnonzero(self.table.view(complex)).astype(np.int32)
+        return _touched(self.table)[0]
 
     def state(self) -> State:
-        features = self.touched()
-        weight, extra = self.take(features).T
+        names = "feature", "weight", self.extra
         return {
-            "weights": pa.table({"feature": features, "weight": weight, self.extra: extra}),
+            "weights": pa.table(dict(zip(names, _touched(self.table), strict=True))),
             "scalars": record(self.scalar_names, self.scalars),
         }
 
@@ -151,6 +150,20 @@ def interleave(team: Sequence[TableMember]) -> None:
     shared = np.zeros((len(team[0].table), len(team), 2))
     for k, member in enumerate(team):
         member.table = shared[:, k]
+
+
+@kernel
+def _touched(table: Array) -> tuple[Array, Array, Array]:
+    """The features whose rows are not zeros, and the two columns of those rows."""
+    count = 0
+    for i in range(len(table)):
+        count += (table[i, WEIGHT] != 0) | (table[i, EXTRA] != 0)
+    features, columns, p = np.empty(count + 1, np.int32), np.empty((2, count + 1)), 0
+    for i in range(len(table)):
+        weight, extra = table[i, WEIGHT], table[i, EXTRA]
+        features[p], columns[WEIGHT, p], columns[EXTRA, p] = i, weight, extra
+        p += (weight != 0) | (extra != 0)
+    return features[:count], columns[WEIGHT, :count], columns[EXTRA, :count]
 
 
 @kernel

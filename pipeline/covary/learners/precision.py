@@ -7,7 +7,7 @@ import numpy as np
 from covary.jit import kernel
 from covary.numeric.simd import LANES, VECTORISE, inlined, lane_sum, load, splat, store, u
 from covary.numeric.sparse import NO_ROWS, cells_of, owned, owned_rows
-from covary.numeric.thin import cross, row_dots, scale_rows, times
+from covary.numeric.thin import add_scaled_rows, cross, row_dots, scale_rows, times
 from covary.rows import Array, Rows
 
 _CG_STEPS = 12
@@ -48,6 +48,12 @@ class Precision(NamedTuple):
     def gather(self, t: Array) -> Array:
         """UᵀT"""
         return _gather(self.loadings, self.buffer, owned(t))
+
+    def times(self, y: Array) -> Array:
+        """PY"""
+        product = self.spread(self.gather(y))
+        add_scaled_rows(product, y, self.diagonal)
+        return product
 
     def gram(self) -> Array:
         """G = I + UᵀD⁻¹U"""

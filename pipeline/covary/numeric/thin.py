@@ -60,6 +60,14 @@ def scale_rows(a: Array, factors: Array) -> Array:
 
 
 @kernel
+def add_scaled_rows(out: Array, a: Array, factors: Array) -> None:
+    """out += diag(factors) A"""
+    for j in range(0, a.shape[1], LANES):
+        for i in range(len(a)):
+            store(out, i, j, load(out, i, j) + factors[i] * load(a, i, j))
+
+
+@kernel
 def row_dots(a: Array, b: Array) -> Array:
     """diag(ABᵀ)"""
     dots = np.zeros(len(a))
