@@ -73,8 +73,10 @@ def test_agrees_with_a_plain_version(rule, form):
     assert_allclose(probed.variance, variances(precision), atol=1e-7)
 
 
-def test_fact_agrees_with_a_plain_version_between_compactions():
-    model, features = member("arow-fact3", buffer=7, hot_features=12), np.arange(25, dtype=np.int32)
+@pytest.mark.parametrize("rank, buffer", [(3, 7), (16, 7), (21, 50)])
+def test_fact_agrees_with_a_plain_version_between_compactions(rank, buffer):
+    model = member(f"arow-fact{rank}", buffer=buffer, hot_features=12)
+    features = np.arange(25, dtype=np.int32)
     for x, y in zip(X, Y, strict=True):
         precision = np.diag(model.precisions(features))
         precision[np.ix_(*[model.precision.features] * 2)] = dense(model.precision)
@@ -82,7 +84,8 @@ def test_fact_agrees_with_a_plain_version_between_compactions():
         alpha, _ = plain_rule("arow", y * mean @ x, x @ sx, 0)
         model.learn(lesson_of([x], [y]))
         assert_allclose(model.weights(features), mean + alpha * y * sx, atol=1e-10)
-    assert model.diagnostics()["compactions"] > 10 and len(model.precision.loadings) == 12
+    assert model.diagnostics()["compactions"] >= 100 // buffer
+    assert len(model.precision.loadings) == 12
 
 
 def test_a_cw_update_just_meets_its_constraint():

@@ -9,7 +9,7 @@ from covary.kpca.base import Observation
 from covary.kpca.index import Index
 from covary.kpca.inputs import squared_lengths
 from covary.kpca.kernels import Kernel
-from covary.numeric.simd import LANES, load, splat, store
+from covary.numeric.lanes import LANES, load, splat, store
 from covary.numeric.sparse import read_only
 from covary.numeric.thin import times
 from covary.rows import Array, Rows

@@ -14,11 +14,12 @@ from covary.learners import sites
 from covary.learners.base import Lesson
 from covary.learners.compaction import compact
 from covary.learners.diagonal import Diagonal
-from covary.learners.lazy import COLUMNS, Workspace, sweep
+from covary.learners.lazy import sweep
 from covary.learners.member import SEEN, WEIGHT, Patch, Sent
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule
 from covary.learners.tables import column, lists, matrix
+from covary.learners.workspace import COLUMNS, Workspace
 from covary.numeric.slots import localise, slots_of
 from covary.numeric.small import whitener
 from covary.rows import Array, Rows
@@ -42,6 +43,7 @@ class Factored(Diagonal):
         super().__init__(rule, bits)
         self.buffer, self.hot_features = buffer, hot_features
         self.form: Precision | Workspace = Precision.empty(rank)
+        self._viewed: tuple[Precision, Workspace] | None = None
 
     @property
     def precision(self) -> Precision:
@@ -102,9 +104,8 @@ class Factored(Diagonal):
         before, (patch, after, same_loadings) = self._settle(), change
         super().apply(patch)
         if after is not None:
-            self.form = (
-                after._replace(loadings=before.loadings) if same_loadings else after
-            ).owned()
+            loadings = before.loadings if same_loadings else after.loadings
+            self.form = after._replace(loadings=loadings).owned()
 
     def forget(self, rho: float) -> None:
         features, diagonal, loadings, buffer = self._settle()
@@ -162,8 +163,16 @@ class Factored(Diagonal):
             factors = whitener(gram), np.zeros(len(gram))
         return Workspace.around(self.precision, *factors, self._free_columns(), cells)
 
+    def _view(self) -> Workspace:
+        """A workspace to score in. It is kept, since making it costs far more than a row does."""
+        if isinstance(self.form, Workspace):
+            return self.form
+        if self._viewed is None or self._viewed[0] is not self.form:
+            self._viewed = self.form, self._workspace(cells=0)
+        return self._viewed[1]
+
     def _observe(self, rows: Rows, variances: Array) -> Array:
-        space = self.form if isinstance(self.form, Workspace) else self._workspace(cells=0)
+        space = self._view()
         scores, zeros = np.empty(rows.size), np.zeros(rows.size)
         sweep(self.rule, self.table, self.scalars, space, rows, zeros, zeros, 0, scores, variances)
         return scores

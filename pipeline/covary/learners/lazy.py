@@ -9,90 +9,24 @@ An update is w += αy D⁻¹x and a += αy G⁻¹z. B gains the column √c x, a
 [−√c (G⁻¹z)ᵀ, 1]/√(1 + cv).
 """
 
-from collections.abc import Sequence
-from math import prod, sqrt
-from typing import Any, NamedTuple
+from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
 
 from covary.jit import kernel
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
-from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
-from covary.numeric.simd import LANES, VECTORISE, inlined, lane_sum, load, splat, store, u
-from covary.numeric.slots import empty_index, enrol, place
-from covary.numeric.sparse import cells_of, longest, look_ahead, read_only
+from covary.learners.workspace import COLUMNS, LENGTH, LONG, SLOTS, START, Workspace, file_columns
+from covary.numeric.lanes import LANES, lane_sum, load, splat, store
+from covary.numeric.simd import VECTORISE, inlined, u
+from covary.numeric.slots import place
+from covary.numeric.sparse import longest, look_ahead
 from covary.rows import Array, Rows
 
-SLOTS, COLUMNS, FILED = range(3)
-START, LENGTH = range(2)
-_LINE = 8  # doubles in a cache line
-_LONG = 8  # a run with more values than this is dense
-
-
-class Workspace(NamedTuple):
-    """A `Precision` with room to grow, its M and the mean's a."""
-
-    used: Array  # how many slots, buffer columns and places in the two `filed` arrays
-    lookup: Array  # from feature to slot
-    features: Array
-    diagonal: Array
-    loadings: Array
-    indptr: Array
-    slots: Array
-    values: Array
-    runs: Array  # B again, by slot: the start and length of each slot's run in the next two
-    filed_columns: Array  # unused by a dense run, which has a value for every column
-    filed_values: Array  # one row
-    whitener: Array
-    a: Array
-
-    @staticmethod
-    def around(p: Precision, whitener: Array, a: Array, columns: int, cells: int) -> "Workspace":
-        """A workspace with room for so many more columns, with so many values among them."""
-        indptr, slots, values = p.buffer
-        features, index = _padded(p.features, cells + 1), empty_index(len(p.features) + cells)
-        enrol(index, features, read_only(p.features), np.empty_like(p.features))
-        total, dense = len(values) + cells, _dense_length(len(indptr) + columns)
-        room = 4 * total + min(total // _LONG, len(features)) * (dense + _LINE)  # see `_file`
-        width = len(a) + columns
-        square = _aligned((width, width), np.float64)
-        square[:] = 0.0
-        square[: len(a), : len(a)] = whitener
-        space = Workspace(
-            np.array([len(p.features), p.buffer.size, 0]),
-            index,
-            features,
-            _padded(p.diagonal, cells + 1),
-            p.loadings,
-            _padded(indptr, columns),
-            _padded(slots, cells),
-            _padded(values, cells),
-            np.zeros((len(features), 2), np.uint32),
-            np.empty(room, np.uint16),
-            _aligned((1, room), np.float64),
-            square,
-            np.concatenate([a, np.zeros(columns)]),
-        )
-        if p.buffer.size:
-            _file(space, 0, p.buffer.size)
-        return space
-
-    def precision(self) -> Precision:
-        slots, columns, _ = self.used
-        cells = self.indptr[columns]
-        buffer = Rows(self.indptr[: columns + 1], self.slots[:cells], self.values[:cells])
-        return Precision(self.features[:slots], self.diagonal[:slots], self.loadings, buffer)
-
-    def factors(self) -> tuple[Array, Array]:
-        """M and a."""
-        width = self.loadings.shape[1] + self.used[COLUMNS]
-        return self.whitener[:width, :width], self.a[:width]
-
-    def lag(self) -> Array:
-        """D⁻¹Ua, by which w exceeds μ in each slot."""
-        p = self.precision()
-        return p.spread_vector(self.factors()[1]) / p.diagonal
+_SLOT = 2
+_LOADED, _DENSE, _SPARSE = range(3)
+_Z, _WHITE, _SOLVED = range(3)
 
 
 class _Scratch(NamedTuple):
@@ -100,62 +34,6 @@ class _Scratch(NamedTuple):
     found: Array  # for each value of x: its run's start and length, and its slot or −1
     lists: Array  # the positions in x of those with loadings, a dense run, and a sparse run
     vectors: Array  # z, Mz and G⁻¹z
-
-
-_SLOT = 2
-_LOADED, _DENSE, _SPARSE = range(3)
-_Z, _WHITE, _SOLVED = range(3)
-
-
-def _aligned(shape: Sequence[int], dtype: Any) -> Array:
-    """An empty array that starts on a cache line, so that its lanes do not straddle two."""
-    size = prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 8 * _LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % (8 * _LINE))
-
-
-def _padded(array: Array, extra: int) -> Array:
-    padded = np.zeros(len(array) + extra, array.dtype)
-    padded[: len(array)] = array
-    return padded
-
-
-@inlined
-def _dense_length(offsets: int) -> int:
-    """The columns of a buffer with so many offsets, rounded up to whole lanes."""
-    return (offsets - 1 + LANES - 1) // LANES * LANES
-
-
-@inlined
-def _file(space: Workspace, first: int, last: int) -> None:
-    """Add columns of B to their slots' runs.
-
-    A full run moves to the end, and doubles its room or becomes dense. So a sparse run has taken
-    less than four times its length in all.
-    """
-    used, runs, columns, values = space.used, space.runs, space.filed_columns, space.filed_values
-    dense = _dense_length(len(space.indptr))
-    for column in range(first, last):
-        for p in cells_of(space.indptr, column):
-            slot = u(space.slots[p])
-            start, length = np.int64(runs[slot, START]), np.int64(runs[slot, LENGTH])
-            end = used[FILED]
-            if length == _LONG:
-                end += -end % _LINE
-                for q in range(u(end), u(end + dense)):
-                    values[0, q] = 0.0
-                for q in range(start, start + length):
-                    values[0, end + columns[q]] = values[0, q]
-                start, used[FILED] = end, end + dense
-            elif (length < _LONG) & (length & (length - 1) == 0):
-                for q in range(length):
-                    columns[u(end + q)] = columns[u(start + q)]
-                    values[0, u(end + q)] = values[0, u(start + q)]
-                start, used[FILED] = end, end + max(1, 2 * length)
-            if length < _LONG:
-                columns[u(start + length)] = column
-            values[0, u(start + (length if length < _LONG else column))] = space.values[p]
-            runs[slot, START], runs[slot, LENGTH] = start, length + 1
 
 
 @kernel(fastmath=VECTORISE)
@@ -245,8 +123,8 @@ def _project(
     for k in range(size):
         lists[_LOADED, u(loaded)] = lists[_DENSE, u(dense)] = lists[_SPARSE, u(sparse)] = k
         loaded += u(found[k, _SLOT]) < u(hot)
-        dense += found[k, LENGTH] > _LONG
-        sparse += u(found[k, LENGTH] - 1) < u(_LONG)
+        dense += found[k, LENGTH] > LONG
+        sparse += u(found[k, LENGTH] - 1) < u(LONG)
 
     for j in range(0, rank, LANES):
         total = splat(0.0)
@@ -315,4 +193,4 @@ def _append(
         space.slots[cell + k], space.values[cell + k] = slot, root * x
     used[COLUMNS] += 1
     space.indptr[column + 1] = cell + size
-    _file(space, column, column + 1)
+    file_columns(space, column, column + 1)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.jit import kernel
-from covary.numeric.simd import LANES, VECTORISE, inlined, lane_sum, load, splat, store, u
+from covary.numeric.lanes import LANES, lane_sum, load, splat, store
+from covary.numeric.simd import VECTORISE, inlined, u
 from covary.numeric.sparse import NO_ROWS, cells_of, owned, owned_rows
 from covary.numeric.thin import add_scaled_rows, cross, row_dots, scale_rows, times
 from covary.rows import Array, Rows

@@ -14,12 +14,12 @@ def record(names: Sequence[str], values: Any) -> pa.Table:
     return pa.table({name: [float(value)] for name, value in zip(names, values, strict=True)})
 
 
-def column(table: pa.Table, name: str) -> Array:
+def column(table: pa.Table | pa.RecordBatch, name: str) -> Array:
     """A column as an array of our own."""
     return np.array(table[name].to_numpy())
 
 
-def columns(table: pa.Table, names: Sequence[str]) -> Array:
+def columns(table: pa.Table | pa.RecordBatch, names: Sequence[str]) -> Array:
     return np.column_stack([column(table, name) for name in names])
 
 

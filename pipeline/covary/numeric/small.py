@@ -5,7 +5,8 @@ from math import copysign, sqrt
 import numpy as np
 
 from covary.jit import kernel
-from covary.numeric.simd import LANES, inlined, load, splat, store
+from covary.numeric.lanes import LANES, load, splat, store
+from covary.numeric.simd import inlined
 from covary.rows import Array
 
 
@@ -20,7 +21,7 @@ def inverse(a: Array) -> Array:
         for i in range(len(a)):
             if i != k:
                 factor, a[i, k] = a[i, k], 0.0
-                _add_row(a, i, -factor, k)
+                _add_row(a, i, -factor, k, 0, len(a))
     return a
 
 
@@ -32,8 +33,8 @@ def whitener(a: Array) -> Array:
         m[k, k] = 1.0
         for i in range(k + 1, len(a)):
             factor = a[k, i] / a[k, k]
-            _add_row(a, i, -factor, k)
-            _add_row(m, i, -factor, k)
+            _add_row(a, i, -factor, k, i - i % LANES, len(a))  # only the upper triangle is read
+            _add_row(m, i, -factor, k, 0, k + 1)
         for j in range(k + 1):
             m[k, j] /= sqrt(a[k, k])
     return m
@@ -62,8 +63,8 @@ def orthonormal(a: Array) -> Array:
 
 
 @inlined
-def _add_row(a: Array, to: int, factor: float, source: int) -> None:
-    for j in range(0, a.shape[1], LANES):
+def _add_row(a: Array, to: int, factor: float, source: int, start: int, stop: int) -> None:
+    for j in range(start, stop, LANES):
         store(a, to, j, load(a, to, j) + factor * load(a, source, j))
 
 

@@ -10,7 +10,7 @@ from covary.rows import Array, Rows
 
 NO_ROWS = Rows.concat([])
 
-AHEAD = 48  # values between a prefetch and its use: about one row
+AHEAD = 128  # values between a prefetch and its use: a row or two
 
 
 def owned(array: Any, dtype: Any = np.float64) -> Array:
