@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
+# Compiling every module would double the install's time. Those that are used compile once.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint schemas simulate bench clean
 

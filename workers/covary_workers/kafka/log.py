@@ -23,7 +23,7 @@ OFFER_BYTES = 2**24
 _PARTITION_BYTES = range(2**20, 2**22)
 
 _GLANCE = 0.01  # a poll ends early for records, but not for news that there are none
-_SUSPICION = 0.3  # a partition that is behind and yields nothing may be at an open transaction
+_SUSPICION = 0.5  # a partition that is behind and yields nothing may be at an open transaction
 _PATIENCE = 3.0  # after this its leader is taken to be down
 
 
@@ -112,11 +112,13 @@ class KafkaLog:
 
     def _top_up(self, limit: int) -> None:
         """Take what has already arrived, while some partition could use more."""
-        while self._poll(0) and any(
-            tail.behind and tail.rows < limit and tail.size < self._budget
-            for tail in self._tails.values()
-        ):
-            pass
+
+        def short() -> list[Tail]:
+            return [t for t in self._tails.values() if t.rows < limit and t.size < self._budget]
+
+        wanted = bool(short())
+        while wanted and self._poll(0):
+            wanted = any(tail.behind for tail in short())
 
     def _await_laggards(self) -> None:
         """Wait until each partition has a record or is known to have none, or gives no answer."""

@@ -13,8 +13,8 @@ from covary_workers.kafka.settings import KafkaSettings
 
 Header = tuple[str, bytes]
 
-FETCH_WAIT_MS = 100
-"""A fetch for idle partitions holds up the next one for busy partitions by this long."""
+FETCH_WAIT_MS = 250
+"""Shorter costs CPU on an idle feed. Longer lets idle partitions hold up the fetch of busy ones."""
 FETCH_BYTES = 2**21
 """The most that one fetch brings from a partition, unless its next record is larger."""
 POLL_RECORDS = 4096
