@@ -1,6 +1,6 @@
 """Spans for content that Python takes apart one example at a time: pages and text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -8,20 +8,22 @@ import pyarrow as pa
 from covary.features.buffers import frozen, string_buffers
 from covary.features.tokens import Spans
 
+Split = Callable[[Iterable[bytes]], Iterable[Sequence[bytes]]]
+"""Gives the text of each field, for each document."""
 
-def document_spans(
-    documents: pa.StringArray, longest: int, split: Callable[[bytes], Sequence[bytes]]
-) -> Spans:
-    """`split` gets the first `longest` bytes of a document, and gives the text of each field."""
+
+def document_spans(documents: pa.StringArray, longest: int, split: Split) -> Spans:
+    """Only the first `longest` bytes of a document count."""
     source, starts, ends = string_buffers(documents)
+    rows, ends = np.flatnonzero(ends > starts), np.minimum(ends, starts + longest)
+    heads = (source[starts[row] : ends[row]].tobytes() for row in rows)
     pieces, table, at = [], [], 0
     counts = np.zeros(len(documents) + 1, np.int64)
-    for row in np.flatnonzero(ends > starts):
-        document = source[starts[row] : min(ends[row], starts[row] + longest)].tobytes()
-        for field, piece in enumerate(split(document)):
+    for row, fields in zip(rows, split(heads), strict=True):
+        counts[row + 1] = len(fields)
+        for field, piece in enumerate(fields):
             pieces.append(piece)
             table.append((field, at, at + len(piece)))
             at += len(piece)
-            counts[row + 1] += 1
     spans = np.array(table, np.int64).reshape(-1, 3)
     return Spans(frozen(b"".join(pieces)), np.cumsum(counts), spans)

@@ -6,4 +6,4 @@ import functools
 @functools.cache
 def keep_freed_pages() -> None:
     """Once glibc has freed one large block, it stops handing back the pages of smaller ones."""
-    bytes(16 << 20)
+    bytes(31 << 20)  # nearly the largest that it heeds

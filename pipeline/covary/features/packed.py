@@ -1,17 +1,10 @@
-"""Reads, searches and copies text several bytes at a time, packed in little-endian words."""
-
-from typing import Any
+"""Reads, searches and copies text several bytes at a time. Words are little-endian."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import overload
 
 from covary.features.inner import inner, u
+from covary.features.instructions import STRIDE, lowest_bit, places_of
 from covary.rows import Array
-
-EACH = u(0x0101010101010101)
-"""Times a byte, that byte in each place."""
-TOPS = EACH * u(0x80)
 
 
 @inner
@@ -45,13 +38,14 @@ def first_bytes(word: np.uint64, count: int) -> np.uint64:
 @inner
 def find_byte(text: Array, start: int, end: int, byte: int) -> int:
     """The first place of `byte` from `start`, or else `end`."""
-    while start < end:
-        word = eight_at(text, start) ^ EACH * u(byte)
-        zeros = (word - EACH) & ~word & TOPS  # the lowest mark is always a true one
-        if zeros:
-            return min(start + int(np.int64(lowest_bit(zeros) >> u(3))), end)
-        start += 8
-    return end
+    while start < end and start + STRIDE <= len(text):
+        places = places_of(text, start, byte)
+        if places:
+            return min(start + int(np.int64(lowest_bit(places))), end)
+        start += STRIDE
+    while start < end and text[u(start)] != byte:
+        start += 1
+    return min(start, end)
 
 
 @inner
@@ -60,16 +54,3 @@ def copy_bytes(text: Array, start: int, end: int, out: Array, at: int) -> int:
     for step in range(u(end - start)):
         out[u(at) + u(step)] = text[u(start) + u(step)]
     return at + end - start
-
-
-def lowest_bit(word: np.uint64) -> np.uint64:
-    """The place of the lowest bit that is set, or 64."""
-    return u((int(word) & -int(word)).bit_length() - 1 if word else 64)
-
-
-@overload(lowest_bit, jit_options={"forceinline": True})
-def _compiled_lowest_bit(word: Any) -> Any:
-    def one_instruction(word: Any) -> Any:
-        return trailing_zeros(word)  # type: ignore[call-arg]
-
-    return one_instruction

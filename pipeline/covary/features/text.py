@@ -1,5 +1,7 @@
 """The features of plain text in any script: its words, and pairs of neighbouring words."""
 
+from collections.abc import Iterable, Iterator
+
 import pyarrow as pa
 
 from covary.features.documents import document_spans
@@ -15,6 +17,7 @@ def text_spans(texts: pa.StringArray) -> Spans:
     return document_spans(texts, LONGEST_TEXT, _split)
 
 
-def _split(text: bytes) -> tuple[bytes, bytes]:
-    folded = fold_words(text.decode(errors="ignore"))
-    return folded, folded
+def _split(texts: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    for text in texts:
+        folded = fold_words(text.decode(errors="ignore"))
+        yield folded, folded

@@ -19,7 +19,7 @@ SCHEME, HOST, PORT, PATH, QUERY, FRAGMENT, USER, END = range(8)
 # What a host is. A RARE one has a spelling that `hosts.respell` may be able to simplify.
 NAME, ADDRESS, RARE = range(3)
 
-_SPACE, _DOT, _COLON, _SLASH, _BACKSLASH, _QUESTION, _HASH, _AT, _PERCENT = b" .:/\\?#@%"
+_SPACE, _DOT, _COLON, _SLASH, _QUESTION, _HASH, _AT, _PERCENT = b" .:/?#@%"
 _OPEN, _CLOSE, _ZERO, _X = b"[]0x"
 _LONGEST_CHOICE = 5
 

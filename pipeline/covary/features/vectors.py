@@ -3,7 +3,6 @@
 import numpy as np
 import pyarrow as pa
 
-from covary.codec.checks import floats
 from covary.errors import InputError
 from covary.features.buffers import frozen, is_present
 from covary.features.hashing import hash_number, hash_strings
@@ -55,13 +54,17 @@ def _flatten(lists: pa.ListArray) -> tuple[Array, pa.Array]:
 
 def _cells(indptr: Array, indices: Array, values: pa.Array, bits: int) -> Rows:
     """Writable copies."""
-    given = frozen(np.ascontiguousarray(indices, np.uint64)).view(np.uint64)
-    numbers = frozen(floats(values)).view(np.float64)
+    given = _read_only(indices, np.uint64)
+    numbers = _read_only(values.to_numpy(zero_copy_only=False), np.float64)
     placed, copied, finite = _copy(given, numbers, bits)
     if not finite:
         row = _row_of(np.argmin(np.isfinite(copied)), indptr)
         raise InputError(f"example {row}: a value is not a finite number")
     return Rows(indptr, placed, copied)
+
+
+def _read_only(array: Array, kind: type) -> Array:
+    return frozen(np.ascontiguousarray(array, kind)).view(kind)
 
 
 @kernel
