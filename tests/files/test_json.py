@@ -31,6 +31,19 @@ def test_messages_read_as_they_do_from_a_topic(read, records):
     assert [line for line, _ in result.faults] == [at + 1 for at, _ in problems]
 
 
+def test_documents_keep_their_rows_among_bad_ones(read):
+    records = [
+        {"html": "<p>é"},
+        {"html": 5},
+        {"text": "a b"},
+        {"html": "x", "weight": -1},
+        {"html": ""},
+    ]
+    result = read("\n".join(map(json.dumps, records)))
+    assert (result["html"], result["text"]) == (["<p>é", None, ""], [None, "a b", None])
+    assert result.faults == [(2, "shape"), (4, "value")]
+
+
 @pytest.mark.parametrize(
     "content",
     [

@@ -22,6 +22,13 @@ def test_svmlight(read):
     assert result["values"] == [[1, 0.5, 2], [], [1.5], [1]]
 
 
+def test_svmlight_lines_of_every_length_and_spacing(read):
+    rows = [[10**size - 1 for size in range(1, 1 + n % 20)] + [n] for n in range(3000)]
+    gaps = [" ", "  ", " \t"]
+    lines = (f"1 {''.join(f'{i}:1{gaps[i % 3]}' for i in row)}" for row in rows)
+    assert read("\n".join(lines))["indices"] == rows
+
+
 def test_a_repeated_index_is_summed(read):
     featuriser = Featuriser()
     batch = read("1 7:1 7:1\n1 7:2\n").chunks[0].batch

@@ -1,6 +1,5 @@
 """What the readers of all formats share."""
 
-import io
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -100,6 +99,11 @@ class Parsed:
 class Parser(Protocol):
     """Reads one text format. It is made from a file's head, then given all its blocks."""
 
+    @staticmethod
+    def line_ends(data: bytes) -> np.ndarray:
+        """A parser that loads numba anyway has a quicker way."""
+        return line_ends(data)
+
     def parse(self, block: Block) -> Iterable[Parsed]: ...
 
     def finish(self) -> Iterable[Parsed]:
@@ -108,8 +112,7 @@ class Parser(Protocol):
 
 
 def line_ends(data: bytes) -> np.ndarray:
-    """Where each of some whole lines ends."""
-    return np.fromiter(map(len, io.BytesIO(data)), np.int64).cumsum() - 1
+    return np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
 
 
 def strings(offsets: np.ndarray, data: np.ndarray | bytes) -> pa.Array:

@@ -63,7 +63,7 @@ class LineReader:
         self._reading = reading
         self._make = _load(*LINE_PARSERS[format])
         self._decoder = Decoder(reading, head)
-        self._lines = Lines()
+        self._lines = Lines(self._make.line_ends)
         self._parser: Parser | None = None
 
     def feed(self, data: bytes, final: bool = False) -> Iterator[Parsed]:

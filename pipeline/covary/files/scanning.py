@@ -15,9 +15,11 @@ import pyarrow.compute as pc
 from covary.codec.checks import Columns, Problems
 from covary.features.buffers import strings_at
 from covary.features.inner import inner, u
+from covary.features.packed import find_byte
 from covary.files.base import Block, Parsed, Parser, Reading
 from covary.files.labels import LabelReader
 from covary.files.numbers import plain_numbers
+from covary.jit import kernel
 from covary.rows import Array
 
 ONE, TEN, ZERO = np.uint64(1), np.uint64(10), np.uint64(ord("0"))
@@ -82,6 +84,18 @@ def short_decimal(text: Array, start: np.uint64, end: np.uint64) -> float:
     return -value if negative else value
 
 
+@kernel
+def _line_ends(text: Array) -> Array:
+    ends, count = np.empty(1024, np.int64), 0
+    at = find_byte(text, 0, len(text), NEWLINE)
+    while at < len(text):
+        if count == len(ends):
+            ends = np.concatenate((ends, ends))
+        ends[count] = at
+        count, at = count + 1, find_byte(text, at + 1, len(text), NEWLINE)
+    return ends[:count]
+
+
 class ScanningParser(Parser):
     """A format that a kernel reads."""
 
@@ -91,6 +105,10 @@ class ScanningParser(Parser):
     def __init__(self, reading: Reading, head: Block) -> None:
         reading.note(self.NAME)
         self._labels = LabelReader(reading.options)
+
+    @staticmethod
+    def line_ends(data: bytes) -> Array:
+        return _line_ends(np.frombuffer(data, np.uint8))
 
     def parse(self, block: Block) -> Iterator[Parsed]:
         text = np.frombuffer(block.data, np.uint8)
@@ -109,11 +127,6 @@ class ScanningParser(Parser):
 def offsets(rows: Array) -> Array:
     """Of each row's cells, as Arrow's lists have them."""
     return np.append(0, rows["cells"]).astype(np.int32)
-
-
-def pooled(size: int, kind: type) -> Array:
-    """An empty array from Arrow's pool, which unlike malloc keeps its pages from block to block."""
-    return np.frombuffer(pa.allocate_buffer(size * np.dtype(kind).itemsize), kind)
 
 
 def words(text: Array, spans: Array) -> pa.Array:

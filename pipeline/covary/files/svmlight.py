@@ -5,7 +5,8 @@ import pyarrow as pa
 
 from covary.codec.checks import BAD_INDEX, Columns
 from covary.features.inner import inner, u
-from covary.features.packed import EACH, TOPS, eight_at, first_bytes, lowest_bit
+from covary.features.instructions import lowest_bit
+from covary.features.packed import eight_at, first_bytes
 from covary.files.scanning import (
     COLON,
     HASH,
@@ -20,7 +21,6 @@ from covary.files.scanning import (
     line_start,
     long_decimals,
     offsets,
-    pooled,
     short_decimal,
     skip_gaps,
     word_end,
@@ -30,6 +30,7 @@ from covary.rows import Array
 
 _FAULTS = {1: "syntax: a feature is not written as index:value", 2: BAD_INDEX}
 _QID = u(int.from_bytes(b"qid:", "little"))
+_EACH = u(0x0101010101010101)  # times a byte, that byte in each place
 _USUAL = u(int.from_bytes(b":1 ", "little"))
 _LARGEST = np.frombuffer(b"%d" % (2**64 - 1), np.uint8)
 
@@ -39,8 +40,8 @@ class SvmlightParser(ScanningParser):
 
     def scan(self, text: Array, ends: Array) -> tuple[Array, Columns]:
         rows, most = np.zeros(len(ends), ROW), len(text) // 3 + 1
-        indices, values = pooled(most, np.uint64), pooled(most, np.float64)
-        hard = pooled(3 * most, np.int32).reshape(-1, 3)
+        indices, values = np.empty(most, np.uint64), np.empty(most, np.float64)
+        hard = np.empty((most, 3), np.int32)
         found, hards = _scan(text, ends, rows, indices, values, hard)
         if hards:
             values[hard[:hards, 2]] = long_decimals(text, hard[:hards, :2])
@@ -103,8 +104,9 @@ def _scan(
 @inner
 def _first_digits(text: Array, at: np.uint64) -> tuple[np.uint64, np.uint64]:
     """The value and end of up to eight digits, worked out together in the bytes of one word."""
-    word = eight_at(text, at) ^ EACH * ZERO
-    size = lowest_bit(((word + EACH * u(0x76)) | word) & TOPS) >> u(3)  # the first byte over 9
+    word = eight_at(text, at) ^ _EACH * ZERO
+    over_nine = ((word + _EACH * u(0x76)) | word) & _EACH * u(0x80)
+    size = lowest_bit(over_nine) >> u(3)
     word <<= (u(64) - u(8) * size) & u(63)
     word = (word * u(10) + (word >> u(8))) & u(0x00FF00FF00FF00FF)
     word = (word * u(100) + (word >> u(16))) & u(0x0000FFFF0000FFFF)

@@ -2,13 +2,13 @@
 
 import codecs
 import encodings.utf_8
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from covary.errors import InputError
-from covary.files.base import CHUNK_ROWS, Block, Reading, line_ends
+from covary.files.base import CHUNK_ROWS, Block, Reading
 from covary.limits import MAX_RECORD_BYTES
 from covary.messages import MAX_QUOTE
 
@@ -103,7 +103,8 @@ class Decoder:
 class Lines:
     """Cuts decoded text into blocks, and drops lines past the limit as they go by."""
 
-    def __init__(self) -> None:
+    def __init__(self, line_ends: Callable[[bytes], np.ndarray]) -> None:
+        self._line_ends = line_ends
         self._number = 1
         self._partial = b""
         self._skipping = False
@@ -120,7 +121,7 @@ class Lines:
             data, self._partial = b"", self._partial + data
         if codecs.BOM_UTF8[:1] in data:  # joined files have a mark at each seam
             data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-        ends = line_ends(data)
+        ends = self._line_ends(data)
         too_long = np.diff(ends, prepend=-1) > MAX_RECORD_BYTES + 1
         at = start = 0
         while at < len(ends):

@@ -21,7 +21,6 @@ from covary.files.scanning import (
     line_start,
     long_decimals,
     offsets,
-    pooled,
     short_decimal,
     skip_gaps,
     word_end,
@@ -48,11 +47,11 @@ class VowpalParser(ScanningParser):
 
     def scan(self, text: Array, ends: Array) -> tuple[Array, Columns]:
         most = len(text) // 2 + 1
-        values, hard = pooled(most, np.float64), pooled(4 * most, np.int32).reshape(-1, 4)
-        name_ends = pooled(most + 1, np.int32)
+        values, hard = np.empty(most, np.float64), np.empty((most, 4), np.int32)
+        name_ends = np.empty(most + 1, np.int32)
         for room in 2 * len(text), MAX_NAME_BYTES:
             rows, heads = np.zeros(len(ends), ROW), np.zeros((4, len(ends), 2), np.int32)
-            names = pooled(room, np.uint8)
+            names = np.empty(room, np.uint8)
             found, hards = _scan(text, ends, rows, heads, names, name_ends, values, hard)
             if 3 not in rows["fault"]:
                 break
