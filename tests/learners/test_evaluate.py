@@ -6,7 +6,13 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from covary.batches import EXAMPLES, batch_of
+from covary.evaluation import contest
+from covary.evaluation.contest import Contest
+from covary.evaluation.passes import play
 from covary.evaluation.tally import Tally
+from covary.features.featuriser import Featuriser
+from covary.learners.settings import LearnerSettings
 from covary_workers.cli import main
 from tests.learners.helpers import error, learner, lesson_of, problem
 
@@ -57,6 +63,18 @@ def test_figures_that_one_class_leaves_undefined_are_none():
     tally = Tally()
     tally.add(np.array([0.0, 0.2]), np.array([False, False]))
     assert {tally.figures()[name] for name in ("precision", "recall", "auc")} == {None}
+
+
+def test_batches_are_learned_in_order_whichever_thread_featurises():
+    indices = [np.flatnonzero(x) for x in X]
+    values = [x[x != 0] for x in X]
+    examples = batch_of(EXAMPLES, len(X), indices=indices, values=values, label=(Y > 0).astype(int))
+    threaded, plain = (Contest([LearnerSettings(name="cw-diag")], bits=8) for _ in range(2))
+    play(threaded, (examples[at : at + 5] for at in range(0, len(X), 5)), Featuriser(8))
+    plain.learn(contest.lesson_of(examples, Featuriser(8)))
+    tallies = [each.entrants["cw-diag"].tally for each in (threaded, plain)]
+    assert tallies[0].examples == len(X)
+    np.testing.assert_array_equal(tallies[0].histogram, tallies[1].histogram)
 
 
 def test_compares_learners_in_one_pass(rows, capsys):

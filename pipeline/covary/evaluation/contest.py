@@ -53,6 +53,7 @@ class Contest:
     def __init__(self, learners: Sequence[LearnerSettings], bits: int) -> None:
         self.entrants = {settings.name: Entrant(settings, bits) for settings in learners}
         self.labelled = self.bad = 0
+        self.started = False
 
     def warm_up(self) -> None:
         for entrant in self.entrants.values():
@@ -61,6 +62,7 @@ class Contest:
     def learn(self, lesson: Lesson) -> None:
         for entrant in self.entrants.values():
             entrant.learn(lesson)
+        self.started = True
         self.labelled += len(lesson.y)
         self.bad += int(np.count_nonzero(lesson.y > 0))
 

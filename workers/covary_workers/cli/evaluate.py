@@ -1,25 +1,23 @@
 """`covary evaluate`: compare learners by progressive validation."""
 
 import argparse
-import contextlib
 import json
 import logging
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from covary.errors import ConfigError, InputError
 from covary.evaluation.start import quick_start
 from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
+from covary_workers.cli.options import add_config_arguments
 from covary_workers.cli.terminal import progress
-from covary_workers.cli.values import parse_setting
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from covary.evaluation.contest import Contest
     from covary.files.reader import Chunk
 
-_CHUNKS_AHEAD = 4
 _COLUMNS = {
     "mistakes": ("mistakes", "{:,}"),
     "error_rate": ("error", "{:.2%}"),
@@ -43,15 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="blend (the default); perceptron, pa, pa1, pa2, sgd, ogd, adagrad, zscore; or cw, "
         "scw, arow, sop, ellipsoid, bayes-logistic with -diag, -full, -fact or such as -fact8",
     )
-    add("--config", metavar="FILE", help="take the learner and features tables from this file")
-    add(
-        "--set",
-        type=parse_setting,
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="a setting, such as learner.bad_weight=5 or features.bits=24",
-    )
+    add_config_arguments(parser, example="learner.bad_weight=5 or features.bits=24")
     add("--plot", metavar="FILE", help="draw the cumulative mistakes in a .png, .svg or .pdf")
     add("--json", action="store_true", help="print one JSON object instead of a table")
     add_input_arguments(parser)
@@ -97,39 +87,26 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _play(contest: "Contest", chunks: Iterator["Chunk"], bits: int) -> tuple[int, int]:
-    """Read, featurise and learn, each on its own thread. Returns the examples and the rejects."""
-    from covary.evaluation.contest import lesson_of
+    """Returns how many examples and rejects there were."""
+    from covary.evaluation.passes import play
     from covary.features.featuriser import Featuriser
-    from covary.learners.base import Lesson
 
-    def learn(lesson: Future[Lesson]) -> None:
-        contest.learn(lesson.result())
+    examples = rejected = 0
 
-    featuriser, examples, rejected = Featuriser(bits), 0, 0
-    with progress() as show, _thread() as featurising, _thread() as learning:
-        show("starting (the first run compiles, which takes a while)")
-        pending = deque([learning.submit(contest.warm_up)])
+    def batches() -> Iterator["pa.RecordBatch"]:
+        nonlocal examples, rejected
         for batch, rejects in chunks:
             note_rejects(rejects, rejected)
             examples, rejected = examples + len(batch), rejected + len(rejects)
-            pending.append(learning.submit(learn, featurising.submit(lesson_of, batch, featuriser)))
-            if len(pending) > _CHUNKS_AHEAD:
-                pending.popleft().result()
-                fewest = min(entrant.tally.mistakes for entrant in contest.entrants.values())
+            yield batch
+            fewest = min(entrant.tally.mistakes for entrant in contest.entrants.values())
+            if contest.started:
                 show(f"{examples:,} examples, best error {fewest / max(contest.labelled, 1):.2%}")
-        for step in pending:
-            step.result()
+
+    with progress() as show:
+        show("starting (the first run compiles, which takes a while)")
+        play(contest, batches(), Featuriser(bits))
     return examples, rejected
-
-
-@contextlib.contextmanager
-def _thread() -> Iterator[ThreadPoolExecutor]:
-    """A worker that drops what it has not begun, so that an error or Ctrl-C is not kept waiting."""
-    worker = ThreadPoolExecutor(1)
-    try:
-        yield worker
-    finally:
-        worker.shutdown(cancel_futures=True)
 
 
 def _check_labels(contest: "Contest", examples: int) -> None:

@@ -18,7 +18,9 @@ _FLAGS = {
 }
 
 
-def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+def add_config_arguments(
+    parser: argparse.ArgumentParser, example: str = "join.window=3d or kafka.compression=zstd"
+) -> None:
     add = parser.add_argument
     add("--config", metavar="FILE", help="a TOML file; flags and COVARY_ variables override it")
     add(
@@ -27,7 +29,7 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="any setting, such as join.window=3d or kafka.compression=zstd",
+        help=f"any setting, such as {example}",
     )
 
 
