@@ -62,7 +62,7 @@ class Pipeline:
             self.topics.send("features", example | {"label": None})
             self.topics.send("labels", example | {"source": label_source})
         eventually(lambda: self.status().ledger["labels"]["joined"] == wanted)
-        self.coordinator.snapshot_soon()
+        self.coordinator.snapshotter.soon()
         eventually(lambda: self.status().snapshot.round == self.status().round)
 
 

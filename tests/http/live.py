@@ -58,7 +58,7 @@ def running(state, settings=None):
         thread.start()
         try:
             eventually(lambda: watch.view and watch.view.runtime.lag == 0)
-            coordinator.snapshot_soon()
+            coordinator.snapshotter.soon()
             eventually(lambda: watch.view.manifest.round == watch.view.books.progress.round)
             yield Live(topics, coordinator, str(state), str(at), http, authorised)
         finally:

@@ -152,7 +152,7 @@ def test_score_follows_commands_at_once_and_learning_soon(live):
 
     send_labelled(live.topics, range(300, 320))
     eventually(lambda: live.status()["examples"] == 320)
-    live.coordinator.snapshot_soon()
+    live.coordinator.snapshotter.soon()
     eventually(
         lambda: live.http.post("/score", json=BAD).json()["model_version"] > first["model_version"]
     )

@@ -163,7 +163,7 @@ def run(stream, schedule, *, erratic=None, plans=None):
         round = coordinator.rounds.progress.round
         if coordinator.health.state == "running":
             if round % 3 == 0:
-                coordinator.snapshot_soon()
+                coordinator.snapshotter.soon()
             logged = [plan.command for plan in store.plans.values()]
             due = [r for at, r in requests.items() if at <= round + 1 and r not in logged]
             if due and (coordinator not in asked or asked[coordinator].done()):

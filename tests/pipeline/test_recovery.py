@@ -146,6 +146,28 @@ def test_rounds_played_while_a_snapshot_is_written_do_not_touch_it(tmp_path, mon
     assert slow.items() <= prompt.items()
 
 
+def test_a_snapshot_that_fills_the_disk_gives_its_room_back_to_the_plans(
+    topics, tmp_path, monkeypatch
+):
+    class Tight(Store):
+        """Room for an unfinished snapshot or for a plan, but not for both."""
+
+        refusals = 0
+
+        def write(self, name, content):
+            begun = {n.rpartition("/")[0] for n in self.names("snapshots")} - set(folders(self))
+            if name.startswith("plans") and begun:
+                self.refusals += 1
+                assert self.refusals < 100
+                raise StoreError("No space left on device")
+            super().write(name, content)
+
+    monkeypatch.setattr("covary_workers.hosts.ThreadPoolExecutor", SlowWriter)
+    store, settings = Tight(str(tmp_path), durable=False), {"snapshots.interval": "0s"}
+    _, ledger = ending(topics, None, settings, store=store, crew=DoomedCrew(Schedule()))
+    assert store.refusals and ledger["labels"]["learned"] == 60
+
+
 def test_a_merge_that_crashes_behind_the_next_round_is_laid_to_its_record(
     topics, tmp_path, monkeypatch
 ):

@@ -1,4 +1,4 @@
-"""Plans rounds, takes snapshots, and answers every failure in one way: load, and play again."""
+"""Plans rounds, and answers every failure in one way: load a snapshot, and play them again."""
 
 import logging
 import queue
@@ -17,10 +17,8 @@ from covary.errors import (
     StoreError,
     UnavailableError,
 )
-from covary.settings import seconds
 from covary.snapshots.manifest import Manifest, open_snapshot
 from covary.snapshots.plans import drop_plans, log_command, log_plan, logged_plans, take_commands
-from covary.snapshots.pruning import Pruner
 from covary.snapshots.settings import SnapshotSettings
 from covary.snapshots.store import Store
 from covary.stream.commands import Reconfigure, Request, Rescale, Rollback
@@ -33,6 +31,7 @@ from covary_workers.isolation import find_culprit
 from covary_workers.origin import resettle
 from covary_workers.requests import other_settings, plan_again, plan_for
 from covary_workers.rounds import Rounds
+from covary_workers.snapshotter import Snapshotter
 from covary_workers.wiring import Feed, Files
 
 log = logging.getLogger("covary")
@@ -60,15 +59,13 @@ class Coordinator:
     ) -> None:
         self._crew, self.feed, self.store = crew, feed, store
         self._wanted: PipelineSettings | None = settings  # until the state has taken them up
-        self._interval = seconds(snapshots.interval)
-        self._pruner = Pruner(store, snapshots)
         self._requests: queue.SimpleQueue[tuple[Request, Future[int]]] = queue.SimpleQueue()
         self.stopping = False  # not an Event, whose lock a signal handler may find held
         self._crashes: Counter[int] = Counter()  # by the round that was being played
-        self._failures, self._failed_at = 0, 0.0
-        self._snapshot_due = 0.0
+        self._failed_at = 0.0
         self.rounds: Rounds  # replaced at each recovery
         self.health = Health()
+        self.snapshotter = Snapshotter(store, snapshots, self.health)
         self.watchers: list[Callable[[Coordinator], None]] = []
 
     def stop(self) -> None:
@@ -81,15 +78,12 @@ class Coordinator:
         self._requests.put((request, future))
         return future
 
-    def snapshot_soon(self) -> None:
-        self._snapshot_due = 0
-
     def run(self) -> None:
         while True:
             try:
                 self._recover()
                 self._stream()
-                self._snapshot()
+                self.snapshotter.now(self.rounds)
             except (CrashError, DamageError, StoreError, UnavailableError) as error:
                 self._weather(error)
             except LimitError as error:
@@ -116,7 +110,7 @@ class Coordinator:
                 self._play(self._logged_in_the_end(self._plan(spans, timestamps)), overlap=more)
             else:
                 rounds.settle()
-            self._snapshot_between_rounds()
+            self.snapshotter.between_rounds(rounds)
             self._show("running")
 
             wait = 0.0 if spans else min(_LONGEST_WAIT, wait + _LINGER / 2)
@@ -143,6 +137,7 @@ class Coordinator:
             try:
                 self._logged(plan)
             except StoreError as error:
+                self.snapshotter.finish(self.rounds)
                 self._weather(error)
             else:
                 self._note_running()
@@ -172,10 +167,10 @@ class Coordinator:
             case Reconfigure() as command:
                 settings = command.settings
             case _:
-                self.snapshot_soon()  # so that whoever reads the state sees the command
+                self.snapshotter.soon()  # so that whoever reads the state sees the command
                 return
         # These change what actors hold, which only ever happens by loading a snapshot.
-        self._load(self._snapshot(settings))
+        self._load(self.snapshotter.now(rounds, settings))
 
     def _serve(self, request: Request, future: Future[int]) -> None:
         if not future.set_running_or_notify_cancel():
@@ -188,43 +183,9 @@ class Coordinator:
         future.set_result(plan.round)
         self._play(plan)
 
-    def _snapshot(self, settings: PipelineSettings | None = None) -> Manifest:
-        """Of the last round, and at once."""
-        self._commit_snapshot(wait=True)
-        self._begin_snapshot(settings)
-        self._commit_snapshot(wait=True)
-        return self.rounds.manifest
-
-    def _snapshot_between_rounds(self) -> None:
-        """While plans can be logged, a snapshot that fails only makes recovery longer."""
-        begin = not self.rounds.draft and time.monotonic() >= self._snapshot_due
-        if begin:
-            self.rounds.settle()  # whose failure is a round's, and cannot be passed over
-        try:
-            if begin:
-                self._begin_snapshot()
-            self._commit_snapshot(wait=False)
-        except StoreError as error:
-            if self.health.snapshot_problem is None:
-                log.warning("%s; the last snapshot stands", error)
-            self.health.snapshot_problem = str(error)
-            self._pruner.discard_unfinished()
-
-    def _begin_snapshot(self, settings: PipelineSettings | None = None) -> None:
-        try:
-            if self.rounds.manifest.round != self.rounds.progress.round:
-                self.rounds.begin_snapshot(settings)
-        finally:
-            self._snapshot_due = time.monotonic() + self._interval
-
-    def _commit_snapshot(self, *, wait: bool) -> None:
-        if manifest := self.rounds.commit_snapshot(wait=wait):
-            self._pruner.prune(manifest, protected=self.rounds.progress.rolled_back_to)
-            self.health.snapshot_problem, self._failures = None, 0
-
     def _recover(self) -> None:
         open_snapshot(self.store, self._load)
-        self._snapshot_due = time.monotonic() + self._interval
+        self.snapshotter.postpone()
         for plan in logged_plans(self.store, self.rounds.progress.round + 1, Plan):
             if self.stopping:
                 return
@@ -249,7 +210,7 @@ class Coordinator:
         self.rounds = Rounds(self._crew, self.feed, self.store, manifest, self.health)
 
     def _isolate(self, plan: Plan) -> Plan:
-        manifest = self._snapshot()
+        manifest = self.snapshotter.now(self.rounds)
 
         def crashes(trial: Plan) -> bool:
             self._load(manifest)
@@ -265,7 +226,7 @@ class Coordinator:
             (topic, partition), offset = culprit
             log.warning("skipped %s, partition %d, offset %d", topic, partition, offset)
             plan = self._logged(replace(plan, skip=(*plan.skip, culprit)))
-            self._crashes[plan.round], self._failures = CRASHES_TO_ISOLATE - 1, 0
+            self._crashes[plan.round], self.health.failures = CRASHES_TO_ISOLATE - 1, 0
         self._load(manifest)
         return plan
 
@@ -273,11 +234,9 @@ class Coordinator:
         """Wait a failure out, or raise it if waiting will not help."""
         lasting = isinstance(error, StoreError | UnavailableError)
         if not lasting:
-            recent, self._failed_at = (
-                time.monotonic() < self._failed_at + _FORGIVEN,
-                time.monotonic(),
-            )
-            self._failures = 1 + recent * self._failures
+            recent = time.monotonic() < self._failed_at + _FORGIVEN
+            self.health.failures = 1 + recent * self.health.failures
+            self._failed_at = time.monotonic()
         if isinstance(error, NoRoomError) and self._wanted:
             return self._give_up(error)
         if self.health.state == "starting" and not isinstance(error, CrashError):
@@ -286,7 +245,7 @@ class Coordinator:
             raise error
         if self.stopping:
             raise StateError(f"stopped with no last snapshot ({error}); a restart loses nothing")
-        if self._failures >= MAX_FAILURES:
+        if self.health.failures >= MAX_FAILURES:
             return self._give_up(StateError(f"giving up after {MAX_FAILURES} failures: {error}"))
         if str(error) != self.health.problem:
             log.warning("%s; %s", error, "waiting" if lasting else "recovering")
@@ -294,7 +253,7 @@ class Coordinator:
         self.health.problem = str(error)
         self.health.recoveries += not lasting or self.health.state != "waiting"
         self._show("waiting" if lasting else "recovering")
-        if lasting or self._failures > CRASHES_TO_ISOLATE:
+        if lasting or self.health.failures > CRASHES_TO_ISOLATE:
             time.sleep(RETRY_SECONDS)
 
     def _give_up(self, error: CovaryError) -> None:
@@ -305,7 +264,7 @@ class Coordinator:
         log.warning("with the stored settings: %s", error)
         log.warning("planning afresh under the new ones; a repeated prediction may differ")
         resettle(self.store, manifest, wanted)
-        self._failures = 0
+        self.health.failures = 0
         self._crashes.clear()
 
     def _note_running(self) -> None:

@@ -20,6 +20,7 @@ class Health:
     problem: str | None = None  # what it is recovering from, or waiting for
     snapshot_problem: str | None = None
     recoveries: int = 0
+    failures: int = 0  # in a row: since the last snapshot, or a long calm
     lag: int | None = 0  # unread records, or None while the broker does not answer
     round_seconds: float = 0.0  # of the last round
     held: list[int] = field(default_factory=list)  # examples in each shard's window after it
