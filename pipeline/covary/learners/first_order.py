@@ -84,7 +84,7 @@ class Additive(Relearner):
     def merge(self, sent: Sent, notes: Array) -> Patch:
         folds = self.scalars[FOLDS]
         patch = super().merge(sent, notes)
-        return patch if self.scalars[FOLDS] == folds else self.patch(self.touched())
+        return patch if self.scalars[FOLDS] == folds else self.patch(self.touched()[0])
 
     def apply(self, change: Patch) -> None:
         if change.scalars[FOLDS] != self.scalars[FOLDS]:  # the patch is then the whole model

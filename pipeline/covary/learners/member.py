@@ -129,13 +129,17 @@ class TableMember(Member):
             self.table[:, EXTRA] *= self.scalars[DECAY]
             self.scalars[DECAY] = 1.0
 
-    def touched(self) -> Array:
-        return _touched(self.table)[0]
+    def touched(self) -> tuple[Array, Array, Array]:
+        """The features whose rows are not zeros, and the two columns of those rows."""
+        size = len(self.table)  # room that stays unwritten takes no memory
+        features, (weight, extra) = np.empty(size, np.int32), np.empty((2, size))
+        count = _list_touched(self.table, features, weight, extra)
+        return features[:count], weight[:count], extra[:count]
 
     def state(self) -> State:
-        names = "feature", "weight", self.extra
+        features, weight, extra = self.touched()
         return {
-            "weights": pa.table(dict(zip(names, _touched(self.table), strict=True))),
+            "weights": pa.table({"feature": features, "weight": weight, self.extra: extra}),
             "scalars": record(self.scalar_names, self.scalars),
         }
 
@@ -153,17 +157,12 @@ def interleave(team: Sequence[TableMember]) -> None:
 
 
 @kernel
-def _touched(table: Array) -> tuple[Array, Array, Array]:
-    """The features whose rows are not zeros, and the two columns of those rows."""
+def _list_touched(table: Array, features: Array, weight: Array, extra: Array) -> int:
     count = 0
     for i in range(len(table)):
+        features[count], weight[count], extra[count] = i, table[i, WEIGHT], table[i, EXTRA]
         count += (table[i, WEIGHT] != 0) | (table[i, EXTRA] != 0)
-    features, columns, p = np.empty(count + 1, np.int32), np.empty((2, count + 1)), 0
-    for i in range(len(table)):
-        weight, extra = table[i, WEIGHT], table[i, EXTRA]
-        features[p], columns[WEIGHT, p], columns[EXTRA, p] = i, weight, extra
-        p += (weight != 0) | (extra != 0)
-    return features[:count], columns[WEIGHT, :count], columns[EXTRA, :count]
+    return count
 
 
 @kernel
