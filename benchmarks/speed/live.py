@@ -56,7 +56,7 @@ _JSON = {"Content-Type": "application/json"}
 def _at_half_load(bench, settings, pipeline, rate):
     """Times are those of the records, in and out, read when it is all over."""
     quick = environment_of(msgspec.structs.replace(settings, client="confluent-kafka"))
-    path = inputs.csv_file(bench.inputs, bench.rows)
+    path = inputs.csv_file(bench.inputs, 3 * bench.rows)
     feed = ["feed", path, "--rate", rate, "--label-delay", 1000]
     with Running(feed, bench.new_path(), quick):
         pipeline.joined(100_000)

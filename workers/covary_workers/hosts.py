@@ -5,6 +5,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from covary.batches import PREDICTIONS
 from covary.errors import StateError
 from covary.snapshots.manifest import Manifest, Segment
@@ -44,6 +46,7 @@ class Host:
         if not store.names("snapshots"):
             raise StateError(f"a Ray node cannot see {store}: use a shared disk, or s3://")
         self._held = role(store, *rest)
+        pa.default_memory_pool().release_unused()  # what reading the snapshot took
         return None
 
 
