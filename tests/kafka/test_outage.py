@@ -1,12 +1,17 @@
+import contextlib
 import gc
 import socket
 import threading
 
+import confluent_kafka as ck
 import pytest
+from kafka import KafkaProducer
+from msgspec.structs import replace
 
 from covary.errors import UnavailableError
 from covary.stream.log import Cursor, Partition, Span
 from covary_workers.kafka.catalogue import KafkaCatalogue
+from covary_workers.kafka.clients import library
 from covary_workers.kafka.log import KafkaLog
 from covary_workers.kafka.outlet import KafkaOutlet
 from tests.brokers import unique_settings
@@ -30,6 +35,53 @@ def test_a_silent_server_is_named_and_nothing_is_left_running(client):
             part.close()
     gc.collect()
     eventually(lambda: set(threading.enumerate()) <= before, 10)
+
+
+def test_a_silent_server_among_several_is_passed_over(settings, closing, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1]
+        monkeypatch.setattr("random.choice", lambda some: max(some, key=lambda it: it.port == port))
+        servers = f"127.0.0.1:{port},{settings.servers}"
+        settings = replace(settings, servers=servers, timeout="5s")
+        assert closing(library(settings).Admin(settings)).topics(settings.topics) == {}
+
+
+def test_a_fatal_error_of_confluents_producer_is_an_outage(monkeypatch):
+    class Broken:
+        """As the client is after the broker has lost its sequence numbers."""
+
+        def poll(self, wait):
+            raise ck.KafkaException(ck.KafkaError(ck.KafkaError._FATAL, "out of order", fatal=True))
+
+        produce = flush = poll
+
+        def purge(self, blocking):
+            pass
+
+    monkeypatch.setattr(ck, "Producer", lambda options: Broken())
+    settings = unique_settings("127.0.0.1:1", client="confluent-kafka")
+    producer = library(settings).Producer(settings)
+    with pytest.raises(UnavailableError, match="out of order"):
+        producer.send("topic", [None], [b"value"], [])
+    with pytest.raises(UnavailableError, match="out of order"):
+        producer.flush()
+    producer.close()
+
+
+def test_a_header_name_that_is_not_text_is_passed_or_named(settings, cursor, log):
+    class Latin(str):
+        def encode(self, *_):
+            return super().encode("latin-1")
+
+    topic = settings.features_topic
+    with contextlib.closing(KafkaProducer(bootstrap_servers=settings.servers)) as other:
+        other.send(topic, example("odd"), headers=[(Latin("é"), b"value")], partition=0).get(60)
+    produce(settings, topic, [example("next")])
+    if settings.client == "confluent-kafka":
+        assert read_ids(log, cursor.positions, 2) == ["odd", "next"]
+    else:
+        with pytest.raises(UnavailableError, match="UnicodeDecodeError"):
+            read_ids(log, cursor.positions, 2)
 
 
 def test_a_killed_broker_is_shown_and_waited_out(private_broker, closing):

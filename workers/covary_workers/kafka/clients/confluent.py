@@ -99,7 +99,8 @@ class _Client:
     def _hear(self) -> None:
         """Let librdkafka run its callbacks."""
         if self._client is not None:
-            self._client.poll(0)
+            with contextlib.suppress(KafkaException):  # a fatal error, which the next call meets
+                self._client.poll(0)
 
 
 class Consumer(_Client):
@@ -158,11 +159,9 @@ class Consumer(_Client):
         places = zip(map(Message.topic, polled), map(Message.partition, polled), strict=True)
         for place, same in groupby(places):
             run = polled[start : (start := start + countOf(same, place))]
-            offsets, values, headers = (
-                list(map(field, run)) for field in (Message.offset, Message.value, Message.headers)
-            )
+            offsets, values = list(map(Message.offset, run)), list(map(Message.value, run))
             timestamps = list(map(itemgetter(1), map(Message.timestamp, run)))
-            fetched.append(Fetched(Partition(*place), offsets, timestamps, values, headers))
+            fetched.append(Fetched(Partition(*place), offsets, timestamps, values, _headers(run)))
         return fetched
 
     def _is_record(self, message: Any) -> bool:
@@ -237,19 +236,21 @@ class Producer(_Client):
 
     def flush(self) -> None:
         deadline = time.monotonic() + self._patience + self._timeout
-        while self._client.flush(0.1) and not self._undelivered:
-            if time.monotonic() > deadline:
-                raise base.undelivered(self._settings, "it was not acknowledged in time")
+        with self._translated():
+            while self._client.flush(0.1) and not self._undelivered:
+                if time.monotonic() > deadline:
+                    raise base.undelivered(self._settings, "it was not acknowledged in time")
         self._check(0)
 
     def _check(self, wait: float) -> None:
-        self._client.poll(wait)
+        with self._translated():  # a fatal error is raised from here, and reaches no callback
+            self._client.poll(wait)
         if self._undelivered:
             raise base.undelivered(self._settings, self._undelivered[0].str())
 
     def close(self) -> None:
         self._client.purge(blocking=False)
-        self._client.poll(0)
+        self._hear()
         self._client = None
 
 
@@ -309,6 +310,18 @@ class Admin(_Client):
                         raise
         self._hear()
         return results
+
+
+def _headers(messages: list[Any]) -> list[Sequence[Header] | None]:
+    """Brokers take a header whose name is not UTF-8. Its record is read as having none."""
+    found: list[Sequence[Header] | None] = []
+    rest = map(Message.headers, messages)  # asked twice, such a record gives a corrupt list
+    while len(found) < len(messages):
+        try:
+            found.extend(rest)
+        except (UnicodeError, SystemError):
+            found.append(None)
+    return found
 
 
 def _identity(topic_id: object) -> str:

@@ -11,6 +11,7 @@ from kafka import OffsetAndMetadata, TopicPartition, errors
 from kafka.admin import OffsetSpec
 from kafka.net.compat import KafkaNetClient
 
+from covary.errors import UnavailableError
 from covary.settings import seconds
 from covary.stream.log import Partition, Positions
 from covary_workers.kafka import security
@@ -51,6 +52,16 @@ class _Client:
     def __init__(self, settings: KafkaSettings, kind: type, **options: object) -> None:
         self._settings = settings
         self._timeout_ms = round(1000 * seconds(settings.timeout))
+        servers = [server.strip() for server in settings.servers.split(",")]
+        # It picks one at random, and waits out the whole timeout if that one's host is silent.
+        attempts = [servers, *([server] for server in servers)] if servers[1:] else [servers]
+        for attempt in attempts[:-1]:
+            with contextlib.suppress(UnavailableError):
+                self._connect(kind, options | {"bootstrap_servers": attempt})
+                return
+        self._connect(kind, options | {"bootstrap_servers": attempts[-1]})
+
+    def _connect(self, kind: type, options: dict[str, object]) -> None:
         networks: list[KafkaNetClient] = []
 
         def network(**config: object) -> KafkaNetClient:
@@ -71,7 +82,6 @@ class _Client:
     def _options(self) -> dict[str, object]:
         settings = self._settings
         options: dict[str, object] = {
-            "bootstrap_servers": [server.strip() for server in settings.servers.split(",")],
             "client_id": "covary",
             "bootstrap_timeout_ms": self._timeout_ms,
             "request_timeout_ms": self._timeout_ms,
@@ -214,7 +224,7 @@ class Producer(_Client):
                         return
                     try:
                         futures[-1].get(self._patience)
-                    except errors.KafkaError as error:
+                    except (errors.KafkaError, OSError) as error:
                         raise base.undelivered(self._settings, error) from None
                 futures.pop()
             self._unsettled.popleft()
