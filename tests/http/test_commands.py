@@ -89,7 +89,7 @@ def test_rolling_back_without_a_source(covary, live):
     assert f"{good['recent_error_rate']:.2%}" in covary("snapshots", *state)
 
     mistyped = covary("rollback", good["round"], "--without", "vendr", *state, fails=True)
-    assert "no label has come from 'vendr'" in mistyped
+    assert "no label from 'vendr' has joined" in mistyped
     assert "learning the later" in covary("rollback", good["round"], "--without", "vendor", *state)
     assert live.http.post("/score", json={"url": BAD}).json()["label"] == 1
     assert live.status()["controls"]["excluded"] == ["vendor"]

@@ -2,6 +2,7 @@ import pyarrow as pa
 import pytest
 
 from covary.errors import DamageError
+from covary.snapshots.manifest import Manifest, manifests, new_folder, write_manifest
 from covary.snapshots.parquet import read_group, write_table
 from covary.snapshots.plans import log_plan, logged_plans
 from covary.snapshots.pruning import worth_keeping
@@ -28,6 +29,18 @@ def test_plans_past_a_damaged_one_are_dropped(tmp_path, caplog):
     assert list(logged_plans(store, 2, int)) == [2, 3]
     assert "000000000004.json is damaged" in caplog.text
     assert len(store.names("plans")) == 3
+
+
+def test_a_snapshot_that_is_pruned_during_a_listing_is_not_damage(tmp_path, caplog):
+    store, names = Store(str(tmp_path)), [new_folder(round) for round in range(3)]
+    for round, name in enumerate(names):
+        write_manifest(store, Manifest(name, round, 0.0, 0, "", {}, {}, {}, []))
+    listing = manifests(store)
+    assert next(listing).round == 2
+    store.delete_folder(names[1])
+    store.write(f"{names[0]}/manifest.json", b"{")
+    assert list(listing) == []
+    assert names[0] in caplog.text and names[1] not in caplog.text
 
 
 def test_kept_snapshots_thin_out_with_age():

@@ -70,14 +70,15 @@ def manifests(store: Store) -> Iterator[Manifest]:
         try:
             yield read_manifest(store, folder)
         except DamageError as error:
-            log.warning("%s", error)
+            if folder in folders(store):  # or else a running pipeline has just pruned it
+                log.warning("%s", error)
 
 
 def open_snapshot(store: Store, load: Callable[[Manifest], T], round: int | None = None) -> T:
     """Load the snapshot of a round, or else the newest that is not damaged."""
     kept = folders(store)
     if not kept:
-        raise StateError(f"{store} holds no snapshot; `covary replay --state` makes one")
+        raise StateError(f"{store} holds no snapshot; `covary run` or `replay --state` makes one")
     wanted = [folder for folder in kept if round in (None, round_of(folder))]
     if not wanted:
         rounds = ", ".join(str(round_of(folder)) for folder in kept)

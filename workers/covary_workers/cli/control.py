@@ -106,8 +106,12 @@ def _check_sources(pipeline: Client, names: tuple[str, ...]) -> None:
     known = {*status.windows["all"].by_label_source, *status.controls.excluded} - {""}
     for name in names:
         if name not in known and OTHER not in known:
-            seen = f"these have: {', '.join(sorted(known))}" if known else "none names its source"
-            raise ConfigError(f"no label has come from {name!r}; {seen}")
+            seen = (
+                f"labels from these have: {', '.join(sorted(known))}"
+                if known
+                else "none names its source"
+            )
+            raise ConfigError(f"no label from {name!r} has joined an example; {seen}")
 
 
 def _list_overrides(pipeline: Client, as_json: bool) -> None:

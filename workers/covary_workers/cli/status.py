@@ -130,7 +130,7 @@ def _challengers(window: Window, champion: str, chosen: str) -> str:
             f"{it.labels:,}",
             percent(it.error_rate),
             percent(it.champion_error_rate),
-            f"{it.low:+.2%} to {it.high:+.2%}",
+            f"{it.low:+.2%} to {it.high:+.2%}" if it.labels else "-",
             it.verdict,
         ]
         for it in window.challengers

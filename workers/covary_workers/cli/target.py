@@ -47,6 +47,6 @@ def need_pipeline(arguments: argparse.Namespace) -> "Client":
 
     if client := find_pipeline(arguments):
         return client
-    others = [f"--state {card.state}" for card in running()]
-    hint = f"give {' or '.join(others)}" if others else "start one, or give its --http HOST:PORT"
+    others = ", ".join(card.state for card in running())
+    hint = f"others are running on {others}" if others else "start one, or give --http HOST:PORT"
     raise StateError(f"no running pipeline serves HTTP for {state_of(arguments)}; {hint}")
