@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 
+from covary.stream.commands import Rollback
 from covary.stream.ledger import named
 from covary.stream.log import Offer, Partition
 from tests.pipeline.local import MemoryLog, MemoryTopics, drain, local_coordinator
@@ -155,6 +156,19 @@ def test_assuming_good_pauses_while_the_label_feed_is_silent(topics, run):
     assert ten_minutes(12, labels=0) == paused
     assert ten_minutes(5, labels=1) == paused  # the feed gets its hour to catch up
     assert ten_minutes(4, labels=1) >= 310
+
+
+def test_a_feed_of_excluded_labels_counts_as_silent(topics, tmp_path):
+    settings = {"join.assume_good_after": "1h", "join.silence": "30m", "rounds.size": 10}
+    drain(local_coordinator(topics, tmp_path, settings), Rollback(0, without=("vendor",)))
+    for _ in range(12):
+        topics.now += 600_000
+        topics.send("features", *(example(topics.now + i, False) for i in range(10)))
+        topics.send("labels", {"id": "someone", "label": 1, "source": "vendor"})
+    coordinator = local_coordinator(topics, tmp_path, settings)
+    ledger = named(drain(coordinator).ledger)
+    assert (ledger["labels"]["excluded"], ledger["examples"]["assumed"]) == (12, 0)
+    assert "labels_silent" in coordinator.rounds.monitor.notes.alarms
 
 
 def test_any_label_overrules_an_assumption(topics, run):

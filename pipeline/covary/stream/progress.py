@@ -15,7 +15,7 @@ from covary.snapshots.manifest import Manifest
 from covary.stream.clock import Clock, Horizon, Mark
 from covary.stream.commands import Rollback
 from covary.stream.controls import Controls
-from covary.stream.ledger import ACCEPTED, LEARNED, RECEIVED, balances, new_ledger
+from covary.stream.ledger import ACCEPTED, EXCLUDED, LEARNED, RECEIVED, balances, new_ledger
 from covary.stream.log import Cursor, Offer, Partition, Span
 from covary.stream.plan import Cut, Plan, cut
 from covary.stream.settings import JoinSettings, PipelineSettings
@@ -177,7 +177,8 @@ class Progress(Struct):
         self.room.add(Mark(plan.round, self.held), join.max_examples)
         self.held += int(max(entries[ACCEPTED], entries[RECEIVED]))
         self.clock.end(plan.round, plan.timestamps)
-        if self.clock.started and (entries[RECEIVED] or self.last_label is None):
+        heard = entries[RECEIVED] > entries[EXCLUDED]  # or all else would be assumed good
+        if self.clock.started and (heard or self.last_label is None):
             gap = self.clock.now - (self.last_label or self.clock.now)
             if self.labels_silent(join) and gap > _ms(join.assume_good_after or join.window):
                 self.labels_since = self.clock.now
