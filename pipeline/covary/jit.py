@@ -11,12 +11,17 @@ from pathlib import Path
 from typing import Any, TypeVar, cast, overload
 
 import numba
+import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
+from numba.extending import register_jitable
 
 from covary.paths import cache_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+u: Any = np.uint64
+"""An index made unsigned spares a kernel the check for a negative one."""
 
 _ROOT = Path(__file__).parent.parent
 _IMPORT = re.compile(rb"^from (covary[\w.]*) import", re.MULTILINE)
@@ -54,6 +59,15 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
 def lean(function: F) -> F:
     """A kernel that makes no array, and so need not count references to those that it is given."""
     return kernel(_nrt=False)(function)
+
+
+def inner(function: F) -> F:
+    """A function for the inner loops of kernels, which neither makes nor returns an array.
+
+    It is `lean` and inlined, and unlike a kernel is not compiled again for each constant argument.
+    """
+    options = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
+    return cast(F, register_jitable(no_cfunc_wrapper=True, **options)(function))
 
 
 def _load_without_compiler(cache: Any) -> None:

@@ -4,9 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from covary.features.buffers import string_buffers
-from covary.features.inner import inner, u
 from covary.features.packed import eight_at, first_bytes
-from covary.jit import kernel
+from covary.jit import inner, kernel, u
 from covary.rows import Array
 
 _GOLDEN = u(0x9E3779B97F4A7C15)

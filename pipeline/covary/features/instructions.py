@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
-from covary.features.inner import u
+from covary.jit import u
 from covary.rows import Array
 
 STRIDE = 32

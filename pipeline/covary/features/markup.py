@@ -9,10 +9,9 @@ import string
 import numpy as np
 
 from covary.features.buffers import byte_table, frozen
-from covary.features.inner import inner, u
 from covary.features.packed import copy_bytes, find_byte
 from covary.features.url_parser import LOWER
-from covary.jit import kernel
+from covary.jit import inner, kernel, u
 from covary.rows import Array
 
 MOST_TAGS = 4096  # every "<" counts, so comments do too

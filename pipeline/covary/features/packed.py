@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from covary.features.inner import inner, u
 from covary.features.instructions import STRIDE, lowest_bit, places_of
+from covary.jit import inner, u
 from covary.rows import Array
 
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from covary.features.buffers import frozen
 from covary.features.hashing import hash_bytes
-from covary.features.inner import inner, u
-from covary.jit import kernel
+from covary.jit import inner, kernel, u
 from covary.rows import Array
 
 LIST = Path(__file__).with_name("public_suffixes.txt")

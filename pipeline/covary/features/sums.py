@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from covary.features.inner import inner, u
 from covary.features.tokens import slots_for
-from covary.jit import kernel
+from covary.jit import inner, kernel, u
 from covary.rows import Array, Rows
 
 _LARGEST = sys.float_info.max

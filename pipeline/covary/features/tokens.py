@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from covary.features.buffers import byte_table
 from covary.features.hashing import hash_bytes, hash_number, hash_strings, mix
-from covary.features.inner import inner, u
 from covary.features.packed import four_at
-from covary.jit import kernel
+from covary.jit import inner, kernel, u
 from covary.rows import Array, Rows
 
 Token = tuple[str, int, float]

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from covary.features.buffers import frozen, string_buffers
-from covary.features.inner import inner, u
 from covary.features.packed import copy_bytes
 from covary.features.suffixes import find_domain, suffix_table
 from covary.features.tokens import GRAMS, IN_WORD, NUMBER, WHOLE, WORDS, Field, Spans
@@ -23,7 +22,7 @@ from covary.features.url_parser import (
     unescape,
 )
 from covary.features.urls import parse
-from covary.jit import kernel
+from covary.jit import inner, kernel, u
 from covary.rows import Array
 
 LONGEST_HOST = 255  # bytes, counted from the right

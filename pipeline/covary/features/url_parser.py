@@ -9,9 +9,8 @@ import string
 import numpy as np
 
 from covary.features.buffers import byte_table
-from covary.features.inner import inner, u
 from covary.features.packed import find_byte
-from covary.jit import kernel
+from covary.jit import inner, kernel, u
 from covary.rows import Array
 
 # The columns of a URL's marks: where each part starts, with its leading delimiter.

@@ -6,9 +6,8 @@ import pyarrow as pa
 from covary.errors import InputError
 from covary.features.buffers import frozen, is_present
 from covary.features.hashing import hash_number, hash_strings
-from covary.features.inner import u
 from covary.features.tokens import Token
-from covary.jit import kernel
+from covary.jit import kernel, u
 from covary.rows import Array, Rows
 
 

@@ -14,12 +14,11 @@ import pyarrow.compute as pc
 
 from covary.codec.checks import Columns, Problems
 from covary.features.buffers import strings_at
-from covary.features.inner import inner, u
 from covary.features.packed import find_byte
 from covary.files.base import Block, Parsed, Parser, Reading
 from covary.files.labels import LabelReader
 from covary.files.numbers import plain_numbers
-from covary.jit import kernel
+from covary.jit import inner, kernel, u
 from covary.rows import Array
 
 ONE, TEN, ZERO = np.uint64(1), np.uint64(10), np.uint64(ord("0"))

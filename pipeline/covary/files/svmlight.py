@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 
 from covary.codec.checks import BAD_INDEX, Columns
-from covary.features.inner import inner, u
 from covary.features.instructions import lowest_bit
 from covary.features.packed import eight_at, first_bytes
 from covary.files.scanning import (
@@ -25,7 +24,7 @@ from covary.files.scanning import (
     skip_gaps,
     word_end,
 )
-from covary.jit import kernel
+from covary.jit import inner, lean, u
 from covary.rows import Array
 
 _FAULTS = {1: "syntax: a feature is not written as index:value", 2: BAD_INDEX}
@@ -52,7 +51,7 @@ class SvmlightParser(ScanningParser):
         }
 
 
-@kernel(_nrt=False)
+@lean
 def _scan(
     text: Array, ends: Array, rows: Array, indices: Array, values: Array, hard: Array
 ) -> tuple[int, int]:

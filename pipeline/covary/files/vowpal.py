@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.codec.checks import Columns
-from covary.features.inner import inner, u
 from covary.files.base import strings
 from covary.files.scanning import (
     COLON,
@@ -26,7 +25,7 @@ from covary.files.scanning import (
     word_end,
     words,
 )
-from covary.jit import kernel
+from covary.jit import inner, kernel, lean, u
 from covary.rows import Array
 
 MAX_NAMESPACE_BYTES = 256
@@ -69,7 +68,7 @@ class VowpalParser(ScanningParser):
         return rows, columns
 
 
-@kernel(_nrt=False)
+@lean
 def _scan(
     text: Array,
     ends: Array,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from covary.jit import kernel
+from covary.jit import inner, kernel, u
 from covary.kpca.inputs import squared_lengths
-from covary.numeric.simd import inlined, prefetch, u
+from covary.numeric.simd import prefetch
 from covary.numeric.slots import home, localise
 from covary.numeric.sparse import AHEAD, longest, read_only
 from covary.rows import Array, Rows
@@ -43,7 +43,7 @@ class Index:
         return dots
 
 
-@inlined
+@inner
 def _slot(table: Array, column: int) -> int:
     slot = home(table, column)
     # One test, that is seldom true: whether a column is held or not cannot be predicted.

@@ -14,12 +14,11 @@ from math import sqrt
 
 import numpy as np
 
-from covary.jit import kernel
+from covary.jit import kernel, u
 from covary.learners.base import Lesson
 from covary.learners.first_order import LEAST_GRADIENT, Relearner
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
 from covary.learners.rules import sigmoid
-from covary.numeric.simd import u
 from covary.numeric.sparse import cells_of, longest, look_ahead
 from covary.rows import Array, Rows
 

@@ -7,10 +7,9 @@ does not depend on how many features there are.
 
 import numpy as np
 
-from covary.jit import kernel
+from covary.jit import kernel, u
 from covary.learners.precision import Precision
 from covary.numeric.lanes import LANES, load, splat, store
-from covary.numeric.simd import u
 from covary.numeric.small import inverse, orthonormal
 from covary.numeric.sparse import NO_ROWS, cells_of
 from covary.numeric.thin import cross, row_dots, scale_rows, times

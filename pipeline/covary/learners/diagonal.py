@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from covary.jit import kernel
+from covary.jit import kernel, u
 from covary.learners import sites
 from covary.learners.base import Lesson
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT, Patch, Sent, TableMember
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
 from covary.learners.sites import note_site
-from covary.numeric.simd import u
 from covary.numeric.slots import localise
 from covary.numeric.sparse import cells_of, look_ahead, pick, row_sums
 from covary.rows import Array, Rows

@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covary.jit import kernel
+from covary.jit import inner, kernel, u
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
 from covary.learners.rules import Rule, step
 from covary.learners.workspace import COLUMNS, LENGTH, LONG, SLOTS, START, Workspace, file_columns
 from covary.numeric.lanes import LANES, lane_sum, load, splat, store
-from covary.numeric.simd import VECTORISE, inlined, u
+from covary.numeric.simd import VECTORISE
 from covary.numeric.slots import place
 from covary.numeric.sparse import longest, look_ahead
 from covary.rows import Array, Rows
@@ -95,7 +95,7 @@ def sweep(
     return len(scores)
 
 
-@inlined
+@inner
 def _project(
     space: Workspace, table: Array, decay: float, rows: Rows, n: int, scratch: _Scratch
 ) -> tuple[float, float]:
@@ -143,7 +143,7 @@ def _project(
     return score, v
 
 
-@inlined
+@inner
 def _whiten(whitener: Array, width: int, vectors: Array) -> float:
     """Find Mz, and return its squared length."""
     square = 0.0
@@ -156,7 +156,7 @@ def _whiten(whitener: Array, width: int, vectors: Array) -> float:
     return square
 
 
-@inlined
+@inner
 def _solve(whitener: Array, width: int, vectors: Array) -> None:
     """Find G⁻¹z from Mz."""
     for j in range(0, width, LANES):
@@ -166,7 +166,7 @@ def _solve(whitener: Array, width: int, vectors: Array) -> None:
         store(vectors, _SOLVED, j, total)
 
 
-@inlined
+@inner
 def _append(
     space: Workspace,
     table: Array,

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from covary.jit import kernel
+from covary.jit import kernel, u
 from covary.learners.base import Lesson
 from covary.learners.tables import columns, record
-from covary.numeric.simd import u
 from covary.numeric.slots import localise
 from covary.numeric.sparse import dot, look_ahead, read_only
 from covary.rows import Array, Rows

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covary.jit import kernel
+from covary.jit import inner, kernel, u
 from covary.numeric.lanes import LANES, lane_sum, load, splat, store
-from covary.numeric.simd import VECTORISE, inlined, u
+from covary.numeric.simd import VECTORISE
 from covary.numeric.sparse import NO_ROWS, cells_of, owned, owned_rows
 from covary.numeric.thin import add_scaled_rows, cross, row_dots, scale_rows, times
 from covary.rows import Array, Rows
@@ -118,7 +118,7 @@ def _add_spread(loadings: Array, buffer: Rows, a: Array, out: Array) -> None:
             out[u(slots[p])] += factor * values[p]
 
 
-@inlined
+@inner
 def _add_product(loadings: Array, buffer: Rows, x: Array, out: Array) -> None:
     """out += UUᵀx"""
     for j in range(0, loadings.shape[1], LANES):

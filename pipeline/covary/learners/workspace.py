@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from covary.jit import inner, u
 from covary.learners.precision import Precision
 from covary.numeric.lanes import LANES
-from covary.numeric.simd import inlined, u
 from covary.numeric.slots import empty_index, enrol
 from covary.numeric.sparse import cells_of, read_only
 from covary.rows import Array, Rows
@@ -97,13 +97,13 @@ def _padded(array: Array, extra: int) -> Array:
     return padded
 
 
-@inlined
+@inner
 def _dense_length(offsets: int) -> int:
     """The columns of a buffer with so many offsets, rounded up to whole lanes."""
     return (offsets - 1 + LANES - 1) // LANES * LANES
 
 
-@inlined
+@inner
 def file_columns(space: Workspace, first: int, last: int) -> None:
     """Add columns of B to their slots' runs.
 

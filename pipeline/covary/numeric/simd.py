@@ -13,12 +13,6 @@ from covary.jit import kernel
 VECTORISE = {"reassoc", "contract"}
 """The fast-math flags that let sums use SIMD. NaN and infinity keep their meaning."""
 
-u: Any = np.uint64
-"""An index made unsigned spares the check for a negative one."""
-
-inlined = kernel(_nrt=False, forceinline=True)
-"""A helper of an inner loop, where counting references to arrays would cost more than its work."""
-
 _intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first has 32 bits

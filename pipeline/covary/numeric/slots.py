@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from covary.jit import kernel
-from covary.numeric.simd import inlined, prefetch, u
+from covary.jit import inner, kernel, u
+from covary.numeric.simd import prefetch
 from covary.numeric.sparse import AHEAD, read_only
 from covary.rows import Array, Rows
 
@@ -13,13 +13,13 @@ def empty_index(capacity: int) -> Array:
     return np.full(1 << (capacity * 3 // 2).bit_length(), -1, np.int32)
 
 
-@inlined
+@inner
 def home(index: Array, feature: int) -> int:
     """Where the search for a feature begins, in a table whose length is a power of two."""
     return u(feature * 0x9E3779B1 >> 15) & u(len(index) - 1)
 
 
-@inlined
+@inner
 def place(index: Array, features: Array, feature: int) -> int:
     """Where the index holds the feature's slot, or would. `features`, by slot, is not empty."""
     at = home(index, feature)

@@ -4,9 +4,8 @@ from math import copysign, sqrt
 
 import numpy as np
 
-from covary.jit import kernel
+from covary.jit import inner, kernel
 from covary.numeric.lanes import LANES, load, splat, store
-from covary.numeric.simd import inlined
 from covary.rows import Array
 
 
@@ -62,13 +61,13 @@ def orthonormal(a: Array) -> Array:
     return q
 
 
-@inlined
+@inner
 def _add_row(a: Array, to: int, factor: float, source: int, start: int, stop: int) -> None:
     for j in range(start, stop, LANES):
         store(a, to, j, load(a, to, j) + factor * load(a, source, j))
 
 
-@inlined
+@inner
 def _reflect(a: Array, normals: Array, k: int) -> None:
     """A −= 2nnᵀA, for the unit normal n in row k, which begins with k zeros."""
     for j in range(0, a.shape[1], LANES):

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from covary.jit import kernel
-from covary.numeric.simd import inlined, prefetch, u
+from covary.jit import inner, kernel, u
+from covary.numeric.simd import prefetch
 from covary.rows import Array, Rows
 
 NO_ROWS = Rows.concat([])
@@ -37,12 +37,12 @@ def between(rows: Rows, start: int, stop: int) -> Rows:
     return Rows(indptr, rows.indices[cells], rows.values[cells])
 
 
-@inlined
+@inner
 def cells_of(indptr: Array, row: int) -> range:
     return range(u(indptr[row]), u(indptr[row + 1]))
 
 
-@inlined
+@inner
 def longest(indptr: Array) -> int:
     """The most values that any row has."""
     most = 0
@@ -51,7 +51,7 @@ def longest(indptr: Array) -> int:
     return most
 
 
-@inlined
+@inner
 def look_ahead(table: Array, indices: Array, p: int) -> None:
     """Start to fetch the table's row for a later value, since the table outgrows every cache."""
     prefetch(table, indices[min(u(p) + u(AHEAD), u(len(indices) - 1))])

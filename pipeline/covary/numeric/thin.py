@@ -6,9 +6,8 @@ Each loop keeps two sums going, since one would leave the multipliers waiting.
 
 import numpy as np
 
-from covary.jit import kernel
+from covary.jit import kernel, u
 from covary.numeric.lanes import LANES, lane_sum, load, splat, store
-from covary.numeric.simd import u
 from covary.rows import Array
 
 _BLOCK = 64  # rows that stay in the nearest cache
