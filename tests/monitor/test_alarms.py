@@ -136,7 +136,7 @@ def test_the_wall_clock_and_the_broker_raise_alarms_with_no_round(tmp_path):
 @pytest.mark.parametrize(
     ("owner", "method", "error", "alarm"),
     [
-        (Rounds, "snapshot", StoreError("the disk is full"), "snapshots_failing"),
+        (Rounds, "begin_snapshot", StoreError("the disk is full"), "snapshots_failing"),
         (Rounds, "offers", UnavailableError("no broker"), "unavailable"),
     ],
 )
