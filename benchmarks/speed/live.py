@@ -2,16 +2,17 @@
 
 import http.client
 import json
+import threading
 import time
 
 import confluent_kafka as ck
 import msgspec
 import numpy as np
+import pyarrow.csv
 
 from benchmarks.speed import inputs
 from benchmarks.speed.bench import say
 from benchmarks.speed.topics import Pipeline, filled, new_topics
-from tests.pipeline.live import Running, environment_of
 
 SECONDS = 30
 
@@ -53,26 +54,55 @@ def _score(pipeline):
 _JSON = {"Content-Type": "application/json"}
 
 
+class _Load(threading.Thread):
+    """A steady feed that costs little CPU, since it shares the machine with the pipeline."""
+
+    def __init__(self, bench, settings, rate):
+        super().__init__(daemon=True)
+        self.settings, self.rate, self.stopping = settings, rate, False
+        table = pyarrow.csv.read_csv(inputs.csv_file(bench.inputs, 3 * bench.rows))
+        self.urls, self.labels = table["url"].to_pylist(), table["label"].to_pylist()
+
+    def run(self):
+        client = ck.Producer({"bootstrap.servers": self.settings.servers, "linger.ms": 10})
+        encode, start, sent = msgspec.json.encode, time.monotonic(), 0
+        while not self.stopping:
+            for i in range(sent, sent := int(self.rate * (time.monotonic() - start))):
+                example = encode({"id": i, "url": self.urls[i]})
+                client.produce(self.settings.features_topic, example, str(i))
+                if (late := i - 1000) >= 0:
+                    label = encode({"id": late, "label": self.labels[late]})
+                    client.produce(self.settings.labels_topic, label, str(late))
+            client.poll(0)
+            time.sleep(0.01)
+        client.flush()
+
+
 def _at_half_load(bench, settings, pipeline, rate):
     """Times are those of the records, in and out, read when it is all over."""
-    quick = environment_of(msgspec.structs.replace(settings, client="confluent-kafka"))
-    path = inputs.csv_file(bench.inputs, 3 * bench.rows)
-    feed = ["feed", path, "--rate", rate, "--label-delay", 1000]
-    with Running(feed, bench.new_path(), quick):
-        pipeline.joined(100_000)
-        while pipeline.status()["runtime"]["lag"] > rate:
+
+    def caught_up():
+        time.sleep(1)
+        status = pipeline.status()
+        return status["state"] == "running" and status["runtime"]["lag"] < rate / 2
+
+    load = _Load(bench, settings, rate)
+    load.start()
+    pipeline.joined(100_000)
+    pipeline.until(caught_up)
+    start, deaths = time.time(), []
+    time.sleep(SECONDS)
+    for _ in range(bench.runs):
+        pipeline.until(caught_up)
+        while not 8.5 < pipeline.status()["snapshot"]["age"] < 10:  # with the most to play again
             time.sleep(0.5)
-        start = time.time()
-        time.sleep(SECONDS)
-        deaths = []
-        for _ in range(bench.runs):
-            while pipeline.status()["snapshot"]["age"] < 8:  # with the most to play again
-                time.sleep(0.2)
-            next(p for p in pipeline.processes() if p.cmdline()[0].startswith("ray::Shard")).kill()
-            deaths.append(time.time())
-            time.sleep(5)
-            while (run := pipeline.status()["runtime"])["problem"] or run["lag"] > rate:
-                time.sleep(0.5)
+        next(p for p in pipeline.processes() if p.cmdline()[0].startswith("ray::Shard")).kill()
+        deaths.append(time.time())
+        say(f"killed a shard, {deaths[-1] - start:.0f} s in")
+        time.sleep(5)
+    pipeline.until(caught_up)
+    load.stopping = True
+    load.join()
     pipeline.finish()
 
     came = dict(_stamps(settings, settings.features_topic))

@@ -168,6 +168,15 @@ def test_a_snapshot_that_fills_the_disk_gives_its_room_back_to_the_plans(
     assert store.refusals and ledger["labels"]["learned"] == 60
 
 
+def test_after_an_actors_death_only_unacknowledged_predictions_are_sent_again(topics, tmp_path):
+    crew = DoomedCrew(Schedule([("before work", "A", 15)]))
+    crew.schedule.armed = True
+    ending(topics, tmp_path, {"rounds.size": 4}, crew=crew)
+    assert not crew.schedule.faults
+    assert len({p["id"] for p in topics.predictions}) == 60
+    assert len(topics.predictions) <= 60 + 2 * 4
+
+
 def test_a_merge_that_crashes_behind_the_next_round_is_laid_to_its_record(
     topics, tmp_path, monkeypatch
 ):

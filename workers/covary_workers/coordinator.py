@@ -143,11 +143,11 @@ class Coordinator:
                 self._note_running()
                 return plan
 
-    def _play(self, plan: Plan, *, overlap: bool = False) -> None:
+    def _play(self, plan: Plan, *, overlap: bool = False, publish: bool = True) -> None:
         """With `overlap`, a crash may be laid to the next round, until recovery repeats it."""
         rounds = self.rounds
         try:
-            rounds.play(plan)
+            rounds.play(plan, publish=publish)
             if not overlap:
                 rounds.settle()
         except CrashError:
@@ -184,6 +184,8 @@ class Coordinator:
         self._play(plan)
 
     def _recover(self) -> None:
+        """After a first failure it hurries: rounds overlap, and what was delivered is not sent."""
+        delivered = self.rounds.delivered if hasattr(self, "rounds") else 0
         open_snapshot(self.store, self._load)
         self.snapshotter.postpone()
         for plan in logged_plans(self.store, self.rounds.progress.round + 1, Plan):
@@ -194,8 +196,10 @@ class Coordinator:
                 break
             if self._crashes[plan.round] >= CRASHES_TO_ISOLATE:
                 plan = self._isolate(plan)
-            self._play(plan)
+            careful = bool(self.health.failures > 1 or plan.skip or plan.command)
+            self._play(plan, overlap=not careful, publish=careful or plan.round > delivered)
             self._show("recovering")
+        self.rounds.settle()
         lost = take_commands(self.store, self.rounds.progress.round, Request)
         if wanted := other_settings(self._wanted, self.rounds.manifest):
             self._play(self._logged(plan_for(Reconfigure(wanted), self.rounds, self.store)))

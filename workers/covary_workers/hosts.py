@@ -91,8 +91,10 @@ class ShardRole:
         return report._replace(seconds=self._stopwatch.lap()), proposal
 
     def publish(self) -> None:
-        """The last `work`'s predictions. It is a call of its own, so that the merge can start."""
-        if len(self._arrivals) and self._outlet:
+        """Send the last `work`'s predictions, once those of earlier rounds are acknowledged."""
+        assert self._outlet
+        self._outlet.flush()
+        if len(self._arrivals):
             self._outlet.publish(self._arrivals.select(PREDICTIONS.names), [])
 
     def checkpoint(self, last_failed: bool) -> list[Segment]:

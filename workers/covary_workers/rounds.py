@@ -47,6 +47,7 @@ class Rounds:
         self.progress.move_to(feed.catalogue.open(self.progress.cursor))
         self.settled = self.progress.copy()  # as of the last round that the monitor has had
         self._unsettled: Callable[[], None] | None = None
+        self.delivered = 0  # the broker has the predictions of every round up to this one
 
         self._shards, self._compactor = crew.muster(self.settings.shard_count)
         wires = (feed.connect, feed.labels) if isinstance(feed, Topics) else (None, "")
@@ -105,6 +106,8 @@ class Rounds:
             if isinstance(self._feed, Files) and publish:
                 self._feed.outlet.publish(arrivals.select(PREDICTIONS.names), rejects)
             merged, *_ = self._crew.get([merging, *publishing])
+            if publishing:
+                self.delivered = plan.round - 1
             result = Result(plan, arrivals, outcomes, rejects, merged.version, merged.diagnostics)
             self.monitor.add(result, reached)
             self.settled = reached

@@ -12,6 +12,8 @@ from covary_workers.cli.layout import counts, fields
 from covary_workers.cli.terminal import progress
 from covary_workers.coordinator import Coordinator
 
+_SHIFTS_SHOWN = 3
+
 
 def run_with_progress(coordinator: Coordinator, as_json: bool) -> None:
     with progress() as show:
@@ -63,8 +65,17 @@ def in_words(totals: dict[str, Any]) -> str:
         "labels": counts(totals["labels"]),
         "mistakes": "no labels yet" if error is None else f"{totals['mistakes']:,} ({error:.2%})",
         "model": "{learner}, version {model_version}, hash {model_hash:.16}".format(**totals),
-        "shift": ", ".join(f"at example {at:,}" for at in shift["raised_at"]) or "no alarm",
+        "shift": _shifts(shift["raised_at"]),
     }
     if totals["alarms"]:
         lines["alarms"] = ", ".join(totals["alarms"])
     return fields(lines.items())
+
+
+def _shifts(raised_at: list[int]) -> str:
+    """
+    >>> _shifts([1000, 2000, 3000, 4000])
+    'at example 2,000, at example 3,000, at example 4,000, and before'
+    """
+    latest = ", ".join(f"at example {at:,}" for at in raised_at[-_SHIFTS_SHOWN:])
+    return f"{latest}, and before" if len(raised_at) > _SHIFTS_SHOWN else latest or "no alarm"
