@@ -71,6 +71,10 @@ class Schedule:
 
     def __init__(self, faults=()):
         self.faults, self.passes, self.armed = list(faults), Counter(), False
+        self.refused = False  # a fault made a request fail, so that it was made again later
+
+    def answered(self, request):
+        self.refused |= request.exception() is not None
 
     def at(self, step):
         self.passes[step] += self.armed
@@ -168,6 +172,7 @@ def run(stream, schedule, *, erratic=None, plans=None):
             due = [r for at, r in requests.items() if at <= round + 1 and r not in logged]
             if due and (coordinator not in asked or asked[coordinator].done()):
                 asked[coordinator] = coordinator.submit(due[0])
+                asked[coordinator].add_done_callback(schedule.answered)
 
     with tempfile.TemporaryDirectory() as folder:
         store = DoomedStore(folder, schedule)
@@ -223,7 +228,7 @@ def check(seed):
     else:
         raise AssertionError(f"no run came to the step {step!r}")
 
-    if erratic:
+    if erratic or schedule.refused:  # then the rounds themselves rightly differ
         expected, _ = run(stream, Schedule(), plans=plans)
     assert ending == expected
 
