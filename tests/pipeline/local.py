@@ -11,7 +11,7 @@ from covary.codec import decode_examples, decode_labels, encode_predictions
 from covary.errors import CovaryError
 from covary.messages import Reject, quote
 from covary.snapshots.store import Store
-from covary.stream.log import Cursor, Offer, Partition, Records
+from covary.stream.log import SKIPPED, Cursor, Offer, Partition, Records
 from covary_workers.config import load_config
 from covary_workers.coordinator import Coordinator
 from covary_workers.crew import CrashError
@@ -138,7 +138,7 @@ class MemoryLog:
             decode = decode_labels if partition.topic == "labels" else decode_examples
             batch, kept, problems = decode([held[at][1] for at in offsets])
             bad = [(offsets[i], reason) for i, reason in problems]
-            bad += [(at, "skipped: it crashes") for p, at in skip if p == partition and at < end]
+            bad += [(at, SKIPPED) for p, at in skip if p == partition and at < end]
             rejects += [Reject(*partition, at, why, quote(held[at][1])) for at, why in bad]
             offsets = [offsets[i] for i in kept]
             place = [partition.number] * len(batch), offsets, [held[at][0] for at in offsets]

@@ -12,7 +12,7 @@ from covary.errors import ConfigError
 from covary.files.timeline import Step
 from covary.messages import Reject, quote
 from covary.rows import Array
-from covary.stream.log import Cursor, Offer, Partition, Positions, Records, Span
+from covary.stream.log import SKIPPED, Cursor, Offer, Partition, Positions, Records, Span
 from covary_workers.file_stream import Stream, digest, sizes
 
 PREFIX = "files-"
@@ -31,18 +31,25 @@ class _Lane:
     """One partition's unread records, each with its time and its place in the whole stream."""
 
     def __init__(self, number: int, schema: pa.Schema) -> None:
-        self.number = number
+        self.number, self.schema = number, schema
         self.position = 0
-        self.batch = batch_of(schema, 0)
+        self.rows = schema.empty_table()  # in pieces, so that adding to it copies none
         self.times = self.order = np.empty(0, np.int64)
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
     def add(self, batch: pa.RecordBatch, times: Array, order: Array) -> None:
         if len(batch):
-            self.batch = pa.concat_batches([self.batch, batch])
+            self.rows = pa.concat_tables([self.rows, pa.table(batch)])
             self.times, self.order = np.append(self.times, times), np.append(self.order, order)
 
+    def peek(self, count: int) -> pa.RecordBatch:
+        pieces = self.rows[:count].to_batches() or [batch_of(self.schema, 0)]
+        return pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
+
     def pop(self, count: int) -> pa.RecordBatch:
-        batch, self.batch = self.batch[:count], self.batch[count:]
+        batch, self.rows = self.peek(count), self.rows[count:]
         self.times, self.order = self.times[count:], self.order[count:]
         self.position += len(batch)
         return batch
@@ -65,11 +72,12 @@ class FileLog:
         self._steps: Iterator[Step] | None = self._new_steps()
         self._lanes = [_Lane(*each) for each in enumerate([EXAMPLES, LABELS, _REJECTS])]
         self._examples = self._lanes[0]
+        self._sizes = np.empty(0, np.int64)  # of the unread examples
         self._records = 0
         self._stream = Stream(self._terms)
-        while not len(self._examples.batch) and self._pull():
+        while not len(self._examples) and self._pull():
             pass
-        self.topic = f"{PREFIX}{digest(self._examples.batch[:1]):016x}"
+        self.topic = f"{PREFIX}{digest(self._examples.peek(1)):016x}"
         self._next_at = 0.0
 
     def open(self, cursor: Cursor) -> Cursor:
@@ -102,17 +110,15 @@ class FileLog:
 
     @property
     def ended(self) -> bool:
-        return self._steps is None and not any(len(lane.batch) for lane in self._lanes)
+        return self._steps is None and not any(map(len, self._lanes))
 
     def offer(self, positions: Positions, limit: int, wait: float) -> list[Offer]:
         """The stream's next records: which ones depends on their content alone."""
         while True:
-            start = min(
-                [self._records, *(lane.order[0] for lane in self._lanes if len(lane.order))]
-            )
+            start = min([self._records, *(lane.order[0] for lane in self._lanes if len(lane))])
             end = start + 2 * limit
-            fitting = 1 + np.searchsorted(np.cumsum(sizes(self._examples.batch[:limit])), BYTES)
-            if fitting < min(limit, len(self._examples.batch)):
+            fitting = 1 + np.searchsorted(np.cumsum(self._sizes[:limit]), BYTES)
+            if fitting < min(limit, len(self._examples)):
                 end = min(end, self._examples.order[fitting])
             if end <= self._records or not self._pull():
                 return [self._offer(lane, end) for lane in self._lanes]
@@ -130,7 +136,7 @@ class FileLog:
         for lane in self._lanes:
             start = lane.position
             count = ends.get(lane.number, start) - start
-            while len(lane.batch) < count and self._pull():
+            while len(lane) < count and self._pull():
                 pass
             times, batch = lane.times[:count], self._pop(lane, count)
             if batch.schema == _REJECTS:
@@ -156,6 +162,8 @@ class FileLog:
 
     def _pop(self, lane: _Lane, count: int) -> pa.RecordBatch:
         batch = lane.pop(count)
+        if lane is self._examples:
+            self._sizes = self._sizes[count:]
         if batch.schema != _REJECTS:
             self._stream.add(batch)
         return batch
@@ -172,12 +180,13 @@ class FileLog:
         order = self._records + np.arange(len(rows))
         rejects.add(pa.RecordBatch.from_pylist(rows, _REJECTS), untimed, order)
         start = self._records + len(rows)
-        places = np.maximum(step.label_places - examples.position - len(examples.batch), 0)
+        places = np.maximum(step.label_places - examples.position - len(examples), 0)
         own = np.arange(len(step.examples))
         labels.add(step.labels, step.label_times, start + places + np.arange(len(places)))
         examples.add(
             step.examples, step.example_times, start + own + np.searchsorted(places, own, "right")
         )
+        self._sizes = np.append(self._sizes, sizes(step.examples))
         self._records = start + len(places) + len(own)
         return True
 
@@ -185,4 +194,4 @@ class FileLog:
 def _skipped(row: dict[str, object]) -> Reject:
     record = quote(str({name: value for name, value in row.items() if value is not None}))
     place = str(row["id"] or row["url"]), 0, int(str(row["offset"]))
-    return Reject(*place, "skipped: it crashed its round repeatedly", record)
+    return Reject(*place, SKIPPED, record)

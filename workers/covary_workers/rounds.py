@@ -1,8 +1,7 @@
 """Rounds and snapshots, on a crew that has loaded one snapshot. Any failure ends this object."""
 
 import time
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS
+from covary.messages import Reject
 from covary.monitor.monitor import Monitor
 from covary.snapshots.manifest import Manifest, new_folder, write_manifest
 from covary.snapshots.parquet import read_state, write_state
@@ -23,12 +23,27 @@ from covary.stream.reader import Reader
 from covary.stream.result import Result
 from covary.stream.routing import gather
 from covary.stream.settings import PipelineSettings
+from covary.stream.shard import Report
 from covary.stream.threshold import GoodScores
 from covary_workers.crew import Crew
 from covary_workers.health import Health
 from covary_workers.hosts import CompactorRole, ShardRole
 from covary_workers.readers import OwnReader, ShardReaders
 from covary_workers.wiring import Feed, Files, Topics
+
+
+class _Played(NamedTuple):
+    """A round that has been reported, but is not yet in the books."""
+
+    plan: Plan
+    publish: bool
+    started: float
+    reports: list[Report]
+    outcomes: pa.RecordBatch
+    rejects: list[Reject]
+    reached: Progress
+    merging: Any  # a future
+    publishing: list[Any]  # futures
 
 
 class Rounds:
@@ -46,7 +61,7 @@ class Rounds:
         self.watched = read_state(store, manifest.tables, "watch")  # no round depends on these
         self.progress.move_to(feed.catalogue.open(self.progress.cursor))
         self.settled = self.progress.copy()  # as of the last round that the monitor has had
-        self._unsettled: Callable[[], None] | None = None
+        self._unsettled: _Played | None = None
         self.delivered = 0  # the broker has the predictions of every round up to this one
 
         self._shards, self._compactor = crew.muster(self.settings.shard_count)
@@ -98,28 +113,29 @@ class Rounds:
         self._good_scores.add(outcomes, budget)
         if budget:
             progress.threshold = self._good_scores.threshold(budget) or progress.threshold
-        reached = progress.copy()
 
         # 6. The books can wait until the next round has been set going.
-        def book() -> None:
-            arrivals = gather([report.arrivals for report in reports])
-            if isinstance(self._feed, Files) and publish:
-                self._feed.outlet.publish(arrivals.select(PREDICTIONS.names), rejects)
-            merged, *_ = self._crew.get([merging, *publishing])
-            if publishing:
-                self.delivered = plan.round - 1
-            result = Result(plan, arrivals, outcomes, rejects, merged.version, merged.diagnostics)
-            self.monitor.add(result, reached)
-            self.settled = reached
-            self._health.note(arrivals, reports, merged, time.perf_counter() - started)
-
-        self._unsettled = book
+        self._unsettled = _Played(
+            plan, publish, started, reports, outcomes, rejects, progress.copy(), merging, publishing
+        )
 
     def settle(self) -> None:
         """Wait for the rest of the last round, and put it in the books."""
-        book, self._unsettled = self._unsettled, None
-        if book:
-            book()
+        last, self._unsettled = self._unsettled, None
+        if not last:
+            return
+        arrivals = gather([report.arrivals for report in last.reports])
+        if isinstance(self._feed, Files) and last.publish:
+            self._feed.outlet.publish(arrivals.select(PREDICTIONS.names), last.rejects)
+        merged, *_ = self._crew.get([last.merging, *last.publishing])
+        if last.publishing:
+            self.delivered = last.plan.round - 1
+        result = Result(
+            last.plan, arrivals, last.outcomes, last.rejects, merged.version, merged.diagnostics
+        )
+        self.monitor.add(result, last.reached)
+        self.settled = last.reached
+        self._health.note(arrivals, last.reports, merged, time.perf_counter() - last.started)
 
     def begin_snapshot(self, settings: PipelineSettings | None = None) -> None:
         """Of the state after the last round, under new settings if they are given."""

@@ -46,16 +46,21 @@ def new_folder(round: int) -> str:
     return f"snapshots/{round:012d}-{secrets.token_hex(4)}"
 
 
+def new_segment(kind: str, last_round: int, first_group: int) -> str:
+    return f"segments/{kind}/{last_round:012d}-{first_group:03d}-{secrets.token_hex(4)}.parquet"
+
+
+def round_of(name: str) -> int:
+    """Of a snapshot's folder, or the last in a segment."""
+    return int(name.rpartition("/")[2].partition("-")[0])
+
+
 def write_manifest(store: Store, manifest: Manifest) -> None:
     write_sealed(store, f"{manifest.folder}/manifest.json", manifest)
 
 
 def read_manifest(store: Store, folder: str) -> Manifest:
     return read_sealed(store, f"{folder}/manifest.json", Manifest)
-
-
-def round_of(folder: str) -> int:
-    return int(folder.removeprefix("snapshots/").partition("-")[0])
 
 
 def folders(store: Store) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from covary.errors import DamageError
 from covary.settings import seconds
-from covary.snapshots.manifest import Manifest, folders, read_manifest
+from covary.snapshots.manifest import Manifest, folders, read_manifest, round_of
 from covary.snapshots.plans import prune_plans
 from covary.snapshots.settings import SnapshotSettings
 from covary.snapshots.store import Store
@@ -37,7 +37,7 @@ class Pruner:
         self.discard_unfinished()
         needed = {segment.file.name for manifest in kept for segment in manifest.segments}
         unnamed = set(store.names("segments")) - needed
-        store.delete_all({name for name in unnamed if _last_round(name) <= newest.round})
+        store.delete_all({name for name in unnamed if round_of(name) <= newest.round})
         prune_plans(store, last=kept[: self._settings.keep][-1].round)
 
     def discard_unfinished(self) -> None:
@@ -57,7 +57,3 @@ class Pruner:
                 readable.append(manifest)
         chosen = worth_keeping([manifest.time for manifest in readable], self._settings)
         return [m for i, m in enumerate(readable) if i in chosen or m.round == protected]
-
-
-def _last_round(segment: str) -> int:
-    return int(segment.rpartition("/")[2].partition("-")[0])

@@ -8,6 +8,8 @@ import pyarrow as pa
 from covary.messages import Reject
 from covary.rows import Array
 
+SKIPPED = "skipped: it crashed its round repeatedly"
+
 
 class Partition(NamedTuple):
     topic: str
@@ -59,7 +61,7 @@ class Log(Protocol):
     def read(self, spans: Sequence[Span], skip: Collection[tuple[Partition, int]]) -> Records:
         """Decode the spans, fetching them first if they were not just offered.
 
-        The records at the places in `skip` are rejected without being decoded.
+        The records at the places in `skip` are rejected as `SKIPPED`, without being decoded.
         Raises `GapError` or `UnavailableError`.
         """
 

@@ -1,6 +1,5 @@
 """One shard's append-only log of rows, which spills to immutable Parquet segments."""
 
-import secrets
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 
@@ -8,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from covary.rows import Array
-from covary.snapshots.manifest import Segment
+from covary.snapshots.manifest import Segment, new_segment
 from covary.snapshots.parquet import read_group, read_table, write_table
 from covary.snapshots.store import Store
 
@@ -132,7 +131,7 @@ class SegmentLog:
             table = pa.Table.from_batches(self._open)
             rows = max(1, len(table) * GROUP_BYTES // self._open_bytes)
             first, last = self._groups[0], self._groups[-1]
-            name = f"{self._open_round:012d}-{first:03d}-{secrets.token_hex(4)}.parquet"
-            file = write_table(self._store, f"segments/{self._kind}/{name}", table, rows)
+            name = new_segment(self._kind, self._open_round, first)
+            file = write_table(self._store, name, table, rows)
             self._written = Segment(file, self._kind, first, last, self._open_round, rows)
         return self._written

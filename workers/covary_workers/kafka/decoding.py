@@ -10,10 +10,8 @@ from covary import codec
 from covary.batches import EXAMPLES, placed
 from covary.codec import ipc
 from covary.messages import Reject, quote
-from covary.stream.log import Partition
+from covary.stream.log import SKIPPED, Partition
 from covary_workers.kafka.tail import RECORD, Slice
-
-SKIPPED = "skipped: it crashed its round repeatedly"
 
 
 def decode(
