@@ -14,7 +14,8 @@ from covary.files.growing import GrowingFile
 from covary.files.options import ReadOptions
 from covary.files.reader import read_bytes, read_examples
 from covary.limits import MAX_FEATURES, MAX_RECORD_BYTES
-from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
+from covary_workers.cli.inputs import add_input_arguments, read_options
+from covary_workers.rejects import note_rejects
 from tests.files.hostile import SEEDS, check
 from tests.files.reading import Result, read_paths
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from covary.errors import ConfigError, InputError
 from covary.evaluation.start import quick_start
-from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
+from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.options import add_config_arguments
 from covary_workers.cli.terminal import progress
+from covary_workers.rejects import note_rejects
 
 if TYPE_CHECKING:
     import pyarrow as pa

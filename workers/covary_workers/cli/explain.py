@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from covary.errors import InputError
-from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
+from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.layout import fields, print_json, table
 from covary_workers.cli.target import add_state_arguments, state_of
+from covary_workers.rejects import note_rejects
 
 if TYPE_CHECKING:
     import pyarrow as pa

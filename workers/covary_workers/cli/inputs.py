@@ -1,13 +1,8 @@
 """The arguments that every command which reads files shares."""
 
 import argparse
-import logging
-from collections.abc import Sequence
 
 from covary.files.options import FORMATS, ROLES, ReadOptions
-from covary.messages import Reject
-
-SHOWN_REJECTS = 5
 
 
 def add_input_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -48,15 +43,6 @@ def read_options(arguments: argparse.Namespace) -> ReadOptions:
     fields = {name: given[name] for name in ReadOptions.__struct_fields__ if name != "columns"}
     fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
     return ReadOptions(columns=columns, **fields)
-
-
-def note_rejects(rejects: Sequence[Reject], seen_before: int) -> None:
-    """Log the first few rejects of a run, given how many came before these."""
-    log = logging.getLogger("covary")
-    for reject in rejects[: max(0, SHOWN_REJECTS - seen_before)]:
-        log.warning("%s:%d: rejected, %s", reject.topic, reject.offset, reject.reason)
-    if seen_before <= SHOWN_REJECTS < seen_before + len(rejects):
-        log.warning("further rejected rows are counted but not shown")
 
 
 def _words(text: str) -> list[str]:

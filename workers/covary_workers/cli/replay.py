@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from covary.errors import ConfigError, InputError
 from covary.messages import Reject
-from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
+from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.options import add_pipeline_arguments, configure
 from covary_workers.cli.values import parse_delay
+from covary_workers.rejects import note_rejects
 
 if TYPE_CHECKING:
     from covary.files.reader import Chunk

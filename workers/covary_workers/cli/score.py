@@ -3,9 +3,10 @@
 import argparse
 import sys
 
-from covary_workers.cli.inputs import add_input_arguments, note_rejects, read_options
+from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.target import add_state_arguments, state_of
 from covary_workers.cli.terminal import progress
+from covary_workers.rejects import note_rejects
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
