@@ -1,10 +1,13 @@
+import contextlib
 import gzip
 import queue
+import sqlite3
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from covary.errors import StateError
 from covary_workers.feeds.fetch import FetchError, RemoteList
 from covary_workers.feeds.memory import FORGET_AFTER, remembering
 from tests.kafka.helpers import eventually, messages_of
@@ -140,6 +143,18 @@ def test_memory_keeps_what_is_committed_and_notices_a_changed_label(tmp_path):
         assert memory.sift([b"never acknowledged", b"a"], [1, 0], 9.0) == [True, True]
         memory.forget_old(FORGET_AFTER + 5)
         assert memory.sift([b"a", b"b"], [0, 1], 10.0) == [False, True]
+
+
+def test_a_newer_memory_is_refused_and_left_alone(tmp_path):
+    with remembering(tmp_path, "list"):
+        [path] = tmp_path.glob("*.sqlite")
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (1,)
+        database.execute("PRAGMA user_version = 2")
+    before = path.read_bytes()
+    with pytest.raises(StateError, match="newer format"), remembering(tmp_path, "list"):
+        pass
+    assert path.read_bytes() == before
 
 
 def test_only_what_is_still_listed_falls_due(tmp_path):

@@ -15,9 +15,10 @@ from covary.errors import StateError
 FORGET_AFTER = 90 * 86400
 """Seconds for which an entry must have been off its list before it counts as new again."""
 
-_SETUP = """
-    PRAGMA locking_mode = EXCLUSIVE;
+_FORMAT = 1
+_SETUP = f"""
     BEGIN EXCLUSIVE;
+    PRAGMA user_version = {_FORMAT};
     CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, json TEXT);
     CREATE TABLE IF NOT EXISTS entries
         (key BLOB PRIMARY KEY, label INTEGER, listed REAL, published REAL) WITHOUT ROWID;
@@ -92,6 +93,9 @@ def remembering(folder: Path | None, *subject: str) -> Iterator[Memory]:
         raise StateError(f"cannot use {folder}: {error.strerror}; see --memory") from None
     try:
         with contextlib.closing(sqlite3.connect(path, timeout=0)) as database:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            if database.execute("PRAGMA user_version").fetchone()[0] > _FORMAT:
+                raise StateError(f"{path} is in a newer format: upgrade Covary")
             database.executescript(_SETUP)
             yield Memory(database)
     except sqlite3.DatabaseError as error:
