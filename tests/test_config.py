@@ -25,6 +25,14 @@ def test_flags_override_variables_which_override_the_file(toml, monkeypatch):
     assert (config.challengers, config.join.priorities) == (("pa", "cw-diag"), {"feed.x": 2})
 
 
+@pytest.mark.parametrize(("text", "value"), [("true", True), ("True", True), ("FALSE", False)])
+def test_a_variable_may_spell_a_boolean_in_any_case(monkeypatch, text, value):
+    monkeypatch.setenv("COVARY_KAFKA_SKIP_GAPS", text)
+    monkeypatch.setenv("COVARY_KAFKA_GROUP", text)
+    kafka = load_config(None, {}).kafka
+    assert (kafka.skip_gaps, kafka.group) == (value, text)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_like_a_clean_one(toml, encoding):
     assert load_config(toml("shards = 3\r\n", encoding), {}).shards == 3

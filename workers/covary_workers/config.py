@@ -120,6 +120,8 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 def _parsed(name: str, text: str, place: str) -> Any:
     """Text is a TOML value if that suits the key; if not, a string, or a list with commas."""
     readings: list[Any] = [text, text.split(",")]
+    if text.lower() in ("true", "false"):  # YAML and Python templates give True
+        readings.append(text.lower() == "true")
     with contextlib.suppress(tomllib.TOMLDecodeError):
         readings.insert(0, tomllib.loads(f"value = {text}")["value"])
     for reading in readings:
