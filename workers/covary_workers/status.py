@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from covary.monitor.shapes import Alarm, AlarmName, Event, Point, Quantiles, Window
 
-Phase = Literal["starting", "running", "recovering", "waiting", "stopped"]
+Phase = Literal["running", "recovering", "waiting", "stopped"]
 
 
 class ModelStatus(Struct, frozen=True):

@@ -6,7 +6,6 @@ import { clock, compact, count, duration, fixed, percent } from "./format.js";
 const SILENT_SECONDS = 30;
 
 const STATES = {
-  starting: ["Starting", "warn"],
   running: ["Running", "good"],
   recovering: ["Recovering", "warn"],
   waiting: ["Waiting", "bad"],
