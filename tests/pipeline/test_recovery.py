@@ -9,7 +9,7 @@ import pytest
 from covary.errors import ConfigError, DamageError, LimitError, StateError, StoreError
 from covary.snapshots.manifest import folders, manifests
 from covary.snapshots.store import Store
-from covary.stream.commands import Override, Pause, Rescale
+from covary.stream.commands import Override, Pause, Rescale, Resume, Rollback
 from covary.stream.ledger import named
 from covary.stream.log import Cursor
 from covary.stream.model import Model
@@ -299,17 +299,84 @@ def test_settings_that_stopped_the_run_can_be_changed(topics, tmp_path):
     assert ending(topics, tmp_path, {"shards": 2}, crew=Small())[1]["labels"]["learned"] == 70
 
 
-def test_falling_back_past_the_plan_log_repeats_the_operators_commands(topics, tmp_path):
+def spoil_all_but_the_first_snapshot(state):
+    for folder in folders(Store(str(state)))[:-1]:
+        (state / folder / "manifest.json").write_text("")
+
+
+@pytest.mark.parametrize("writes", range(12))
+def test_falling_back_past_the_plan_log_repeats_the_operators_commands(topics, tmp_path, writes):
+    """Even if the first try fails, after any number of writes."""
+    allowed = iter(range(writes))
+
+    class Full(Store):
+        def write(self, name, content):
+            if not name.startswith("snapshots") and next(allowed, None) is None:
+                raise SystemExit
+            super().write(name, content)
+
     often = {"snapshots.interval": "0s"}
-    ending(topics, tmp_path, often, Pause(), Override("block", "domain", "evil.example"))
-    for path in tmp_path.glob("segments/examples/*"):
-        path.unlink()
-    for folder in folders(Store(str(tmp_path)))[:-1]:
-        (tmp_path / folder / "manifest.json").write_text("")
+    commands = Resume(), Override("block", "domain", "evil.example"), Pause()
+    ending(topics, tmp_path, often, *commands)
+    spoil_all_but_the_first_snapshot(tmp_path)
+    often["predictions.tokens"] = 1  # whose round takes the first command's number
+    with pytest.raises(SystemExit):
+        ending(topics, None, often, store=Full(str(tmp_path), durable=False))
     progress = drain(local_coordinator(topics, tmp_path, often))
     assert progress.controls.paused
     assert progress.controls.overrides.domain == {"evil.example": "block"}
     assert progress.ledger[0] == 60
+    assert not (tmp_path / "commands/owed.json").exists()
+
+
+def test_falling_back_while_running_keeps_the_runs_settings(topics, tmp_path):
+    often, crew = {"snapshots.interval": "0s", "rounds.size": 8}, LocalCrew()
+    ending(topics, tmp_path, often, Rescale(4))
+    send_labelled(topics, range(60, 160))
+    wanted = often | {"predictions.threshold": 0.9, "join.window": "30d", "shards": 1}
+    coordinator = local_coordinator(topics, tmp_path, wanted, crew=crew)
+
+    def harm(_):
+        if coordinator.rounds.progress.ledger[0] > 140 and not coordinator.health.recoveries:
+            spoil_all_but_the_first_snapshot(tmp_path)
+            crew.members[1].host = None
+
+    coordinator.watchers.append(harm)
+    progress, settings = drain(coordinator, Rescale(3)), coordinator.rounds.settings
+    assert coordinator.health.recoveries == 1
+    assert (progress.threshold, settings.join.window, settings.shards) == (0.9, "30d", 3)
+    assert progress.ledger[0] == 160
+
+
+def test_a_logged_rollback_whose_snapshot_is_gone_does_not_stop_recovery(topics, tmp_path, caplog):
+    ending(topics, tmp_path)
+    send_labelled(topics, range(60, 70))
+    ending(topics, tmp_path)
+    store = Store(str(tmp_path))
+    target = list(manifests(store))[1]
+    ending(topics, tmp_path, None, Rollback(target.round))
+    for folder in folders(store)[0], target.folder:
+        (tmp_path / folder / "manifest.json").write_text("")
+    assert ending(topics, tmp_path)[1]["labels"]["learned"] == 70
+    assert "cannot be repeated" in caplog.text
+
+
+def test_waiting_for_room_to_spill_takes_no_more_and_repeats_little(topics, tmp_path, monkeypatch):
+    monkeypatch.setattr("covary.stream.segments.SEGMENT_BYTES", 2000)
+    held = []
+
+    class Full(Store):
+        def write(self, name, content):
+            if name.startswith("segments/examples/000000000012") and len(held) < 6:
+                held.append(len(self.names("segments")))
+                raise StoreError("No space left on device")
+            super().write(name, content)
+
+    settings = {"rounds.size": 4, "shards": 1}
+    _, ledger = ending(topics, None, settings, store=Full(str(tmp_path), durable=False))
+    assert held == [held[0]] * 6 and held[0] > 2
+    assert ledger["labels"]["learned"] == len({p["id"] for p in topics.predictions}) == 60
+    assert len(topics.predictions) <= 60 + 6 * 2 * 4
 
 
 def test_plans_for_a_topic_that_has_been_made_again_are_not_played(tmp_path):

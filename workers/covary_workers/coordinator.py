@@ -18,7 +18,7 @@ from covary.errors import (
     UnavailableError,
 )
 from covary.snapshots.manifest import Manifest, open_snapshot
-from covary.snapshots.plans import drop_plans, log_command, log_plan, logged_plans, take_commands
+from covary.snapshots.plans import drop_plans, log_command, log_plan, logged_plans, lost_commands
 from covary.snapshots.settings import SnapshotSettings
 from covary.snapshots.store import Store
 from covary.stream.commands import Reconfigure, Request, Rescale, Rollback
@@ -29,7 +29,7 @@ from covary_workers.crew import CrashError, Crew, NoRoomError
 from covary_workers.health import Health
 from covary_workers.isolation import find_culprit
 from covary_workers.origin import resettle
-from covary_workers.requests import other_settings, plan_again, plan_for
+from covary_workers.requests import can_repeat, other_settings, plan_again, plan_for
 from covary_workers.rounds import Rounds
 from covary_workers.snapshotter import Snapshotter
 from covary_workers.wiring import Feed, Files
@@ -58,7 +58,8 @@ class Coordinator:
         snapshots: SnapshotSettings,
     ) -> None:
         self._crew, self.feed, self.store = crew, feed, store
-        self._wanted: PipelineSettings | None = settings  # until the state has taken them up
+        self._wanted = settings  # an old snapshot may have others
+        self._started = False  # the state has taken them up once
         self._requests: queue.SimpleQueue[tuple[Request, Future[int]]] = queue.SimpleQueue()
         self.stopping = False  # not an Event, whose lock a signal handler may find held
         self._crashes: Counter[int] = Counter()  # by the round that was being played
@@ -181,17 +182,19 @@ class Coordinator:
             future.set_exception(error)
             return
         future.set_result(plan.round)
+        if isinstance(request, Rescale):
+            self._wanted = replace(self._wanted, shards=request.shards)
         self._play(plan)
 
     def _recover(self) -> None:
         """After a first failure it hurries: rounds overlap, and what was delivered is not sent."""
         delivered = self.rounds.delivered if hasattr(self, "rounds") else 0
         open_snapshot(self.store, self._load)
-        self.snapshotter.postpone()
+        self.snapshotter.start_again()
         for plan in logged_plans(self.store, self.rounds.progress.round + 1, Plan):
             if self.stopping:
                 return
-            if not self.rounds.can_read(plan):
+            if not can_repeat(plan, self.rounds, self.store):
                 drop_plans(self.store, first=plan.round)
                 break
             if self._crashes[plan.round] >= CRASHES_TO_ISOLATE:
@@ -200,15 +203,20 @@ class Coordinator:
             self._play(plan, overlap=not careful, publish=careful or plan.round > delivered)
             self._show("recovering")
         self.rounds.settle()
-        lost = take_commands(self.store, self.rounds.progress.round, Request)
-        if wanted := other_settings(self._wanted, self.rounds.manifest):
-            self._play(self._logged(plan_for(Reconfigure(wanted), self.rounds, self.store)))
-        self._wanted = None
-        for command in lost:
-            if again := plan_again(command, self.rounds, self.store):
-                self._play(self._logged(again))
+        self._restore_wishes()
         self._note_running()
         self._crashes.clear()
+
+    def _restore_wishes(self) -> None:
+        """Take up the run's settings, and the commands that were lost with their rounds."""
+        with lost_commands(self.store, self.rounds.progress.round, Request) as lost:
+            if wanted := other_settings(self._wanted, self.rounds.manifest):
+                self._play(self._logged(plan_for(Reconfigure(wanted), self.rounds, self.store)))
+            self._started = True
+            for command in lost:
+                overruled = isinstance(command, Rescale) and self._wanted.shards
+                if not overruled and (again := plan_again(command, self.rounds, self.store)):
+                    self._play(self._logged(again))
 
     def _load(self, manifest: Manifest) -> None:
         self.rounds = Rounds(self._crew, self.feed, self.store, manifest, self.health)
@@ -241,7 +249,7 @@ class Coordinator:
             recent = time.monotonic() < self._failed_at + _FORGIVEN
             self.health.failures = 1 + recent * self.health.failures
             self._failed_at = time.monotonic()
-        if isinstance(error, NoRoomError) and self._wanted:
+        if isinstance(error, NoRoomError) and not self._started:
             return self._give_up(error)
         if self.health.state == "starting" and not isinstance(error, CrashError):
             raise error
@@ -263,7 +271,7 @@ class Coordinator:
     def _give_up(self, error: CovaryError) -> None:
         """Raises, unless it was the stored settings that failed and this run has others to try."""
         manifest = open_snapshot(self.store, lambda manifest: manifest)
-        if not (wanted := other_settings(self._wanted, manifest)):
+        if self._started or not (wanted := other_settings(self._wanted, manifest)):
             raise error
         log.warning("with the stored settings: %s", error)
         log.warning("planning afresh under the new ones; a repeated prediction may differ")

@@ -6,7 +6,7 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from covary.errors import ConfigError, CovaryError
+from covary.errors import ConfigError, CovaryError, StateError, StoreError
 from covary.snapshots.manifest import Manifest, open_snapshot
 from covary.snapshots.store import Store
 from covary.stream.commands import Command, Request, Rollback
@@ -32,19 +32,33 @@ def plan_for(command: Command, rounds: Rounds, store: Store) -> Plan:
     return Plan(round, time.time(), command=command)
 
 
+def can_repeat(plan: Plan, rounds: Rounds, store: Store) -> bool:
+    """False if a logged plan needs records, or a snapshot to roll back to, that are gone."""
+    try:
+        if isinstance(plan.command, Rollback):
+            plan_for(plan.command, rounds, store)
+    except StoreError:
+        raise
+    except StateError:
+        return False
+    return rounds.can_read(plan)
+
+
 def plan_again(command: Request, rounds: Rounds, store: Store) -> Plan | None:
     """For a command that was lost with its round, by falling back to an old snapshot."""
     if isinstance(command, Rollback):
         command = replace(command, snapshot=min(command.snapshot, rounds.manifest.round))
     try:
         return plan_for(command, rounds, store)
+    except StoreError:
+        raise  # it may pass, and the command is still owed
     except CovaryError as error:
         logging.getLogger("covary").warning("%s cannot be repeated: %s", command, error)
         return None
 
 
-def other_settings(wanted: PipelineSettings | None, manifest: Manifest) -> PipelineSettings | None:
+def other_settings(wanted: PipelineSettings, manifest: Manifest) -> PipelineSettings | None:
     """The wanted settings, unless the snapshot has them already."""
     stored = msgspec.convert(manifest.settings, PipelineSettings)
-    wanted = wanted and replace(wanted, shards=wanted.shards or stored.shards)
+    wanted = replace(wanted, shards=wanted.shards or stored.shards)
     return wanted if wanted != stored else None

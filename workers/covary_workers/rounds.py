@@ -128,7 +128,7 @@ class Rounds:
         if isinstance(self._feed, Files) and last.publish:
             self._feed.outlet.publish(arrivals.select(PREDICTIONS.names), last.rejects)
         merged, *_ = self._crew.get([last.merging, *last.publishing])
-        if last.publishing:
+        if isinstance(self._feed, Topics):  # or a round is unpublished because it was delivered
             self.delivered = last.plan.round - 1
         result = Result(
             last.plan, arrivals, last.outcomes, last.rejects, merged.version, merged.diagnostics

@@ -26,7 +26,12 @@ class Snapshotter:
     def soon(self) -> None:
         self._due = 0.0
 
-    def postpone(self) -> None:
+    def start_again(self) -> None:
+        """After a load. What the actors wrote since the last snapshot, they will write anew."""
+        self._pruner.discard_unsaved()
+        self._postpone()
+
+    def _postpone(self) -> None:
         self._due = time.monotonic() + self._interval
 
     def now(self, rounds: Rounds, settings: PipelineSettings | None = None) -> Manifest:
@@ -56,7 +61,7 @@ class Snapshotter:
             if rounds.manifest.round != rounds.progress.round:
                 rounds.begin_snapshot(settings)
         finally:
-            self.postpone()
+            self._postpone()
 
     def _commit(self, rounds: Rounds, *, wait: bool) -> None:
         if manifest := rounds.commit_snapshot(wait=wait):

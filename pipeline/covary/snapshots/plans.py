@@ -1,5 +1,6 @@
 """One small file for each round that recovery may have to play again, and for each command."""
 
+import contextlib
 import logging
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -9,6 +10,8 @@ from covary.snapshots.sealed import read_sealed, write_sealed
 from covary.snapshots.store import Store
 
 T = TypeVar("T")
+
+_OWED = "commands/owed.json"  # it sorts after every round
 
 
 def _name(round: int, folder: str = "plans") -> str:
@@ -56,14 +59,22 @@ def log_command(store: Store, round: int, command: object) -> None:
     write_sealed(store, _name(round, "commands"), command)
 
 
-def take_commands(store: Store, after: int, kind: Any) -> list[Any]:
-    """Remove and return those of later rounds."""
+@contextlib.contextmanager
+def lost_commands(store: Store, after: int, kind: Any) -> Iterator[list[Any]]:
+    """Those of later rounds, for the block to repeat. Until it has, they are kept in one file,
+    since new rounds will take their numbers.
+    """
     later = [name for name in store.names("commands") if name > _name(after, "commands")]
     commands = []
     for name in later:
         try:
-            commands.append(read_sealed(store, name, kind))
+            found = read_sealed(store, name, kind | list[kind])
+            commands += found if isinstance(found, list) else [found]
         except DamageError as error:
             logging.getLogger("covary").warning("%s, so that command is lost", error)
-        store.delete(name)
-    return commands
+    if later:
+        write_sealed(store, _OWED, commands)
+        store.delete_all(name for name in later if name != _OWED)
+    yield commands
+    if later:
+        store.delete(_OWED)

@@ -46,6 +46,14 @@ class Pruner:
         for folder in found - set(folders(self._store)):
             self._store.delete_folder(folder)
 
+    def discard_unsaved(self) -> None:
+        """Remove all that is later than every snapshot. No shard may still hold any of it."""
+        store = self._store
+        store.check_owner()
+        self.discard_unfinished()
+        newest = round_of(folders(store)[0])
+        store.delete_all(name for name in store.names("segments") if round_of(name) > newest)
+
     def _choose(self, newest: Manifest, protected: int | None) -> list[Manifest]:
         readable = [newest]
         for folder in folders(self._store):

@@ -17,7 +17,7 @@ from covary.errors import ConfigError, DamageError, StateError, StoreError
 _OURS = re.compile(
     r"snapshots/\d{12}-[0-9a-f]{8}/[^/]+"
     r"|segments/[a-z]+/\d{12}-\d{3}-[0-9a-f]{8}\.parquet(\.draft)?"
-    r"|(plans|commands)/\d{12}\.json"
+    r"|(plans|commands)/\d{12}\.json|commands/owed\.json"
 )
 _S3_REQUESTS = 16  # at once
 
