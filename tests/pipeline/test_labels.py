@@ -11,7 +11,8 @@ from covary.stream.log import Offer, Partition
 from tests.pipeline.local import MemoryLog, MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_labelled
 
-DAY = 86_400_000
+MINUTE, DAY = 60_000, 86_400_000
+FUTURE = 4_000_000_000_000
 
 
 @pytest.fixture
@@ -96,7 +97,7 @@ def test_what_waits_longer_than_the_window_is_counted_and_gone(topics, run):
     assert (examples["expired"], labels["orphaned"], labels["waiting"]) == (1, 1, 1)
 
 
-@pytest.mark.parametrize("absurd", [0, 4_000_000_000_000])
+@pytest.mark.parametrize("absurd", [0, FUTURE])
 @pytest.mark.parametrize("size", [1, 16])
 def test_an_absurd_timestamp_neither_empties_the_window_nor_stops_it(topics, run, absurd, size):
     settings = {"rounds.size": size}
@@ -108,6 +109,21 @@ def test_an_absurd_timestamp_neither_empties_the_window_nor_stops_it(topics, run
     topics.now += 8 * DAY
     traffic(topics, 200)
     assert run(settings)[0]["expired"] == 11
+
+
+@pytest.mark.parametrize("topic", ["features", "labels"])
+@pytest.mark.parametrize("absurd", [0, FUTURE])
+@pytest.mark.parametrize("size", [1, 16])
+def test_four_absurd_timestamps_hold_no_partition_of_a_backlog_back(
+    topics, run, topic, absurd, size
+):
+    for i in range(100):
+        topics.now += DAY // 4
+        times = {"features": topics.now, "labels": topics.now + MINUTE}
+        times |= {topic: absurd} if 20 <= i < 24 else {}
+        topics.send("features", example(i, True), at=times["features"], partition=0)
+        topics.send("labels", {"id": f"e{i}", "label": 1}, at=times["labels"], partition=0)
+    assert run({"rounds.size": size})[0] == {"accepted": 100, "joined": 100}
 
 
 def test_the_first_examples_after_a_long_gap_get_their_full_window(topics, run):
@@ -138,6 +154,62 @@ def test_at_the_limit_the_oldest_go_counted(topics, run):
     assert examples["evicted"] == 300 - examples["waiting"]
     topics.send("labels", {"id": "e0", "label": 0}, {"id": "e299", "label": 0})
     assert run(settings)[1] == {"received": 2, "joined": 1, "waiting": 1, "learned": 1}
+
+
+def test_repeats_and_floods_of_labels_evict_no_example(topics, run):
+    topics.send("features", *(example(i, False) for i in range(50)))
+    for _ in range(30):
+        topics.send("features", *(example(i, False) for i in range(10)))
+        topics.send("labels", *({"id": topics.now + i, "label": 1} for i in range(10)))
+    examples, labels = run({"join.max_examples": 100, "rounds.size": 10})
+    assert examples == {"accepted": 350, "waiting": 50, "repeated": 300}
+    assert 100 <= labels["waiting"] <= 120
+    assert labels["orphaned"] == 300 - labels["waiting"]
+
+
+def test_a_flood_of_examples_evicts_no_label(topics, run):
+    settings = {"join.max_examples": 100, "rounds.size": 10}
+    topics.send("labels", {"id": "e999", "label": 1})
+    topics.send("features", *(example(i, False) for i in range(300)))
+    run(settings)
+    topics.send("features", example(999, True))
+    assert run(settings)[1] == {"received": 1, "joined": 1, "learned": 1}
+
+
+def test_an_outranked_label_that_agrees_renews_the_one_in_force(topics, run):
+    topics.send("labels", {"id": "e1", "label": 1, "source": "analyst"})
+    for day in range(1, 10):
+        topics.now += DAY
+        traffic(topics, 100 * day)
+        topics.send("labels", *[{"id": "e1", "label": 1}] * (day == 5))
+    topics.send("features", example(1, True))
+    examples, labels = run({"join.priorities": {"analyst": 1}})
+    assert examples == {"accepted": 91, "joined": 91}
+    assert (labels["duplicate"], labels.get("orphaned")) == (1, None)
+
+
+@pytest.mark.parametrize("own_first", [True, False])
+def test_of_an_examples_own_label_and_another_in_one_round_the_later_prevails(
+    topics, run, own_first
+):
+    records = [("features", example(1, True, label=0)), ("labels", {"id": "e1", "label": 1})]
+    for record in records if own_first else reversed(records):
+        topics.send(*record)
+    assert run()[1]["reversed"] == run.progress.round == 1
+    assert run.progress.mistakes == own_first  # a new model flags nothing
+
+
+@pytest.mark.parametrize("absurd", [False, True])
+def test_a_backlog_is_assumed_good_though_its_rounds_outlast_the_silence(topics, run, absurd):
+    topics.send("labels", *[{"id": "someone", "label": 1}] * absurd, at=FUTURE)
+    for i in range(2000):
+        topics.now += MINUTE
+        topics.send("features", example(i, False))
+        topics.send("labels", *[{"id": "someone", "label": 1}] * (i % 10 == 0))
+    settings = {"join.assume_good_after": "6h", "join.window": "1d", "rounds.size": 1000}
+    examples, _ = run(settings)
+    assert 360 <= examples["waiting"] <= 360 + 2 * 180  # six hours, and two rounds
+    assert examples["assumed"] == 2000 - examples["waiting"]
 
 
 def test_assuming_good_pauses_while_the_label_feed_is_silent(topics, run):

@@ -13,18 +13,18 @@ class SlowJoin:
         self.labels = Counter()
         self.lessons = []
 
-    def begin(self, round, expire_through, evict_through):
+    def begin(self, round, expire_through, gone):
         self.round, self.lessons = round, []
         for identity, example in list(self.examples.items()):
-            if example["round"] <= evict_through:
+            if example["round"] <= gone.examples:
                 lost = "expired" if example["round"] <= expire_through else "evicted"
                 self.gone[lost if example["status"] == "waiting" else example["status"]] += 1
                 del self.examples[identity]
         for key, verdict in list(self.verdicts.items()):
-            if verdict["round"] <= evict_through:
+            if verdict["round"] <= gone.labels:
                 self.labels["orphaned"] += verdict["early"]
                 del self.verdicts[key]
-        self.taught = {unit: t for unit, t in self.taught.items() if t[1] > evict_through}
+        self.taught = {unit: t for unit, t in self.taught.items() if t[1] > gone.examples}
 
     def example(self, identity, key, unit):
         if identity in self.examples:
@@ -50,6 +50,8 @@ class SlowJoin:
             mine, theirs = (self.priorities.get(it["source"], 0) for it in (new, old))
             older = None not in (time, old["time"]) and time < old["time"]
             if mine < theirs or (mine == theirs and older):
+                if label == old["label"]:
+                    old["round"] = self.round
                 return
             self.verdicts[key] = new | {"early": old["early"]}
             if label == old["label"]:

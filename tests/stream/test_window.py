@@ -7,12 +7,14 @@ import pytest
 from covary.batches import TIME
 from covary.snapshots.store import Store
 from covary.stream import segments
+from covary.stream.clock import Gone
 from covary.stream.ledger import balances, named, new_ledger
 from covary.stream.sources import Sources
 from covary.stream.window import Window
 from tests.stream.slow_join import SlowJoin
 
 PRIORITIES = {"analyst": 2, "crowd": -1}
+NONE = Gone(0, 0)
 
 
 def examples_of(identity, key, unit):
@@ -34,9 +36,9 @@ def labels_of(key, label, source=None, time=None):
     )
 
 
-def window_on(folder, stored=(), gone_through=0):
+def window_on(folder, stored=(), gone=NONE):
     store = Store(str(folder), durable=False)
-    return Window(store, range(128), Sources(PRIORITIES, ()), stored, gone_through)
+    return Window(store, range(128), Sources(PRIORITIES, ()), stored, gone)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -47,11 +49,11 @@ def test_the_window_agrees_with_the_obvious_join(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "CACHE_BYTES", 400)
     rng = np.random.default_rng(seed)
     per_unit, per_key = [(1, 1), (3, 3), (2, 40)][seed % 3]  # joined by id, by URL, by domain
-    window, slow, ledger, evict = window_on(tmp_path), SlowJoin(PRIORITIES), new_ledger(), 0
+    window, slow, ledger, evict = window_on(tmp_path), SlowJoin(PRIORITIES), new_ledger(), NONE
 
     for round in range(1, 60):
         expire = max(0, round - 12)
-        evict = max(evict, expire, round - 4 if rng.random() < 0.1 else 0)
+        evict = Gone(*(max(was, expire, (round - 4) * (rng.random() < 0.1)) for was in evict))
         window.begin(round, expire, evict)
         slow.begin(round, expire, evict)
 
@@ -94,10 +96,10 @@ def test_the_window_agrees_with_the_obvious_join(seed, tmp_path, monkeypatch):
 
 def test_one_label_may_match_far_more_examples_than_there_was_room_for(tmp_path):
     window = window_on(tmp_path)
-    window.begin(1, 0, 0)
+    window.begin(1, 0, NONE)
     window.admit_examples(examples_of(range(5000), [7] * 5000, range(5000)))
     window.end()
-    window.begin(2, 0, 0)
+    window.begin(2, 0, NONE)
     window.admit_labels(labels_of([7, 7], [1, 0]))
     settled = window.end()
     assert settled.joins["label"].tolist() == [1] * 5000 + [0] * 5000
@@ -108,7 +110,7 @@ def test_a_snapshot_writes_only_what_is_new(tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "SEGMENT_BYTES", 3000)
     window, seen = window_on(tmp_path), set()
     for round in range(1, 30):
-        window.begin(round, 0, 0)
+        window.begin(round, 0, NONE)
         numbers = range(50 * round, 50 * round + 50)
         window.admit_examples(examples_of(numbers, numbers, numbers))
         window.end()

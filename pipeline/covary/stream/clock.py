@@ -3,12 +3,16 @@
 Shards know only rounds. The clock tells them which rounds are older than a given age.
 """
 
+from typing import NamedTuple
+
 from msgspec import Struct, field
 
-SAMPLE = 9
+from covary.steady import WITNESSES
+
+SAMPLE = 2 * WITNESSES + 1
 """The clock is the median of this many recent timestamps."""
 
-_QUORUM = SAMPLE // 2 + 1
+_QUORUM = WITNESSES + 1
 _MARKS = 256  # an age or a limit is kept to within one part in this many, plus a round
 
 
@@ -34,6 +38,13 @@ class Horizon(Struct):
         return self.passed
 
 
+class Gone(NamedTuple):
+    """The last round whose examples have left the window, and the last whose labels have."""
+
+    examples: int
+    labels: int
+
+
 class _Doubt(Struct, array_like=True):
     """A round whose latest timestamp the records after it have yet to bear out."""
 
@@ -45,13 +56,17 @@ class _Doubt(Struct, array_like=True):
 class Clock(Struct):
     now: int = 0  # never falls
     floor: int = 0  # the current round is taken to begin no earlier than this
-    latest: int = 0  # the largest timestamp seen, believed or not
     recent: list[int] = field(default_factory=list)
     doubts: list[_Doubt] = field(default_factory=list)
 
     @property
     def started(self) -> bool:
         return len(self.recent) >= _QUORUM
+
+    @property
+    def latest(self) -> int:
+        """Near the top of the recent timestamps, which may be in no order. One alone is ignored."""
+        return sorted(self.recent)[-2] if len(self.recent) > 1 else 0
 
     def begin(self, timestamps: tuple[int, ...]) -> list[Mark]:
         """Take a round's sample. Returns marks for the earlier rounds whose time is now known."""
@@ -60,7 +75,6 @@ class Clock(Struct):
             if self.started:
                 self.floor = max(self.now, min(self.recent[-max(_QUORUM, len(timestamps)) :]))
                 self.now = max(self.floor, sorted(self.recent)[(len(self.recent) - 1) // 2])
-            self.latest = max(self.latest, timestamps[-1])
         for doubt in self.doubts:
             doubt.witnesses += len(timestamps)
         marks = []

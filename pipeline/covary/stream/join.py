@@ -183,9 +183,11 @@ def admit_labels(logs: Logs, keys: Array, labels: Array, start: int) -> int:
             return i
         logs.ledger[RECEIVED] += 1
         logs.ledger[entry] += 1
-        if not stands:
-            continue
         early = standing >= 0 and logs.verdict[standing].early
+        if not stands:
+            if entry == DUPLICATE:  # outranked, but it gives the one in force a new window
+                _stand(logs, keys[i], logs.verdict, standing, early)
+            continue
         if void:
             logs.ledger[EARLY] -= early
             logs.ledger[EXCLUDED] += early

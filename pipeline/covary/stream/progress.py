@@ -12,10 +12,18 @@ from msgspec import Struct, field
 from covary.rows import Array
 from covary.settings import seconds
 from covary.snapshots.manifest import Manifest
-from covary.stream.clock import Clock, Horizon, Mark
+from covary.stream.clock import Clock, Gone, Horizon, Mark
 from covary.stream.commands import Rollback
 from covary.stream.controls import Controls
-from covary.stream.ledger import ACCEPTED, EXCLUDED, LEARNED, RECEIVED, balances, new_ledger
+from covary.stream.ledger import (
+    ACCEPTED,
+    EXCLUDED,
+    LEARNED,
+    RECEIVED,
+    REPEATED,
+    balances,
+    new_ledger,
+)
 from covary.stream.log import Cursor, Offer, Partition, Span
 from covary.stream.plan import Cut, Plan, cut
 from covary.stream.settings import JoinSettings, PipelineSettings
@@ -31,7 +39,7 @@ class Orders(NamedTuple):
     spans: tuple[Span, ...]
     skip: tuple[tuple[Partition, int], ...]
     expire_through: int
-    evict_through: int
+    gone: Gone  # by age, or else for lack of room
     assume: tuple[int, int]
     recall: tuple[int, int]
     threshold: float
@@ -64,9 +72,10 @@ class Progress(Struct):
 
     clock: Clock = field(default_factory=Clock)
     window: Horizon = field(default_factory=Horizon)
-    room: Horizon = field(default_factory=Horizon)  # counts records, where the others keep time
     patience: Horizon = field(default_factory=Horizon)
-    held: int = 0  # the sum over rounds of their examples, or of their labels where those were more
+    # These two count records. They are apart so that a flood of one kind cannot evict the other.
+    room: Horizon = field(default_factory=Horizon)
+    label_room: Horizon = field(default_factory=Horizon)
     last_label: int | None = None  # stream time; at first, that of the stream's start
     labels_since: int = 0  # when the label feed last came back from silence
     assumptions: Backlog = field(default_factory=Backlog)
@@ -97,8 +106,13 @@ class Progress(Struct):
         self.positions, self.identities = sorted(cursor.positions.items()), cursor.identities
 
     @property
-    def gone_through(self) -> int:
-        return max(self.window.passed, self.room.passed)
+    def gone(self) -> Gone:
+        return Gone(*(max(self.window.passed, room.passed) for room, _ in self._rooms()))
+
+    def _rooms(self) -> list[tuple[Horizon, int]]:
+        """That of examples and that of labels, each with how many records it has ever taken."""
+        distinct = self.ledger[ACCEPTED] - self.ledger[REPEATED]
+        return [(self.room, distinct), (self.label_room, self.ledger[RECEIVED])]
 
     @property
     def owes_work(self) -> bool:
@@ -129,13 +143,15 @@ class Progress(Struct):
             self.window.add(mark, _ms(join.window))
             self.patience.add(mark, _ms(join.assume_good_after or join.window))
         expire = self.window.pass_before(self.clock.floor - _ms(join.window))
-        self.room.pass_before(self.held - join.max_examples)
+        for room, taken in self._rooms():
+            room.pass_before(taken - join.max_examples)
         self.patience.pass_before(self.clock.floor - _ms(join.window))
-        self.assumptions.done = max(self.assumptions.done, self.gone_through)
-        if join.assume_good_after and not self.labels_silent(join):
-            # After a long silence the feed is given its full time again, to catch up.
-            overdue = self.clock.floor - _ms(join.assume_good_after)
-            if overdue >= self.labels_since:
+        self.assumptions.done = max(self.assumptions.done, self.gone.examples)
+        if join.assume_good_after and self.last_label is not None:
+            # Patience runs only until the label feed falls silent, which may be within a round.
+            heard_until = min(self.clock.floor, self.last_label + _ms(join.silence))
+            overdue = heard_until - _ms(join.assume_good_after)
+            if overdue >= self.labels_since:  # after a long silence, the feed may catch up
                 self.assumptions.due = self.patience.pass_before(overdue)
 
         return Orders(
@@ -143,7 +159,7 @@ class Progress(Struct):
             plan.spans,
             plan.skip,
             expire,
-            self.gone_through,
+            self.gone,
             self.assumptions.take(),
             self.relearning.take(),
             self.threshold,
@@ -155,7 +171,7 @@ class Progress(Struct):
         owed = then.relearning if then.relearning.owed else Backlog(then.round, then.round)
         self.rolled_back_to = command.snapshot
         due = self.round if command.relearn else owed.due
-        self.relearning = Backlog(max(owed.done, self.gone_through), due)
+        self.relearning = Backlog(max(owed.done, self.gone.examples), due)
 
     def end(
         self,
@@ -165,6 +181,8 @@ class Progress(Struct):
         outcomes: pa.RecordBatch,
         rejected: int,
     ) -> None:
+        for room, taken in self._rooms():
+            room.add(Mark(plan.round, taken), join.max_examples)
         ledger = np.array(self.ledger) + entries
         if not balances(ledger):
             raise AssertionError(f"the ledger does not balance after round {plan.round}: {ledger}")
@@ -174,8 +192,6 @@ class Progress(Struct):
         real = outcomes["label_source"].is_valid().to_numpy(zero_copy_only=False)
         self.mistakes += int(outcomes["count"].to_numpy()[wrong & real].sum())
 
-        self.room.add(Mark(plan.round, self.held), join.max_examples)
-        self.held += int(max(entries[ACCEPTED], entries[RECEIVED]))
         self.clock.end(plan.round, plan.timestamps)
         heard = entries[RECEIVED] > entries[EXCLUDED]  # or all else would be assumed good
         if self.clock.started and (heard or self.last_label is None):

@@ -3,6 +3,7 @@
 import msgspec
 
 from covary.messages import Reject, quote
+from covary.stream.clock import SAMPLE
 from covary.stream.log import Log, Offer, Positions
 from covary.stream.progress import Orders
 from covary.stream.routing import Parcel, keyless, route
@@ -17,7 +18,8 @@ class Reader:
 
     def offer(self, positions: Positions, wait: float) -> list[Offer]:
         rounds = self._settings.rounds
-        return self.log.offer(positions, 2 * (rounds.size or rounds.max_size), wait)
+        limit = max(2 * (rounds.size or rounds.max_size), SAMPLE)  # to see past absurd timestamps
+        return self.log.offer(positions, limit, wait)
 
     def route(self, orders: Orders) -> tuple[list[Reject], list[Parcel]]:
         records = self.log.read(orders.spans, orders.skip)

@@ -73,8 +73,21 @@ def stream_order(batch: pa.RecordBatch) -> Array:
         return np.argsort(offset, kind="stable")
     order = np.lexsort((offset, partition))
     runs = np.split(time[order], np.flatnonzero(np.diff(partition[order])) + 1)
-    risen = np.concatenate([np.maximum.accumulate(run) for run in runs])
-    return order[np.argsort(risen, kind="stable")]
+    return order[_merged(runs)]
+
+
+def with_own_labels(labels: pa.RecordBatch, examples: pa.RecordBatch) -> pa.RecordBatch:
+    """The labels and those that examples carry, in order of arrival."""
+    if examples["label"].null_count == len(examples):
+        return labels
+    own = examples.select(labels.schema.names).filter(examples["label"].is_valid())
+    order = _merged([batch["timestamp"].to_numpy() for batch in (own, labels)])
+    return pa.concat_batches([own, labels]).take(order)
+
+
+def _merged(runs: Sequence[Array]) -> Array:
+    """Positions in the runs, laid end to end: by time, but in each run's own order."""
+    return np.argsort(np.concatenate([np.maximum.accumulate(run) for run in runs]), kind="stable")
 
 
 def _known(column: pa.Array) -> Array:

@@ -29,7 +29,7 @@ class JoinSettings(Settings, frozen=True):
         Duration, Meta(description="How long examples and labels wait for each other")
     ] = "7d"
     max_examples: Annotated[
-        int, Meta(ge=1, description="The most examples, and labels, held; past it the oldest go")
+        int, Meta(ge=1, description="The most examples held, and the most labels; the oldest go")
     ] = 20_000_000
     priorities: Annotated[
         dict[str, Annotated[int, Meta(ge=-1000, le=1000)]],

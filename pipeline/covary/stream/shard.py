@@ -15,7 +15,7 @@ from covary.stream.model import Model, Proposal
 from covary.stream.outcomes import NO_OUTCOMES, outcomes_of
 from covary.stream.predictions import Scored, as_lists, predict
 from covary.stream.progress import Orders, Progress
-from covary.stream.routing import Parcel, gather, groups_of
+from covary.stream.routing import Parcel, gather, groups_of, with_own_labels
 from covary.stream.sources import Sources
 from covary.stream.window import Window
 
@@ -48,7 +48,7 @@ class Shard:
             groups_of(number, settings.shard_count),
             Sources(settings.join.priorities, self.controls.excluded),
             manifest.segments,
-            progress.gone_through,
+            progress.gone,
         )
 
     def work(self, orders: Orders, parcels: Sequence[Parcel]) -> tuple[Report, Proposal]:
@@ -56,7 +56,7 @@ class Shard:
         if orders.controls:
             self.controls = orders.controls
             window.sources.exclude(self.controls.excluded)
-        window.begin(orders.round, orders.expire_through, orders.evict_through)
+        window.begin(orders.round, orders.expire_through, orders.gone)
 
         # Examples are scored before any label is looked at, so none can leak into a score.
         arrivals, share = NO_ARRIVALS, None
@@ -64,9 +64,8 @@ class Shard:
             examples = gather([parcel.examples for parcel in parcels])
             if len(examples):
                 arrivals, share = self._score(examples, orders.threshold)
-            if examples["label"].null_count < len(examples):
-                window.admit_labels(examples.filter(examples["label"].is_valid()))
-            window.admit_labels(gather([parcel.labels for parcel in parcels]))
+            labels = gather([parcel.labels for parcel in parcels])
+            window.admit_labels(with_own_labels(labels, examples))
         window.assume_good(*orders.assume)
         settled = window.end()
 

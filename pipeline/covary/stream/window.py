@@ -12,6 +12,7 @@ from covary.snapshots.manifest import Segment
 from covary.snapshots.store import Store
 from covary.stream import join
 from covary.stream.chains import Chains
+from covary.stream.clock import Gone
 from covary.stream.ledger import EVICTED, EXPIRED, new_ledger
 from covary.stream.routing import group_of
 from covary.stream.segments import SegmentLog
@@ -37,7 +38,7 @@ class Window:
         groups: range,
         sources: Sources,
         stored: Sequence[Segment],
-        gone_through: int,
+        gone: Gone,
     ) -> None:
         self.sources = sources
         self._examples = Chains(("identity", "key"), join.EXAMPLE)
@@ -46,9 +47,9 @@ class Window:
         self._chains = {"examples": self._examples, "labels": self._verdicts, "joins": self._joins}
         self._segments = {kind: SegmentLog(store, kind, groups, stored) for kind in self._chains}
         for kind, chains in self._chains.items():
-            pieces = self._stored(kind, groups, gone_through)
+            pieces = self._stored(kind, groups, _by_kind(gone)[kind])
             chains.load(pieces, at_most=self._segments[kind].end)
-        self.begin(gone_through, gone_through, gone_through)
+        self.begin(0, 0, gone)
 
     def _stored(self, kind: str, groups: range, gone_through: int) -> Iterator[dict[str, Array]]:
         wanted = ["identity", "key", "unit", "round"] if kind == "examples" else None
@@ -64,16 +65,17 @@ class Window:
     def __len__(self) -> int:
         return self._examples.end - self._examples.first
 
-    def begin(self, round: int, expire_through: int, evict_through: int) -> None:
+    def begin(self, round: int, expire_through: int, gone: Gone) -> None:
         """Let go of the rounds that are too old, and then of those for which there is no room."""
         self.ledger = new_ledger()
         self._round, self._base, self._settled = round, 0, np.empty((0, 3), np.int64)
-        for through, entry in (expire_through, EXPIRED), (evict_through, EVICTED):
-            ends = {kind: chains.after(through) for kind, chains in self._chains.items()}
+        for limits, entry in (Gone(expire_through, expire_through), EXPIRED), (gone, EVICTED):
+            through = _by_kind(limits)
+            ends = {kind: chains.after(through[kind]) for kind, chains in self._chains.items()}
             join.write_off(self._logs(), ends["examples"], ends["labels"], entry)
             for kind, chains in self._chains.items():
                 chains.drop(ends[kind])
-                self._segments[kind].forget(through)
+                self._segments[kind].forget(through[kind])
         self._base, self._verdicts_base = self._joins.end, self._verdicts.end
 
     def admit_examples(self, examples: pa.RecordBatch) -> None:
@@ -178,3 +180,7 @@ class Window:
             self._settled,
             self._base,
         )
+
+
+def _by_kind(gone: Gone) -> dict[str, int]:
+    return {"examples": gone.examples, "labels": gone.labels, "joins": gone.examples}
