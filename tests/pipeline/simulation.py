@@ -28,7 +28,7 @@ EXAMPLES = 40
 SETTINGS = {
     "features.bits": 10,
     "rounds.size": 12,
-    "join.window": "24s",
+    "join.window": "16s",
     "join.priorities": {"analyst": 1},
     "snapshots.keep": 2,
     "snapshots.interval": "1h",  # they are taken by round instead
@@ -44,8 +44,8 @@ NOVELTY = {
 SCENES = [
     ({"shards": 2}, {}),
     ({"learner.name": "cw-fact2", "learner.buffer": 8}, {3: Rescale(3)}),
-    ({"shards": 2, "join.key": "url", "join.assume_good_after": "18s"}, {}),
-    ({"shards": 2, "join.key": "domain", "join.max_examples": 20}, {2: Pause(), 4: Resume()}),
+    ({"shards": 2, "join.key": "url", "join.assume_good_after": "10s"}, {}),
+    ({"shards": 2, "join.key": "domain", "join.max_examples": 8}, {2: Pause(), 4: Resume()}),
     ({"shards": 1, **{f"novelty.{key}": value for key, value in NOVELTY.items()}}, {}),
     ({"shards": 2, "learner.name": "blend"}, {2: Override("block", "domain", "shop1.example")}),
     ({"shards": 2, "challengers": ["pa"]}, {4: Rollback(0, relearn=True, without=("crowd",))}),
@@ -151,6 +151,7 @@ class ErraticLog(MemoryLog):
 
 
 @mock.patch("covary_workers.hosts.ThreadPoolExecutor", SlowWriter)
+@mock.patch("covary.stream.segments.SEGMENT_BYTES", 1200)  # so that some fill up
 def run(stream, schedule, *, erratic=None, plans=None):
     """How a run ends, and the plans that it logged. Given `plans`, it follows those."""
     settings, requests = SCENES[stream % len(SCENES)]
