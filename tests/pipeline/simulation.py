@@ -15,6 +15,7 @@ import msgspec
 import numpy as np
 
 from covary.errors import StateError, StoreError
+from covary.snapshots.manifest import manifests
 from covary.snapshots.plans import log_plan
 from covary.snapshots.store import Store
 from covary.stream.commands import Override, Pause, Rescale, Resume, Rollback
@@ -193,6 +194,8 @@ def run(stream, schedule, *, erratic=None, plans=None):
                 continue
             except StateError as error:  # a fault struck while it was stopping
                 assert "a restart loses nothing" in str(error)
+        named = {segment.file.name for kept in manifests(store) for segment in kept.segments}
+        assert named <= set(store.names("segments"))
 
     distinct = {(p["partition"], p["offset"]): p for p in topics.predictions}
     for prediction in topics.predictions:

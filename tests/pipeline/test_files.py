@@ -103,6 +103,23 @@ def test_a_replay_that_is_killed_ends_with_the_same_model_and_files(tmp_path, se
     assert [json.loads(line)["id"] for line in lines] == [f"e{i}" for i in range(150)]
 
 
+def test_a_killed_replay_does_not_take_a_new_output_file_for_the_old(tmp_path):
+    replay(tmp_path / "a", lambda: chunks(examples(range(20)), 50))
+    (tmp_path / "a.jsonl").rename(tmp_path / "monday.jsonl")
+    schedule = Schedule([("after work", "C", 12)])
+    schedule.armed = True
+
+    def tuesday(**more):
+        replay(tmp_path / "a", lambda: chunks(examples(range(1000, 1150)), 50), **more)
+
+    with pytest.raises(Killed):
+        tuesday(schedule=schedule, **{"snapshots.interval": "1h"})
+    assert (tmp_path / "a.jsonl").stat().st_size > (tmp_path / "monday.jsonl").stat().st_size
+    tuesday()
+    lines = (tmp_path / "a.jsonl").read_text().splitlines()
+    assert [json.loads(line)["id"] for line in lines] == [f"e{i}" for i in range(1000, 1150)]
+
+
 def test_round_counts_examples(tmp_path):
     replay(tmp_path / "a", lambda: chunks(examples(range(100)), 7), 3, **{"rounds.size": 20})
     lines = (tmp_path / "a.jsonl").read_text().splitlines()

@@ -191,3 +191,32 @@ def test_a_rollback_never_leaves_an_empty_model_unasked(topics, run, tmp_path):
     run(Rollback(0, relearn=True), challengers=["pa"])
     send_labelled(topics, range(50, 51))
     assert run(Rollback(relearning), challengers=["pa"]).monitor.notes.diagnostics["labels"] == 51
+
+
+def test_a_rollback_to_the_middle_of_another_learns_each_label_once(topics, run):
+    small = {"rounds__size": 2, "snapshots__interval": "0s"}
+    send_labelled(topics, range(60))
+    middle = run(**small).progress.round + 3
+    send_labelled(topics, range(60, 80))
+    run(Rollback(0, relearn=True), **small)
+    rounds = run(Rollback(middle, relearn=True), **small)
+    assert rounds.monitor.notes.diagnostics["labels"] == 80
+
+
+def test_a_label_that_is_confirmed_while_learning_again_is_learned_once(topics, run):
+    send_labelled(topics, range(60), source="crowd")
+    run(rounds__size=2)
+    topics.send("labels", *({"id": f"e{i}", "label": int(i % 5 < 2)} for i in range(56, 60)))
+    rounds = run(Rollback(0, relearn=True, without=("crowd",)), rounds__size=2)
+    assert rounds.monitor.notes.diagnostics["labels"] == 4
+
+
+def test_an_example_that_came_while_its_label_was_excluded_takes_the_next(topics, run):
+    label = {"id": "e1", "label": 1, "source": "crowd"}
+    topics.send("labels", label)
+    run()
+    topics.send("features", example(1, True))
+    run(Rollback(0, relearn=True, without=("crowd",)))
+    topics.send("labels", label)
+    ledger = named(run(Admit("crowd")).progress.ledger)
+    assert ledger["examples"]["joined"] == ledger["labels"]["excluded"] == 1

@@ -1,6 +1,7 @@
 """Faults that leave something behind: a bad record, a damaged file, a full disk, another config."""
 
 import json
+import random
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 from covary.errors import ConfigError, DamageError, LimitError, StateError, StoreError
 from covary.snapshots.manifest import folders, manifests
 from covary.snapshots.store import Store
-from covary.stream.commands import Override, Pause, Rescale, Resume, Rollback
+from covary.stream.commands import Override, Pause, Rescale, Resume, Rollback, Threshold
 from covary.stream.ledger import named
 from covary.stream.log import Cursor
 from covary.stream.model import Model
@@ -123,6 +124,33 @@ def test_scoring_goes_on_while_snapshots_fail_and_the_last_good_one_stands(topic
     assert folders(Store(str(tmp_path))) == good
     assert len(list(tmp_path.glob("segments/examples/*"))) <= 6  # stored, loaded, and one try
     assert ending(topics, tmp_path)[1]["labels"]["learned"] == 120
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_run_of_failed_snapshots_harms_a_committed_one(topics, tmp_path, seed):
+    rng = random.Random(seed)
+
+    class Flickering(Store):
+        """A manifest's write may also land, and then be said to have failed."""
+
+        failing = False
+
+        def write(self, name, content):
+            fails = self.failing and not name.startswith("plans") and rng.random() < 0.1
+            if not fails or name.endswith("manifest.json"):
+                super().write(name, content)
+            if fails:
+                raise StoreError("No space left on device")
+
+    def check(coordinator):
+        store.failing = 2 < coordinator.rounds.progress.round < 55
+        assert all((tmp_path / s.file.name).exists() for m in manifests(store) for s in m.segments)
+
+    store = Flickering(str(tmp_path), durable=False)
+    settings = {"snapshots.interval": "0s", "rounds.size": 1, "features.bits": 10}
+    coordinator = local_coordinator(topics, None, settings, store=store)
+    coordinator.watchers.append(check)
+    assert named(drain(coordinator).ledger)["labels"]["learned"] == 60
 
 
 @pytest.mark.parametrize("learner", ["blend", "pa", "adagrad", "cw-diag", "cw-fact2", "cw-full"])
@@ -317,9 +345,9 @@ def test_falling_back_past_the_plan_log_repeats_the_operators_commands(topics, t
 
     often = {"snapshots.interval": "0s"}
     commands = Resume(), Override("block", "domain", "evil.example"), Pause()
+    ending(topics, tmp_path, often)
     ending(topics, tmp_path, often, *commands)
     spoil_all_but_the_first_snapshot(tmp_path)
-    often["predictions.tokens"] = 1  # whose round takes the first command's number
     with pytest.raises(SystemExit):
         ending(topics, None, often, store=Full(str(tmp_path), durable=False))
     progress = drain(local_coordinator(topics, tmp_path, often))
@@ -331,7 +359,7 @@ def test_falling_back_past_the_plan_log_repeats_the_operators_commands(topics, t
 
 def test_falling_back_while_running_keeps_the_runs_settings(topics, tmp_path):
     often, crew = {"snapshots.interval": "0s", "rounds.size": 8}, LocalCrew()
-    ending(topics, tmp_path, often, Rescale(4))
+    ending(topics, tmp_path, often, Rescale(4), Threshold(0.2))
     send_labelled(topics, range(60, 160))
     wanted = often | {"predictions.threshold": 0.9, "join.window": "30d", "shards": 1}
     coordinator = local_coordinator(topics, tmp_path, wanted, crew=crew)

@@ -36,7 +36,7 @@ class SlowJoin:
             if verdict["early"]:
                 self.labels["joined"] += 1
                 verdict.update(early=False, round=self.round)
-            self._settle(example, verdict["label"], "joined")
+            self._settle(example, verdict["label"], "joined", verdict["source"])
 
     def label(self, key, label, source, time):
         matches = [example for example in self.examples.values() if example["key"] == key]
@@ -58,17 +58,18 @@ class SlowJoin:
                 return
             self.labels["reversed"] += 1
         for example in reversed(matches):
-            self._settle(example, label, "joined")
+            self._settle(example, label, "joined", source)
 
     def assume_good(self, after, through):
         for example in self.examples.values():
             if after < example["round"] <= through and example["status"] == "waiting":
                 self._settle(example, 0, "assumed")
 
-    def _settle(self, example, label, status):
-        if example["status"] == "joined" and example["label"] == label:
+    def _settle(self, example, label, status, source=None):
+        rank = self.priorities.get(source, 0)
+        if example["status"] == "joined" and (example["label"] == label or example["rank"] > rank):
             return
-        example.update(status=status, label=label)
+        example.update(status=status, label=label, rank=rank)
         if self.taught.get(example["unit"], (None,))[0] != label:
             self.lessons.append((example["unit"], label))
         self.taught[example["unit"]] = label, self.round

@@ -91,7 +91,7 @@ def test_the_window_agrees_with_the_obvious_join(seed, tmp_path, monkeypatch):
         assert (+Counter(counts["examples"]), +Counter(counts["labels"])) == slow.counts()
         assert balances(ledger)
         if rng.random() < 0.2:
-            window = window_on(tmp_path, window.checkpoint(), evict)
+            window = window_on(tmp_path, window.checkpoint(round), evict)
 
 
 def test_one_label_may_match_far_more_examples_than_there_was_room_for(tmp_path):
@@ -114,8 +114,8 @@ def test_a_snapshot_writes_only_what_is_new(tmp_path, monkeypatch):
         numbers = range(50 * round, 50 * round + 50)
         window.admit_examples(examples_of(numbers, numbers, numbers))
         window.end()
-        stored = window.checkpoint()
+        stored = window.checkpoint(round)
         assert sum(segment.file.rows for segment in stored) == 50 * round
         assert sum(segment.file.rows for segment in set(stored) - seen) <= 100
         seen |= set(stored)
-        assert window.checkpoint() == stored
+        assert window.checkpoint(round) == stored

@@ -21,7 +21,7 @@ from covary.snapshots.manifest import Manifest, open_snapshot
 from covary.snapshots.plans import drop_plans, log_command, log_plan, logged_plans, lost_commands
 from covary.snapshots.settings import SnapshotSettings
 from covary.snapshots.store import Store
-from covary.stream.commands import Reconfigure, Request, Rescale, Rollback
+from covary.stream.commands import Command, Reconfigure, Request, Rescale, Rollback
 from covary.stream.log import Span
 from covary.stream.plan import Plan
 from covary.stream.settings import PipelineSettings
@@ -155,7 +155,7 @@ class Coordinator:
             self._crashes[plan.round] += 1
             raise
         self._crashes.pop(plan.round, None)
-        if plan.command and not isinstance(plan.command, Reconfigure):
+        if plan.command:
             log_command(self.store, plan.round, plan.command)
         settings = rounds.settings
         match plan.command:
@@ -208,15 +208,15 @@ class Coordinator:
         self._crashes.clear()
 
     def _restore_wishes(self) -> None:
-        """Take up the run's settings, and the commands that were lost with their rounds."""
-        with lost_commands(self.store, self.rounds.progress.round, Request) as lost:
-            if wanted := other_settings(self._wanted, self.rounds.manifest):
-                self._play(self._logged(plan_for(Reconfigure(wanted), self.rounds, self.store)))
-            self._started = True
+        """Repeat the commands that were lost with their rounds. The run's settings come last."""
+        with lost_commands(self.store, self.rounds.progress.round, Command) as lost:
             for command in lost:
                 overruled = isinstance(command, Rescale) and self._wanted.shards
                 if not overruled and (again := plan_again(command, self.rounds, self.store)):
                     self._play(self._logged(again))
+        if wanted := other_settings(self._wanted, self.rounds.manifest):
+            self._play(self._logged(plan_for(Reconfigure(wanted), self.rounds, self.store)))
+        self._started = True
 
     def _load(self, manifest: Manifest) -> None:
         self.rounds = Rounds(self._crew, self.feed, self.store, manifest, self.health)

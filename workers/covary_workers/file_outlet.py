@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import stat
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import BinaryIO
 
@@ -12,6 +13,8 @@ import pyarrow as pa
 from covary.codec import encode_predictions, encode_rejects
 from covary.errors import StoreError
 from covary.messages import Reject
+
+_TAIL_BYTES = 4096
 
 
 class FileOutlet:
@@ -35,7 +38,7 @@ class FileOutlet:
                 if not _is_regular(file):
                     continue
                 length = written.get(_key(kind, path), 0)
-                if file.tell() < length:
+                if length and not written.items() >= _marks(kind, path, length).items():
                     logging.getLogger("covary").warning(
                         "%s lacks earlier %s; it will hold only those from here on", path, kind
                     )
@@ -52,14 +55,14 @@ class FileOutlet:
                 file.write(b"\n".join([*lines, b""]))
 
     def flush(self) -> dict[str, int]:
-        """Returns the files' lengths, for `rewind`."""
-        written = {}
+        """Returns the files' lengths and checksums, for `rewind`."""
+        written: dict[str, int] = {}
         for kind, file in self._files.items():
             with _blaming(file.name):
                 file.flush()
                 if _is_regular(file):
                     os.fsync(file.fileno())
-                    written[_key(kind, file.name)] = file.tell()
+                    written |= _marks(kind, file.name, file.tell())
         return written
 
     def close(self) -> None:
@@ -71,6 +74,14 @@ class FileOutlet:
 def _key(kind: str, path: str) -> str:
     """Without the folder, which moves with a checkout or a container's mount."""
     return f"{kind} {os.path.basename(path)}"
+
+
+def _marks(kind: str, path: str, length: int) -> dict[str, int]:
+    """A length, and a checksum of what comes just before it: another file may have this name."""
+    with open(path, "rb") as file:
+        start = file.seek(max(0, length - _TAIL_BYTES))
+        tail = file.read(length - start)
+    return {_key(kind, path): length, _key(f"crc-{kind}", path): zlib.crc32(tail)}
 
 
 def _is_regular(file: BinaryIO) -> bool:

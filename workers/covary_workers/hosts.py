@@ -97,8 +97,8 @@ class ShardRole:
         if len(self._arrivals):
             self._outlet.publish(self._arrivals.select(PREDICTIONS.names), [])
 
-    def checkpoint(self, last_failed: bool) -> list[Segment]:
-        segments = self._shard.window.checkpoint(last_failed)
+    def checkpoint(self, saved_round: int) -> list[Segment]:
+        segments = self._shard.window.checkpoint(saved_round)
         if self._outlet:
             self._outlet.flush()
         return segments

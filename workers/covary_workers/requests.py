@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from covary.errors import ConfigError, CovaryError, StateError, StoreError
 from covary.snapshots.manifest import Manifest, open_snapshot
 from covary.snapshots.store import Store
-from covary.stream.commands import Command, Request, Rollback
+from covary.stream.commands import Command, Reconfigure, Rollback
 from covary.stream.model import Model
 from covary.stream.plan import Plan
 from covary.stream.settings import PipelineSettings
@@ -44,10 +44,12 @@ def can_repeat(plan: Plan, rounds: Rounds, store: Store) -> bool:
     return rounds.can_read(plan)
 
 
-def plan_again(command: Request, rounds: Rounds, store: Store) -> Plan | None:
+def plan_again(command: Command, rounds: Rounds, store: Store) -> Plan | None:
     """For a command that was lost with its round, by falling back to an old snapshot."""
     if isinstance(command, Rollback):
         command = replace(command, snapshot=min(command.snapshot, rounds.manifest.round))
+    elif isinstance(command, Reconfigure):  # there may have been no room for its shards
+        command = Reconfigure(replace(command.settings, shards=rounds.settings.shards))
     try:
         return plan_for(command, rounds, store)
     except StoreError:

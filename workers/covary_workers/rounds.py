@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from covary.batches import PREDICTIONS
 from covary.messages import Reject
 from covary.monitor.monitor import Monitor
-from covary.snapshots.manifest import Manifest, new_folder, write_manifest
+from covary.snapshots.manifest import Manifest, new_folder, newest_round, write_manifest
 from covary.snapshots.parquet import read_state, write_state
 from covary.snapshots.store import Store
 from covary.state import nest
@@ -53,7 +53,6 @@ class Rounds:
         self._crew, self._feed, self._store, self._health = crew, feed, store, health
         self.manifest = manifest  # the last one
         self.draft: Manifest | None = None  # the next, while its model is being written
-        self._uncommitted = False  # a snapshot has been begun since the last, and may have failed
         self.settings = msgspec.convert(manifest.settings, PipelineSettings)
         self.progress = Progress.stored(manifest)
         self.monitor = Monitor(self.settings, read_state(store, manifest.tables, "monitor"))
@@ -144,8 +143,8 @@ class Rounds:
         self.settle()
 
         # 1. Shards wait for their predictions to be acknowledged, and write what is new to them.
-        checkpoints = [shard.call("checkpoint", self._uncommitted) for shard in self._shards]
-        self._uncommitted = True
+        saved = newest_round(store)  # a manifest may be there although its write was said to fail
+        checkpoints = [shard.call("checkpoint", saved) for shard in self._shards]
         if isinstance(feed, Files):
             progress.written |= feed.outlet.flush()
             progress.move_to(feed.catalogue.refresh(progress.cursor))
@@ -183,7 +182,7 @@ class Rounds:
         manifest = replace(draft, model_hash=written.hash, tables=draft.tables | written.tables)
         self._store.check_owner()
         write_manifest(self._store, manifest)
-        self.manifest, self._uncommitted = manifest, False
+        self.manifest = manifest
 
         # 5. Only now may outside tools see the offsets move.
         self._feed.catalogue.commit(Progress.stored(manifest).cursor)

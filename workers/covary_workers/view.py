@@ -110,7 +110,7 @@ class View:
                 progress.threshold,
                 controls.budget,
                 controls.paused,
-                max(progress.relearning.due - progress.relearning.done, 0),
+                progress.relearning.owed,
                 list(controls.excluded),
                 len(controls.overrides.url) + len(controls.overrides.domain),
             ),

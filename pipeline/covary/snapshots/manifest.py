@@ -69,6 +69,10 @@ def folders(store: Store) -> list[str]:
     return [folder for folder, _, file in names if file == "manifest.json"]
 
 
+def newest_round(store: Store) -> int:
+    return max(map(round_of, folders(store)), default=0)
+
+
 def manifests(store: Store) -> Iterator[Manifest]:
     """Those that can be read, newest first."""
     for folder in folders(store):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from covary.errors import DamageError
 from covary.settings import seconds
-from covary.snapshots.manifest import Manifest, folders, read_manifest, round_of
+from covary.snapshots.manifest import Manifest, folders, newest_round, read_manifest, round_of
 from covary.snapshots.plans import prune_plans
 from covary.snapshots.settings import SnapshotSettings
 from covary.snapshots.store import Store
@@ -51,7 +51,7 @@ class Pruner:
         store = self._store
         store.check_owner()
         self.discard_unfinished()
-        newest = round_of(folders(store)[0])
+        newest = newest_round(store)
         store.delete_all(name for name in store.names("segments") if round_of(name) > newest)
 
     def _choose(self, newest: Manifest, protected: int | None) -> list[Manifest]:

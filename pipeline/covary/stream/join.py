@@ -85,6 +85,20 @@ def _outcome(logs: Logs, example: int) -> int:
 
 
 @lean
+def _labelled(logs: Logs, example: int) -> bool:
+    at = _outcome(logs, example)
+    return at >= 0 and logs.join[at].source != ASSUMPTION
+
+
+@lean
+def _gives_way(logs: Logs, at: int, label: int, source: int) -> bool:
+    """A join keeps its source's rank, even after the verdict behind it has left the window."""
+    join = logs.join[at]
+    outranks = logs.priority[join.source] > logs.priority[source]
+    return logs.excluded[join.source] or (join.label != label and not outranks)
+
+
+@lean
 def _settle(logs: Logs, example: int, verdict: int) -> None:
     """Give an example a verdict's class, or with −1 assume that it is good."""
     label, source, weight = 0, ASSUMPTION, 1.0
@@ -97,7 +111,7 @@ def _settle(logs: Logs, example: int, verdict: int) -> None:
         logs.ledger[WAITING] -= 1
     elif logs.join[before].source == ASSUMPTION:
         logs.ledger[ASSUMED] -= 1
-    elif logs.join[before].label != label or logs.excluded[logs.join[before].source]:
+    elif _gives_way(logs, before, label, source):
         logs.ledger[JOINED] -= 1
     else:
         return
@@ -164,8 +178,12 @@ def admit_labels(logs: Logs, keys: Array, labels: Array, start: int) -> int:
     for i in range(start, len(keys)):
         label = labels[i]
         standing = newest(logs.verdicts, ONLY, keys[i])
-        void = standing >= 0 and logs.excluded[logs.verdict[standing].source]
         match = newest(logs.examples, KEY, keys[i])
+        # Its source is excluded, or was when the example came.
+        void = standing >= 0 and (
+            logs.excluded[logs.verdict[standing].source]
+            or (match >= 0 and not _labelled(logs, match))
+        )
 
         if logs.excluded[label.source]:
             entry, stands = EXCLUDED, False

@@ -52,12 +52,19 @@ class Backlog(Struct):
 
     done: int = 0
     due: int = 0
+    later: tuple[tuple[int, int], ...] = ()  # more such pairs, each to be taken up in turn
 
     @property
-    def owed(self) -> bool:
-        return self.done < self.due
+    def spans(self) -> list[tuple[int, int]]:
+        return [(done, due) for done, due in [(self.done, self.due), *self.later] if done < due]
+
+    @property
+    def owed(self) -> int:
+        return sum(due - done for done, due in self.spans)
 
     def take(self) -> tuple[int, int]:
+        while self.done >= self.due and self.later:
+            (self.done, self.due), self.later = self.later[0], self.later[1:]
         after, self.done = self.done, max(self.done, min(self.due, self.done + _STRIDE))
         return after, self.done
 
@@ -68,7 +75,7 @@ class Progress(Struct):
     round: int = 0
     positions: list[tuple[Partition, int]] = field(default_factory=list)
     identities: dict[str, str] = field(default_factory=dict)
-    written: dict[str, int] = field(default_factory=dict)  # bytes, of each output file
+    written: dict[str, int] = field(default_factory=dict)  # how far each output file has got
 
     clock: Clock = field(default_factory=Clock)
     window: Horizon = field(default_factory=Horizon)
@@ -116,7 +123,7 @@ class Progress(Struct):
 
     @property
     def owes_work(self) -> bool:
-        return self.assumptions.owed or self.relearning.owed
+        return bool(self.assumptions.owed or self.relearning.owed)
 
     def labels_silent(self, join: JoinSettings) -> bool:
         return self.last_label is not None and self.clock.now - self.last_label > _ms(join.silence)
@@ -168,10 +175,9 @@ class Progress(Struct):
 
     def roll_back(self, command: Rollback, then: "Progress") -> None:
         """A snapshot that was itself still learning again passes that debt on."""
-        owed = then.relearning if then.relearning.owed else Backlog(then.round, then.round)
-        self.rolled_back_to = command.snapshot
-        due = self.round if command.relearn else owed.due
-        self.relearning = Backlog(max(owed.done, self.gone.examples), due)
+        spans = then.relearning.spans + ([(then.round, self.round)] if command.relearn else [])
+        held = tuple((max(done, self.gone.examples), due) for done, due in spans)
+        self.rolled_back_to, self.relearning = command.snapshot, Backlog(later=held)
 
     def end(
         self,

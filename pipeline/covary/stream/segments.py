@@ -74,14 +74,15 @@ class SegmentLog:
         self.starts = np.append(self.starts, self.end)
         self._open, self._open_bytes, self._written = [], 0, None
 
-    def checkpoint(self, last_failed: bool) -> list[Segment]:
-        """Segments that hold every row. Only the open one has to be written."""
-        if not last_failed:
-            self._draft = None
-        elif self._draft and self._draft is not self._written and self._draft not in self.sealed:
-            self._store.delete(self._draft.file.name)  # or failing snapshots would fill the disk
-            self._draft = None
+    def checkpoint(self, saved_round: int) -> list[Segment]:
+        """Segments that hold every row. Only the open one has to be written.
+
+        No snapshot is from after `saved_round`, so none can name a draft with later rows.
+        """
         if self._open and not self._written:
+            draft = self._draft
+            if draft and draft.last_round > saved_round and draft not in self.sealed:
+                self._store.delete(draft.file.name)  # or failing snapshots would fill the disk
             self._draft = self._write()
         return [*self.sealed, self._write()] if self._open else self.sealed
 

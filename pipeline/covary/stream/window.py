@@ -143,7 +143,8 @@ class Window:
         # A later example than its join is another bearer of an id that had expired.
         usable = joins["learned"] & (found >= 0) & (examples["round"] <= joins["round"])
 
-        # What an excluded source said first, another may have confirmed.
+        # What an excluded source said, another may have confirmed. If that made a join of its own,
+        # it is learned from there.
         doubted = np.flatnonzero(usable & self.sources.excluded[joins["source"]])
         keys = self._examples.index.keys[found[doubted], join.KEY]
         at = join.find(self._verdicts.index, join.ONLY, keys)
@@ -151,14 +152,16 @@ class Window:
         agrees = verdicts["label"] == joins["label"][doubted[at >= 0]]
         usable[doubted] = False
         usable[doubted[at >= 0]] = agrees & ~self.sources.excluded[verdicts["source"]]
+        last = join.find(self._joins.index, join.IDENTITY, identities[doubted])
+        usable[doubted] &= last == span.start + doubted
         return examples["ordinal"][usable], joins[usable]
 
     def fetch(self, ordinals: Array) -> pa.RecordBatch:
         return self._segments["examples"].fetch(ordinals)
 
-    def checkpoint(self, last_failed: bool = False) -> list[Segment]:
+    def checkpoint(self, saved_round: int) -> list[Segment]:
         logs = self._segments.values()
-        return [segment for log in logs for segment in log.checkpoint(last_failed)]
+        return [segment for log in logs for segment in log.checkpoint(saved_round)]
 
     def _reserve_joins(self, count: int) -> None:
         self._joins.reserve(count)
