@@ -1,11 +1,15 @@
 """The operator's commands, as typed."""
 
+import dataclasses
 import json
 import logging
+import re
 
 import pytest
 
+from covary.snapshots.store import Store
 from covary_workers.cli import main
+from covary_workers.http.server import serving
 from tests.http.live import ODD_SOURCE, eventually, running
 from tests.pipeline.streams import example, send_labelled
 
@@ -45,6 +49,13 @@ def test_status_is_the_same_running_and_stored(covary, tmp_path):
         assert now[key] == stored[key]
     assert covary("status", "--state", tmp_path).startswith("state      stored")
     assert "no running pipeline" in covary("pause", "--state", tmp_path, fails=True)
+
+
+def test_status_says_when_it_is_old(covary, live):
+    view = live.coordinator.watchers[0].view
+    old = dataclasses.replace(view, time=view.time - 90)
+    with serving("127.0.0.1:0", lambda: old, None, Store(f"{live.state}/other")) as address:
+        assert re.search("STALE .* old", covary("status", "--http", address))
 
 
 def test_each_control_has_taken_effect_when_it_returns(covary, live, monkeypatch):

@@ -9,7 +9,7 @@ from covary.errors import GapError
 from covary.stream.log import Cursor, Partition
 from covary_workers.kafka.catalogue import KafkaCatalogue
 from covary_workers.kafka.log import KafkaLog
-from tests.kafka.helpers import admin, eventually, example, produce, read_ids
+from tests.kafka.helpers import admin, eventually, example, produce, producer, read_ids
 
 
 def moved(cursor, partition, position):
@@ -23,6 +23,17 @@ def test_topics_are_created_and_known_alike_to_both_clients(settings, cursor, cl
     assert cursor.positions == {Partition(t, n): 0 for t in settings.topics[:2] for n in (0, 1)}
     assert all(cursor.identities.values())
     assert closing(KafkaCatalogue(replace(settings, client="kafka-python"))).open(cursor) == cursor
+
+
+def test_what_an_open_transaction_holds_back_is_lag(settings, catalogue, cursor):
+    writer = producer(settings, **{"transactional.id": settings.group})
+    writer.init_transactions(60)
+    writer.begin_transaction()
+    writer.produce(settings.features_topic, example("open"), partition=0)
+    writer.flush(60)
+    produce(settings, settings.features_topic, map(example, range(5)))
+    eventually(lambda: catalogue.lag(cursor) == 6)
+    writer.abort_transaction(60)
 
 
 def test_lag_commits_and_new_partitions(settings, catalogue, cursor, closing):

@@ -119,6 +119,7 @@ def test_scoring_goes_on_while_snapshots_fail_and_the_last_good_one_stands(topic
     )
     with pytest.raises(StateError, match="no last snapshot"):
         drain(coordinator)
+    assert coordinator.health.state == "stopped"
     assert coordinator.health.snapshot_problem == "No space left on device"
     assert coordinator.rounds.progress.ledger[0] == 120
     assert folders(Store(str(tmp_path))) == good
@@ -389,7 +390,7 @@ def test_a_logged_rollback_whose_snapshot_is_gone_does_not_stop_recovery(topics,
     assert "cannot be repeated" in caplog.text
 
 
-def test_waiting_for_room_to_spill_takes_no_more_and_repeats_little(topics, tmp_path, monkeypatch):
+def test_waiting_for_room_takes_no_more_and_repeats_little(topics, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("covary.stream.segments.SEGMENT_BYTES", 2000)
     held = []
 
@@ -397,17 +398,18 @@ def test_waiting_for_room_to_spill_takes_no_more_and_repeats_little(topics, tmp_
         def write(self, name, content):
             if name.startswith("segments/examples/000000000012") and len(held) < 6:
                 held.append(len(self.names("segments")))
-                raise StoreError("No space left on device")
+                raise StoreError(f"cannot write {name}: No space left on device")
             super().write(name, content)
 
     settings = {"rounds.size": 4, "shards": 1}
     _, ledger = ending(topics, None, settings, store=Full(str(tmp_path), durable=False))
+    assert caplog.text.count("No space left") == 1
     assert held == [held[0]] * 6 and held[0] > 2
     assert ledger["labels"]["learned"] == len({p["id"] for p in topics.predictions}) == 60
     assert len(topics.predictions) <= 60 + 6 * 2 * 4
 
 
-def test_plans_for_a_topic_that_has_been_made_again_are_not_played(tmp_path):
+def test_plans_for_a_topic_that_has_been_made_again_are_not_played(tmp_path, caplog):
     class Named(MemoryTopics):
         def open(self, cursor):
             same = cursor.identities.get("features") == self.name
@@ -426,3 +428,4 @@ def test_plans_for_a_topic_that_has_been_made_again_are_not_played(tmp_path):
     send_labelled(new, range(1000, 1100))
     drain(local_coordinator(new, tmp_path))
     assert len(new.predictions) == 100
+    assert "a repeated prediction may differ" in caplog.text

@@ -18,7 +18,14 @@ from covary.errors import (
     UnavailableError,
 )
 from covary.snapshots.manifest import Manifest, open_snapshot
-from covary.snapshots.plans import drop_plans, log_command, log_plan, logged_plans, lost_commands
+from covary.snapshots.plans import (
+    AFRESH,
+    drop_plans,
+    log_command,
+    log_plan,
+    logged_plans,
+    lost_commands,
+)
 from covary.snapshots.settings import SnapshotSettings
 from covary.snapshots.store import Store
 from covary.stream.commands import Command, Reconfigure, Request, Rescale, Rollback
@@ -80,18 +87,25 @@ class Coordinator:
         return future
 
     def run(self) -> None:
-        while True:
-            try:
-                self._recover()
-                self._stream()
-                self.snapshotter.now(self.rounds)
-            except (CrashError, DamageError, StoreError, UnavailableError) as error:
-                self._weather(error)
-            except LimitError as error:
-                self._give_up(error)
-            else:
-                self._show("stopped")
-                return
+        try:
+            while not self._run_to_the_end():
+                pass
+        finally:
+            self._show("stopped")  # which also answers those who wait for a command
+
+    def _run_to_the_end(self) -> bool:
+        """False after a failure from which it can recover."""
+        try:
+            self._recover()
+            self._stream()
+            self.snapshotter.now(self.rounds)
+        except (CrashError, DamageError, StoreError, UnavailableError) as error:
+            self._weather(error)
+        except LimitError as error:
+            self._give_up(error)
+        else:
+            return True
+        return False
 
     def _stream(self) -> None:
         wait = 0.0
@@ -195,6 +209,8 @@ class Coordinator:
             if self.stopping:
                 return
             if not can_repeat(plan, self.rounds, self.store):
+                if not isinstance(self.feed, Files):
+                    log.warning("round %d needs what is gone. %s", plan.round, AFRESH)
                 drop_plans(self.store, first=plan.round)
                 break
             if self._crashes[plan.round] >= CRASHES_TO_ISOLATE:
@@ -259,7 +275,7 @@ class Coordinator:
             raise StateError(f"stopped with no last snapshot ({error}); a restart loses nothing")
         if self.health.failures >= MAX_FAILURES:
             return self._give_up(StateError(f"giving up after {MAX_FAILURES} failures: {error}"))
-        if str(error) != self.health.problem:
+        if _cause(str(error)) != _cause(self.health.problem or ""):
             log.warning("%s; %s", error, "waiting" if lasting else "recovering")
             log.debug("the failure in full", exc_info=error)
         self.health.problem = str(error)
@@ -290,3 +306,8 @@ class Coordinator:
             self.health.lag = self.feed.catalogue.lag(self.rounds.progress.cursor)
             for watcher in self.watchers:
                 watcher(self)
+
+
+def _cause(problem: str) -> str:
+    """Without the file, whose name differs at each try."""
+    return problem.rpartition(": ")[2]

@@ -11,6 +11,11 @@ from covary.snapshots.store import Store
 
 T = TypeVar("T")
 
+AFRESH = (
+    "Rounds from there are planned afresh: no label is learned twice, "
+    "but a repeated prediction may differ from the first"
+)
+
 _OWED = "commands/owed.json"  # it sorts after every round
 
 
@@ -24,16 +29,12 @@ def log_plan(store: Store, round: int, plan: object) -> None:
 
 def logged_plans(store: Store, first: int, kind: type[T]) -> Iterator[T]:
     """The unbroken run of plans from round `first`. Any beyond a break are dropped."""
-    for round, name in enumerate((n for n in _names(store) if n >= _name(first)), first):
+    count = sum(name >= _name(first) for name in _names(store))
+    for round in range(first, first + count):
         try:
             plan = read_sealed(store, _name(round), kind)
         except DamageError as error:
-            logging.getLogger("covary").warning(
-                "%s. Rounds from there to %s are planned afresh: each label is still learned once, "
-                "but a repeated prediction may differ from the first",
-                error,
-                name,
-            )
+            logging.getLogger("covary").warning("%s. %s", error, AFRESH)
             drop_plans(store, first=round)
             return
         yield plan

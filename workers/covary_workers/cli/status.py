@@ -19,6 +19,8 @@ from covary_workers.status import Runtime, Status
 _HEADS = ("labels", "labelled", "error", "false pos", "precision", "recall", "AUC", "calibration")
 _SOURCES = 12  # shown of each kind; JSON has them all
 
+_STALE_SECONDS = 5
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser)
@@ -48,6 +50,9 @@ def _overview(status: Status) -> Iterator[tuple[str, str]]:
     model, controls, snapshot, run = status.model, status.controls, status.snapshot, status.runtime
     problem = f": {run.problem}" if run and run.problem else ""
     yield "state", f"{status.state}, round {status.round}{problem}"
+    silence = snapshot.time + snapshot.age - status.time  # by the pipeline's clock alone
+    if run and silence > _STALE_SECONDS:
+        yield "STALE", f"all this is {duration(silence)} old: one step is taking long"
     for alarm in status.alarms:
         yield "ALARM", f"{alarm.name} since {local_time(alarm.since)}: {alarm.detail}"
     if not status.alarms:

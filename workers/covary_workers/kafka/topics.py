@@ -52,7 +52,7 @@ def ensure_inputs(settings: KafkaSettings) -> dict[str, Topic]:
 def describe_gap(partition: Partition, position: int, bounds: Bounds) -> str:
     place = f"{partition.topic} partition {partition.number}"
     if position < bounds.first:
-        return f"offsets {position} to {bounds.first - 1} of {place} were deleted unread"
+        return f"offsets {position} to {bounds.first - 1} of {place} were deleted too soon"
     return (
         f"{place} was read up to offset {position}, but has since been truncated or recreated, "
         f"and ends at {bounds.end}"

@@ -39,7 +39,7 @@ class Fetched(NamedTuple):
 
 class Bounds(NamedTuple):
     first: int
-    end: int  # of what is committed
+    end: int
 
 
 class Topic(NamedTuple):
@@ -68,7 +68,8 @@ class Consumer(Protocol):
     def progress(self, partition: Partition) -> tuple[int, int | None]:
         """The next offset, past any transaction markers, and the end as of the last fetch."""
 
-    def bounds(self, partition: Partition) -> Bounds: ...
+    def bounds(self, partition: Partition) -> Bounds:
+        """It ends at any open transaction."""
 
     def close(self) -> None: ...
 
@@ -96,7 +97,8 @@ class Admin(Protocol):
     def create(self, partitions: Mapping[str, int], max_bytes: int | None) -> None:
         """Create topics. It is no error if another client just has."""
 
-    def bounds(self, partitions: Collection[Partition]) -> dict[Partition, Bounds]: ...
+    def bounds(self, partitions: Collection[Partition]) -> dict[Partition, Bounds]:
+        """They take in what an open transaction holds back, so that it shows as lag."""
 
     def commit(self, positions: Positions) -> None: ...
 

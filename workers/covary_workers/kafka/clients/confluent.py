@@ -292,7 +292,7 @@ class Admin(_Client):
     def _offsets(self, partitions: Collection[Partition], spec: object) -> dict[Partition, int]:
         answers = self._client.list_offsets(
             {TopicPartition(*partition): spec for partition in partitions},
-            isolation_level=ck.IsolationLevel.READ_COMMITTED,
+            isolation_level=ck.IsolationLevel.READ_UNCOMMITTED,
             request_timeout=self._timeout,
         )
         return {

@@ -236,6 +236,7 @@ class Producer(_Client):
         self._client._sender.join(1)
         with contextlib.suppress(errors.KafkaError):
             self._client.close(0)
+        self._client._closed = True  # or its finaliser would flush again, and print the failure
 
 
 class Admin(_Client):
@@ -265,7 +266,7 @@ class Admin(_Client):
         with self._translated():
             first, end = (
                 self._client.list_partition_offsets(
-                    dict.fromkeys(places.values(), spec), "read_committed"
+                    dict.fromkeys(places.values(), spec), "read_uncommitted"
                 )
                 for spec in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
             )
