@@ -13,6 +13,7 @@ from covary.codec.ipc import HEADER
 from covary.snapshots.manifest import Manifest
 from covary.stream.commands import Request
 from covary.stream.plan import Plan
+from covary.stream.progress import Progress
 from covary_workers.config import Config, allowed, keys
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import send_labelled
@@ -26,6 +27,7 @@ TYPES = {
     "command": Request,
     "config": Config,
     "manifest": Manifest,
+    "progress": Progress,  # within a manifest
     "plan": Plan,
 }
 
