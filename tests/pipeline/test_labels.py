@@ -182,6 +182,8 @@ def test_a_join_keeps_its_rank_when_its_label_has_been_evicted(topics, run):
     topics.send("labels", *[{"id": "other", "label": 1}] * 80, {"id": "e1", "label": 0})
     settings = {"join.max_examples": 20, "rounds.size": 4, "join.priorities": {"analyst": 1}}
     assert (run(settings)[1]["learned"], run.progress.mistakes) == (1, 1)
+    topics.send("labels", {"id": "e1", "label": 0, "source": "analyst"})
+    assert (run(settings)[1]["learned"], run.progress.mistakes) == (2, 0)
 
 
 def test_an_outranked_label_that_agrees_renews_the_one_in_force(topics, run):

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from covary.batches import EXAMPLES, batch_of
-from covary.errors import ConfigError, StateError
+from covary.errors import ConfigError, StateError, StoreError
 from covary.snapshots.store import Store
 from covary.stream.commands import Admit, Override, Pause, Promote, Resume, Rollback, Threshold
 from covary.stream.ledger import named
@@ -220,3 +220,24 @@ def test_an_example_that_came_while_its_label_was_excluded_takes_the_next(topics
     topics.send("labels", label)
     ledger = named(run(Admit("crowd")).progress.ledger)
     assert ledger["examples"]["joined"] == ledger["labels"]["excluded"] == 1
+
+
+def test_a_label_that_was_confirmed_while_excluded_is_learned_again_once(topics, run):
+    send_labelled(topics, range(20), source="crowd")
+    run()
+    topics.send("labels", *({"id": f"e{i}", "label": int(i % 5 < 2)} for i in range(20)))
+    run(Rollback(0, relearn=True, without=("crowd",)))
+    rounds = run(Admit("crowd"), Rollback(0, relearn=True))
+    assert rounds.monitor.notes.diagnostics["labels"] == 20
+
+
+def test_a_refused_command_is_not_obeyed_though_its_plan_was_written(topics, run, tmp_path):
+    class Unsure(Store):
+        def write(self, name, content):
+            super().write(name, content)
+            raise StoreError("timed out")
+
+    run()
+    with pytest.raises(StoreError):
+        drain(local_coordinator(topics, None, store=Unsure(str(tmp_path))), Pause())
+    assert not run().progress.controls.paused

@@ -377,6 +377,36 @@ def test_falling_back_while_running_keeps_the_runs_settings(topics, tmp_path):
     assert progress.ledger[0] == 160
 
 
+def test_falling_back_does_not_bring_back_settings_that_were_given_up(topics, tmp_path):
+    often = {"snapshots.interval": "0s", "rounds.size": 8}
+    ending(topics, tmp_path, often)
+    ending(topics, tmp_path, often | {"challengers": ["pa"], "join.max_examples": 1})
+    send_labelled(topics, range(60, 70))
+    ending(topics, tmp_path, often)
+    spoil_all_but_the_first_snapshot(tmp_path)
+    loaded = set()
+
+    class Noting(LocalCrew):
+        def carry(self, member, method, arguments):
+            if method == "load":
+                settings = arguments[2].settings
+                loaded.add((*settings["challengers"], settings["join"]["max_examples"]))
+            return super().carry(member, method, arguments)
+
+    assert ending(topics, tmp_path, often, crew=Noting())[1]["labels"]["learned"] == 70
+    assert loaded == {(20_000_000,)}
+
+
+def test_settings_that_stopped_the_run_can_be_changed_past_a_damaged_snapshot(topics, tmp_path):
+    tight = {"challengers": ["cw-full"], "learner.max_features": 100}
+    with pytest.raises(LimitError):
+        ending(topics, tmp_path, tight | {"snapshots.interval": "0s", "rounds.size": 1})
+    newest = next(manifests(Store(str(tmp_path))))
+    assert newest.round
+    (tmp_path / next(iter(newest.tables.values())).name).write_text("")
+    assert ending(topics, tmp_path)[1]["labels"]["learned"] == 60
+
+
 def test_a_logged_rollback_whose_snapshot_is_gone_does_not_stop_recovery(topics, tmp_path, caplog):
     ending(topics, tmp_path)
     send_labelled(topics, range(60, 70))

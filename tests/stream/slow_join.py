@@ -54,9 +54,9 @@ class SlowJoin:
                     old["round"] = self.round
                 return
             self.verdicts[key] = new | {"early": old["early"]}
-            if label == old["label"]:
+            if label == old["label"] and mine == theirs:
                 return
-            self.labels["reversed"] += 1
+            self.labels["reversed"] += label != old["label"]
         for example in reversed(matches):
             self._settle(example, label, "joined", source)
 

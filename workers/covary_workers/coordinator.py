@@ -36,7 +36,7 @@ from covary_workers.crew import CrashError, Crew, NoRoomError
 from covary_workers.health import Health
 from covary_workers.isolation import find_culprit
 from covary_workers.origin import resettle
-from covary_workers.requests import can_repeat, other_settings, plan_again, plan_for
+from covary_workers.requests import accept, can_repeat, other_settings, plan_again
 from covary_workers.rounds import Rounds
 from covary_workers.snapshotter import Snapshotter
 from covary_workers.wiring import Feed, Files
@@ -191,7 +191,7 @@ class Coordinator:
         if not future.set_running_or_notify_cancel():
             return
         try:
-            plan = self._logged(plan_for(request, self.rounds, self.store))
+            plan = accept(request, self.rounds, self.store)
         except CovaryError as error:
             future.set_exception(error)
             return
@@ -227,11 +227,10 @@ class Coordinator:
         """Repeat the commands that were lost with their rounds. The run's settings come last."""
         with lost_commands(self.store, self.rounds.progress.round, Command) as lost:
             for command in lost:
-                overruled = isinstance(command, Rescale) and self._wanted.shards
-                if not overruled and (again := plan_again(command, self.rounds, self.store)):
+                if again := plan_again(command, self._wanted, self.rounds, self.store):
                     self._play(self._logged(again))
         if wanted := other_settings(self._wanted, self.rounds.manifest):
-            self._play(self._logged(plan_for(Reconfigure(wanted), self.rounds, self.store)))
+            self._play(accept(Reconfigure(wanted), self.rounds, self.store))
         self._started = True
 
     def _load(self, manifest: Manifest) -> None:
@@ -286,14 +285,17 @@ class Coordinator:
 
     def _give_up(self, error: CovaryError) -> None:
         """Raises, unless it was the stored settings that failed and this run has others to try."""
-        manifest = open_snapshot(self.store, lambda manifest: manifest)
-        if self._started or not (wanted := other_settings(self._wanted, manifest)):
+        if self._started or not open_snapshot(self.store, self._resettle):
             raise error
         log.warning("with the stored settings: %s", error)
         log.warning("planning afresh under the new ones; a repeated prediction may differ")
-        resettle(self.store, manifest, wanted)
         self.health.failures = 0
         self._crashes.clear()
+
+    def _resettle(self, manifest: Manifest) -> bool:
+        if wanted := other_settings(self._wanted, manifest):
+            resettle(self.store, manifest, wanted)
+        return bool(wanted)
 
     def _note_running(self) -> None:
         if self.health.problem:

@@ -8,15 +8,30 @@ from msgspec.structs import replace
 
 from covary.errors import ConfigError, CovaryError, StateError, StoreError
 from covary.snapshots.manifest import Manifest, open_snapshot
+from covary.snapshots.plans import drop_plans, log_plan
 from covary.snapshots.store import Store
-from covary.stream.commands import Command, Reconfigure, Rollback
+from covary.stream.commands import Command, Reconfigure, Rescale, Rollback
 from covary.stream.model import Model
 from covary.stream.plan import Plan
 from covary.stream.settings import PipelineSettings
 from covary_workers.rounds import Rounds
 
 
-def plan_for(command: Command, rounds: Rounds, store: Store) -> Plan:
+def accept(command: Command, rounds: Rounds, store: Store) -> Plan:
+    """The command's plan, which is now in the log."""
+    plan = _plan_for(command, rounds, store)
+    try:
+        log_plan(store, plan.round, plan)
+    except StoreError as error:  # it may have landed all the same, and a recovery would obey it
+        try:
+            drop_plans(store, first=plan.round)
+        except StoreError:
+            raise StoreError(f"{error}. The command may yet take effect") from error
+        raise
+    return plan
+
+
+def _plan_for(command: Command, rounds: Rounds, store: Store) -> Plan:
     """Raises now whatever the command would raise later, when its plan has to be obeyed."""
     controls, round = rounds.progress.controls, rounds.progress.round + 1
     controls.after(command, round, rounds.settings)
@@ -36,7 +51,7 @@ def can_repeat(plan: Plan, rounds: Rounds, store: Store) -> bool:
     """False if a logged plan needs records, or a snapshot to roll back to, that are gone."""
     try:
         if isinstance(plan.command, Rollback):
-            plan_for(plan.command, rounds, store)
+            _plan_for(plan.command, rounds, store)
     except StoreError:
         raise
     except StateError:
@@ -44,19 +59,39 @@ def can_repeat(plan: Plan, rounds: Rounds, store: Store) -> bool:
     return rounds.can_read(plan)
 
 
-def plan_again(command: Command, rounds: Rounds, store: Store) -> Plan | None:
+def plan_again(
+    command: Command, wanted: PipelineSettings, rounds: Rounds, store: Store
+) -> Plan | None:
     """For a command that was lost with its round, by falling back to an old snapshot."""
-    if isinstance(command, Rollback):
-        command = replace(command, snapshot=min(command.snapshot, rounds.manifest.round))
-    elif isinstance(command, Reconfigure):  # there may have been no room for its shards
-        command = Reconfigure(replace(command.settings, shards=rounds.settings.shards))
+    match command:
+        case Rescale() if wanted.shards:
+            return None
+        case Rollback(snapshot):
+            command = replace(command, snapshot=min(snapshot, rounds.manifest.round))
+        case Reconfigure(old):
+            command = Reconfigure(_for_the_controls(old, rounds.settings, wanted))
     try:
-        return plan_for(command, rounds, store)
+        return _plan_for(command, rounds, store)
     except StoreError:
         raise  # it may pass, and the command is still owed
     except CovaryError as error:
         logging.getLogger("covary").warning("%s cannot be repeated: %s", command, error)
         return None
+
+
+def _for_the_controls(
+    old: PipelineSettings, now: PipelineSettings, wanted: PipelineSettings
+) -> PipelineSettings:
+    """Only what bears on the threshold and the champion: the rest may have been given up as bad."""
+    sound = [name for name in old.learners if name in (*now.learners, *wanted.learners)]
+    name, *challengers = sound or wanted.learners
+    return replace(
+        wanted,
+        shards=now.shards,
+        predictions=old.predictions,
+        learner=replace(wanted.learner, name=name),
+        challengers=tuple(challengers),
+    )
 
 
 def other_settings(wanted: PipelineSettings, manifest: Manifest) -> PipelineSettings | None:

@@ -185,6 +185,7 @@ def admit_labels(logs: Logs, keys: Array, labels: Array, start: int) -> int:
             or (match >= 0 and not _labelled(logs, match))
         )
 
+        lead = 0
         if logs.excluded[label.source]:
             entry, stands = EXCLUDED, False
         elif standing < 0 or void:
@@ -196,7 +197,7 @@ def admit_labels(logs: Logs, keys: Array, labels: Array, start: int) -> int:
             stale = UNSTATED < label.stated < old.stated
             stands = lead > 0 or (lead == 0 and not stale)
 
-        settles = stands and entry != DUPLICATE
+        settles = stands and (entry != DUPLICATE or lead > 0)  # which may outrank more joins
         if settles and not _fits(logs, match):
             return i
         logs.ledger[RECEIVED] += 1
@@ -248,6 +249,18 @@ def write_off(logs: Logs, examples: int, verdicts: int, entry: int) -> None:
         ):
             logs.ledger[EARLY] -= 1
             logs.ledger[ORPHANED] += 1
+
+
+@kernel
+def restated(joins: Index, join: Array, start: int, end: int) -> Array:
+    """Which of these joins another source made again, while their own was excluded."""
+    again = np.zeros(end - start, np.bool_)
+    for at in range(start, end):
+        later = newest(joins, IDENTITY, joins.keys[at, IDENTITY])
+        while later > at and join[at].source != ASSUMPTION:
+            again[at - start] = join[later].label == join[at].label  # the very next one counts
+            later = older(joins, IDENTITY, later)
+    return again
 
 
 @kernel

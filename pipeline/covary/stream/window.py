@@ -142,9 +142,9 @@ class Window:
         examples = self._examples.facts[found]
         # A later example than its join is another bearer of an id that had expired.
         usable = joins["learned"] & (found >= 0) & (examples["round"] <= joins["round"])
+        usable &= ~join.restated(self._joins.index, self._joins.facts, span.start, span.stop)
 
-        # What an excluded source said, another may have confirmed. If that made a join of its own,
-        # it is learned from there.
+        # What an excluded source said first, another may have confirmed.
         doubted = np.flatnonzero(usable & self.sources.excluded[joins["source"]])
         keys = self._examples.index.keys[found[doubted], join.KEY]
         at = join.find(self._verdicts.index, join.ONLY, keys)
@@ -152,8 +152,6 @@ class Window:
         agrees = verdicts["label"] == joins["label"][doubted[at >= 0]]
         usable[doubted] = False
         usable[doubted[at >= 0]] = agrees & ~self.sources.excluded[verdicts["source"]]
-        last = join.find(self._joins.index, join.IDENTITY, identities[doubted])
-        usable[doubted] &= last == span.start + doubted
         return examples["ordinal"][usable], joins[usable]
 
     def fetch(self, ordinals: Array) -> pa.RecordBatch:
