@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.learning.data import learner, load, print_head, print_row
 from benchmarks.learning.peers import as_dicts, river_pa_scores
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 
 BATCH = 4096
 RIVER_ROWS = 20_000  # dicts of all the rows would take gigabytes
@@ -34,7 +34,7 @@ def main():
     rows, y, weight = load("urls/mixed")
     used = np.arange(min(arguments.rows, len(y)))
     cuts = np.array_split(used, len(used) // BATCH + 1)
-    batches = [Lesson(rows.take(cut), y[cut], weight[cut]) for cut in cuts]
+    batches = [LabelledBatch(rows.take(cut), y[cut], weight[cut]) for cut in cuts]
     dicts = list(as_dicts(rows.take(used), unit=True))
     runs = range(arguments.runs)
 

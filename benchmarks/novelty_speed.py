@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from covary.batches import EXAMPLES, batch_of
 from covary.features.featuriser import Featuriser
-from covary.kpca.settings import NoveltySettings
 from covary.kpca.shift import ShiftAlarm
 from covary.kpca.stage import NoveltyStage
+from covary.settings.novelty import NoveltySettings
 
 BITS = 22
 

@@ -14,13 +14,13 @@ import numpy as np
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from covary.batches import PREDICTIONS, batch_of
-from covary.stream.log import Cursor, Span
-from covary_workers.kafka.catalogue import KafkaCatalogue
-from covary_workers.kafka.clients import base
-from covary_workers.kafka.log import KafkaLog
-from covary_workers.kafka.outlet import KafkaOutlet
-from covary_workers.kafka.publisher import Publisher
-from covary_workers.kafka.settings import BATCH_ROWS, KafkaSettings
+from covary.stream.source import Cursor, Span
+from covary_workers.connectors.kafka.clients import base
+from covary_workers.connectors.kafka.log import KafkaLog
+from covary_workers.connectors.kafka.publisher import Publisher
+from covary_workers.connectors.kafka.settings import BATCH_ROWS, KafkaSettings
+from covary_workers.connectors.kafka.sink import KafkaOutlet
+from covary_workers.connectors.kafka.source import KafkaCatalogue
 
 
 def through_covary(settings, positions, count):

@@ -15,12 +15,12 @@ from covary.paths import cache_folder
 # numba cannot compile a function that has been instrumented.
 _COMPILED = () if os.environ.get("NUMBA_DISABLE_JIT") else ("scanning", "svmlight", "vowpal")
 
-with atheris.instrument_imports(["covary.files"], [f"covary.files.{name}" for name in _COMPILED]):
-    from covary.files import delimited, url_list  # noqa: F401
-    from tests.files.hostile import SEEDS, check
+with atheris.instrument_imports(["covary.inputs"], [f"covary.inputs.{name}" for name in _COMPILED]):
+    from covary.inputs import delimited, url_list  # noqa: F401
+    from tests.inputs.hostile import SEEDS, check
 
     if sys.argv[1:2] == ["vectors"]:
-        from covary.files import svmlight, vowpal  # noqa: F401
+        from covary.inputs import svmlight, vowpal  # noqa: F401
 
 TARGETS = {"tables": ("csv", "urls"), "vectors": ("svmlight", "vw"), "json": ("jsonl", "json")}
 

@@ -6,9 +6,9 @@ import uuid
 
 import pytest
 
-from covary_workers.kafka.broker import Broker
-from covary_workers.kafka.jars import MissingToolError
-from covary_workers.kafka.settings import KafkaSettings
+from covary_workers.connectors.kafka.broker import Broker
+from covary_workers.connectors.kafka.jars import MissingToolError
+from covary_workers.connectors.kafka.settings import KafkaSettings
 
 
 @contextlib.contextmanager

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from covary import batches, messages
 from covary.codec.ipc import HEADER
+from covary.commands import Request
 from covary.snapshots.manifest import Manifest
-from covary.stream.commands import Request
 from covary.stream.plan import Plan
 from covary.stream.progress import Progress
 from covary_workers.config import Config, allowed, keys

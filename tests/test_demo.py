@@ -18,9 +18,9 @@ import pyarrow as pa
 import pytest
 
 from covary.batches import EXAMPLES
-from covary_workers import launch
 from covary_workers.cli import demo, main
-from covary_workers.generated import BLOCK, GOOD, STEADY, GeneratedFeed
+from covary_workers.connectors.generated import BLOCK, GOOD, STEADY, GeneratedFeed
+from covary_workers.runtime import launch
 from tests.pipeline.local import LocalCrew
 
 SMALL = ["--learner", "cw-diag", "--set", "features.bits=16", "--set", "novelty.enabled=false"]
@@ -70,7 +70,9 @@ def summary(monkeypatch, capsys):
     monkeypatch.setattr(launch, "ray_cluster", lambda address: contextlib.nullcontext())
     monkeypatch.setattr(logging.getLogger("covary"), "handlers", [])
     monkeypatch.setattr(logging.getLogger("covary"), "propagate", True)
-    monkeypatch.setitem(sys.modules, "covary_workers.actors", SimpleNamespace(RayCrew=LocalCrew))
+    monkeypatch.setitem(
+        sys.modules, "covary_workers.actors.ray_pool", SimpleNamespace(RayCrew=LocalCrew)
+    )
 
     def run(*arguments):
         assert main(["demo", "--json", "--http", "off", *arguments]) == 0

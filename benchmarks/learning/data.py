@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from covary.features.featuriser import Featuriser
-from covary.files.options import ReadOptions
-from covary.files.reader import read_examples
-from covary.learners.base import Lesson
+from covary.inputs.options import ReadOptions
+from covary.inputs.reader import read_examples
+from covary.learners.base import LabelledBatch
 from covary.learners.catalogue import make_learner
-from covary.learners.settings import LearnerSettings
 from covary.rows import Rows
+from covary.settings.learner import LearnerSettings
 
 BITS = 22
 SETS = {
@@ -32,7 +32,9 @@ def load(name):
     path = Path(os.environ["COVARY_DATA"], SETS[name])
     batches = [chunk.batch for chunk in read_examples([str(path)], ReadOptions())]
     y = np.concatenate([batch["label"].to_numpy() for batch in batches]) * 2.0 - 1
-    return Lesson(Rows.concat(list(map(Featuriser(BITS).transform, batches))), y, np.ones(len(y)))
+    return LabelledBatch(
+        Rows.concat(list(map(Featuriser(BITS).transform, batches))), y, np.ones(len(y))
+    )
 
 
 def learner(name, bits=BITS, **settings):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 
 
 class Outcome(NamedTuple):
@@ -21,7 +21,7 @@ def play(compactor, replica, lesson, shards, size):
         updates = []
         for shard in range(shards):
             mine = start + np.flatnonzero(owners[start : start + size] == shard)
-            share = Lesson(rows.take(mine), y[mine], weight[mine])
+            share = LabelledBatch(rows.take(mine), y[mine], weight[mine])
             given = replica.score(share.rows)
             scores[mine] = given.score
             updates.append(replica.propose(share, given.parts))

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.rows import Rows
 
 
 def lesson_of(rows, y):
-    return Lesson(rows, y, np.ones(len(y)))
+    return LabelledBatch(rows, y, np.ones(len(y)))
 
 
 def correlated(seed, size=1000):

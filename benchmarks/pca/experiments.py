@@ -8,15 +8,15 @@ from sklearn.preprocessing import normalize
 
 from benchmarks.pca.streams import run, watch
 from covary.features.featuriser import Featuriser
-from covary.files.options import ReadOptions
-from covary.files.reader import read_examples
+from covary.inputs.options import ReadOptions
+from covary.inputs.reader import read_examples
 from covary.kpca.coordinates import with_coordinates
-from covary.kpca.settings import NoveltySettings
 from covary.kpca.stage import NoveltyStage
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.learners.catalogue import make_learner
-from covary.learners.settings import LearnerSettings
 from covary.rows import Rows
+from covary.settings.learner import LearnerSettings
+from covary.settings.novelty import NoveltySettings
 
 BITS = 22
 ROUND = 128
@@ -78,6 +78,6 @@ def mistakes(rows, y, learner, **settings):
     counts = []
     for features in (rows, with_coordinates(rows, observation, BITS)):
         model = make_learner(LearnerSettings(name=learner), BITS)
-        scores = model.learn(Lesson(features, y, np.ones(len(y))))
+        scores = model.learn(LabelledBatch(features, y, np.ones(len(y))))
         counts.append(int(((scores.score > 0) != (y > 0)).sum()))
     return counts

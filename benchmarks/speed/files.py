@@ -6,10 +6,10 @@ from benchmarks.speed import inputs
 from benchmarks.speed.bench import Took, peer, ratio, say, timed
 from covary.evaluation.contest import lesson_of
 from covary.features.featuriser import Featuriser
-from covary.files.options import ReadOptions
-from covary.files.reader import read_examples
+from covary.inputs.options import ReadOptions
+from covary.inputs.reader import read_examples
 from covary.learners.catalogue import make_learner
-from covary.learners.settings import LearnerSettings
+from covary.settings.learner import LearnerSettings
 from tests.pipeline.live import COVARY, Running
 
 _FEW = 10_000  # rows of an untimed run, which fills the cache of compiled kernels

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from covary.features.featuriser import Featuriser
-from covary_workers.generated import GeneratedFeed
+from covary_workers.connectors.generated import GeneratedFeed
 
 BITS = 22
 

@@ -14,11 +14,11 @@ from kafka import KafkaAdminClient
 
 from benchmarks.speed import inputs
 from benchmarks.speed.bench import Took, peer, ratio, say
-from covary.files.reader import Chunk
-from covary.files.timeline import Delay, ticks
-from covary_workers.file_log import FileLog
-from covary_workers.file_outlet import FileOutlet
-from covary_workers.wiring import Files
+from covary.inputs.reader import Chunk
+from covary.inputs.timeline import Delay, ticks
+from covary_workers.connectors.files.sink import FileOutlet
+from covary_workers.connectors.files.source import FileLog
+from covary_workers.connectors.wiring import Files
 from tests.brokers import unique_settings
 from tests.pipeline.live import Running, covary, environment_of
 from tests.pipeline.local import LocalCrew, local_coordinator

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from covary_workers.generated import GeneratedFeed
+from covary_workers.connectors.generated import GeneratedFeed
 from covary_workers.http import cards, server
-from covary_workers.watch import Watch
+from covary_workers.telemetry.observer import Watch
 from tests.http.live import eventually
 from tests.pipeline.local import MemoryTopics, local_coordinator
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from covary.stream.commands import Pause
+from covary.commands import Pause
 from tests.dashboard.pipeline import TOKEN, Pipeline, generated
 
 MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)"><a href="//evil.example">'

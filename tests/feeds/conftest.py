@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from covary_workers.cli import main
-from covary_workers.kafka.topics import ensure_inputs
+from covary_workers.connectors.kafka.topics import ensure_inputs
 
 
 @pytest.fixture

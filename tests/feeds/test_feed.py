@@ -5,7 +5,7 @@ import pytest
 
 from covary.batches import EXAMPLES, LABELS, batch_of
 from covary.codec import ipc
-from covary.files.reader import Chunk
+from covary.inputs.reader import Chunk
 from covary_workers.feeds import feeder as feeder_module
 from covary_workers.feeds.feeder import Feeder, Pace
 from tests.kafka.helpers import admin, messages_of, records_of

@@ -9,7 +9,7 @@ import httpx
 
 from covary_workers.http import cards
 from covary_workers.http.server import serving
-from covary_workers.watch import Watch
+from covary_workers.telemetry.observer import Watch
 from tests.pipeline.local import MemoryTopics, local_coordinator
 from tests.pipeline.streams import send_labelled
 

@@ -9,10 +9,10 @@ import pytest
 from starlette.responses import Response
 
 from covary.errors import ConfigError
-from covary_workers import launch
 from covary_workers.config import load_config
 from covary_workers.http import address, cards
 from covary_workers.http.guard import Guard
+from covary_workers.runtime import launch
 from tests.http.live import running
 from tests.pipeline.local import SMALL, MemoryTopics
 

@@ -13,12 +13,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from covary.snapshots.store import Store
-from covary_workers.crew import CrashError
+from covary_workers.actors.pool import CrashError
 from covary_workers.http import app, scoring
 from covary_workers.http.metrics import exposition
 from covary_workers.http.server import serving
-from covary_workers.view import View
-from covary_workers.watch import Watch
+from covary_workers.telemetry.observer import Watch
+from covary_workers.telemetry.reports import View
 from tests.http.live import ODD_SOURCE, eventually
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_labelled

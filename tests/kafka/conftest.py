@@ -3,9 +3,9 @@ import contextlib
 import pytest
 from msgspec.structs import replace
 
-from covary.stream.log import Cursor
-from covary_workers.kafka.catalogue import KafkaCatalogue
-from covary_workers.kafka.log import KafkaLog
+from covary.stream.source import Cursor
+from covary_workers.connectors.kafka.log import KafkaLog
+from covary_workers.connectors.kafka.source import KafkaCatalogue
 
 
 @pytest.fixture(params=["kafka-python", "confluent-kafka"])

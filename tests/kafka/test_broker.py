@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from covary.errors import CovaryError, StateError
-from covary_workers.kafka import jars
-from covary_workers.kafka.broker import HOST, Broker
+from covary_workers.connectors.kafka import jars
+from covary_workers.connectors.kafka.broker import HOST, Broker
 from tests.brokers import needing_java
 
 

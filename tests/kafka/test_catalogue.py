@@ -6,9 +6,9 @@ from kafka.errors import RetriableError
 from msgspec.structs import replace
 
 from covary.errors import GapError
-from covary.stream.log import Cursor, Partition
-from covary_workers.kafka.catalogue import KafkaCatalogue
-from covary_workers.kafka.log import KafkaLog
+from covary.stream.source import Cursor, Partition
+from covary_workers.connectors.kafka.log import KafkaLog
+from covary_workers.connectors.kafka.source import KafkaCatalogue
 from tests.kafka.helpers import admin, eventually, example, produce, producer, read_ids
 
 

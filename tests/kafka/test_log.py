@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from covary.batches import EXAMPLES, LABELS, PLACE
 from covary.codec import ipc
 from covary.errors import GapError
-from covary.stream.log import Partition, Span
-from covary_workers.kafka import log as log_module
-from covary_workers.kafka.jars import java_command
-from covary_workers.kafka.log import KafkaLog
+from covary.stream.source import Partition, Span
+from covary_workers.connectors.kafka import log as log_module
+from covary_workers.connectors.kafka.jars import java_command
+from covary_workers.connectors.kafka.log import KafkaLog
 from tests.brokers import needing_java
 from tests.kafka.helpers import admin, eventually, example, produce, producer, read_ids, step
 
@@ -155,7 +155,7 @@ def test_an_idle_log_wakes_for_a_record(settings, cursor, log, first):
 
 def test_a_backlog_is_held_within_bounds_and_none_of_it_is_lost(settings, log, first, monkeypatch):
     monkeypatch.setattr(log_module, "OFFER_BYTES", 2**20)
-    monkeypatch.setattr("covary_workers.kafka.clients.base.POLL_RECORDS", 16)
+    monkeypatch.setattr("covary_workers.connectors.kafka.clients.base.POLL_RECORDS", 16)
     produce(settings, first.topic, (example(n, html="a" * 50_000) for n in range(300)))
     for _ in range(100):
         [offer] = log.offer({first: 0}, 1000, 0)

@@ -9,11 +9,11 @@ from kafka import KafkaProducer
 from msgspec.structs import replace
 
 from covary.errors import UnavailableError
-from covary.stream.log import Cursor, Partition, Span
-from covary_workers.kafka.catalogue import KafkaCatalogue
-from covary_workers.kafka.clients import library
-from covary_workers.kafka.log import KafkaLog
-from covary_workers.kafka.outlet import KafkaOutlet
+from covary.stream.source import Cursor, Partition, Span
+from covary_workers.connectors.kafka.clients import library
+from covary_workers.connectors.kafka.log import KafkaLog
+from covary_workers.connectors.kafka.sink import KafkaOutlet
+from covary_workers.connectors.kafka.source import KafkaCatalogue
 from tests.brokers import unique_settings
 from tests.kafka.helpers import eventually, example, predictions, produce, read_ids, records_of
 

@@ -12,12 +12,14 @@ from covary.codec import ipc
 from covary.errors import InputError, UnavailableError
 from covary.messages import Reject
 from covary_workers import Publisher
-from covary_workers.kafka.outlet import KafkaOutlet
+from covary_workers.connectors.kafka.sink import KafkaOutlet
 from tests.kafka.helpers import admin, eventually, messages_of, predictions, records_of, step
 
 
 def test_predictions_are_keyed_by_id_as_java_would(settings, cursor, closing, monkeypatch):
-    monkeypatch.setattr("covary_workers.kafka.clients.base.SEND_BYTES", 2**15)  # so it must wait
+    monkeypatch.setattr(
+        "covary_workers.connectors.kafka.clients.base.SEND_BYTES", 2**15
+    )  # so it must wait
     outlet = closing(KafkaOutlet(settings))
     outlet.publish(predictions(0), [])
     outlet.publish(predictions(2500), [Reject("t", 1, 2, "syntax: no", "x")])

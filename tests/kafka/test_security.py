@@ -9,12 +9,16 @@ from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 from msgspec.structs import replace
 
 from covary.errors import ConfigError, CovaryError
-from covary.stream.log import Cursor
+from covary.stream.source import Cursor
 from covary_workers import Publisher
-from covary_workers.kafka.broker import HOST, free_port
-from covary_workers.kafka.catalogue import KafkaCatalogue
-from covary_workers.kafka.log import KafkaLog
-from covary_workers.kafka.settings import KEY_PASSWORD_VARIABLE, PASSWORD_VARIABLE, KafkaSettings
+from covary_workers.connectors.kafka.broker import HOST, free_port
+from covary_workers.connectors.kafka.log import KafkaLog
+from covary_workers.connectors.kafka.settings import (
+    KEY_PASSWORD_VARIABLE,
+    PASSWORD_VARIABLE,
+    KafkaSettings,
+)
+from covary_workers.connectors.kafka.source import KafkaCatalogue
 from tests.brokers import own_broker, unique_settings
 from tests.kafka.helpers import admin, read_ids
 

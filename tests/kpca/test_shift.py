@@ -3,8 +3,8 @@ import pytest
 
 from benchmarks.pca import experiments
 from benchmarks.pca.streams import topics
-from covary.kpca.settings import NoveltySettings
 from covary.kpca.shift import ShiftAlarm
+from covary.settings.novelty import NoveltySettings
 from covary.state import state_hash
 
 SETTINGS = NoveltySettings(alarm_window=400)

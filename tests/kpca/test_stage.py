@@ -13,10 +13,10 @@ from covary.kpca.coordinates import with_coordinates
 from covary.kpca.directions import align
 from covary.kpca.index import Index
 from covary.kpca.inputs import prepare
-from covary.kpca.settings import NoveltySettings
 from covary.kpca.stage import NoveltyStage
 from covary.kpca.tables import from_table
 from covary.rows import Rows
+from covary.settings.novelty import NoveltySettings
 from covary.state import state_hash
 from tests.kpca.slow import matrix_of
 

@@ -1,9 +1,9 @@
 import numpy as np
 
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.learners.catalogue import make_learner
-from covary.learners.settings import FIRST_ORDER, RULES, LearnerSettings
 from covary.rows import Rows
+from covary.settings.learner import FIRST_ORDER, RULES, LearnerSettings
 
 BITS = 8
 GAUSSIAN = [f"{rule}-{form}" for rule in RULES for form in ("diag", "full", "fact")]
@@ -23,7 +23,7 @@ def rows_of(dense):
 
 def lesson_of(dense, y, weight=1.0):
     y = np.asarray(y, np.float64)
-    return Lesson(rows_of(dense), y, weight * np.ones(len(y)))
+    return LabelledBatch(rows_of(dense), y, weight * np.ones(len(y)))
 
 
 def problem(size, features=40, *, seed=0, density=0.2):
@@ -38,7 +38,7 @@ def problem(size, features=40, *, seed=0, density=0.2):
 
 def part(lesson, which):
     which = np.arange(len(lesson.y))[which]
-    return Lesson(lesson.rows.take(which), lesson.y[which], lesson.weight[which])
+    return LabelledBatch(lesson.rows.take(which), lesson.y[which], lesson.weight[which])
 
 
 def error(scores, y):

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from covary.errors import InputError
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.rows import Rows
 from covary.state import state_hash
 from tests.learners.helpers import (
@@ -181,7 +181,7 @@ def hostile(repeats, weights=(1, 1e300, 1e-300)):
         [[1e200, 1, 0], [1e-200, 0, 1e-200], [-1e308, 1e308, 5e-324], [0, 5e-324, 0]] * 5
     )
     weight = np.concatenate([np.ones(repeats), np.resize(weights, wild.size)])
-    return Lesson(Rows.concat([row, wild]), np.resize([1.0, -1.0], len(weight)), weight)
+    return LabelledBatch(Rows.concat([row, wild]), np.resize([1.0, -1.0], len(weight)), weight)
 
 
 def test_stays_finite_and_still_learns(make):
@@ -224,7 +224,7 @@ def test_no_label_leaks_into_a_score(name):
     size = 2000
     indices = np.column_stack([np.zeros(size), np.arange(1, size + 1)]).astype(np.int32)
     rows = Rows(np.arange(size + 1) * 2, indices.ravel(), np.ones(2 * size))
-    lesson = Lesson(rows, np.random.default_rng(0).choice([-1.0, 1.0], size), np.ones(size))
+    lesson = LabelledBatch(rows, np.random.default_rng(0).choice([-1.0, 1.0], size), np.ones(size))
     sharded, _ = play(learner(name, 12), learner(name, 12), lesson, size=100)
     for scores in (learner(name, 12).learn(lesson).score, sharded):
         assert 0.46 < np.mean((scores > 0) != (lesson.y > 0)) < 0.54

@@ -12,7 +12,7 @@ from covary.evaluation.contest import Contest
 from covary.evaluation.passes import play
 from covary.evaluation.tally import Tally
 from covary.features.featuriser import Featuriser
-from covary.learners.settings import LearnerSettings
+from covary.settings.learner import LearnerSettings
 from covary_workers.cli import main
 from tests.learners.helpers import error, learner, lesson_of, problem
 

@@ -13,7 +13,7 @@ from covary.learners.compaction import compact, em_pass
 from covary.learners.member import Sent
 from covary.learners.precision import Precision
 from covary.learners.rules import bayes_logistic
-from covary.learners.settings import RULES, LearnerSettings
+from covary.settings.learner import RULES, LearnerSettings
 from tests.learners.helpers import BITS, learner, lesson_of, part, play, problem, rows_of
 
 PHI = norm.ppf(0.8)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from covary.batches import batch_of
+from covary.join.ledger import ACCEPTED
+from covary.join.outcomes import OUTCOMES
 from covary.monitor.monitor import Monitor
-from covary.stream.ledger import ACCEPTED
-from covary.stream.outcomes import OUTCOMES
+from covary.settings.pipeline import PipelineSettings
 from covary.stream.plan import Plan
 from covary.stream.progress import Progress
 from covary.stream.result import Result
-from covary.stream.settings import PipelineSettings
 from covary.stream.shard import ARRIVALS
 
 SETTINGS = PipelineSettings(challengers=("pa",))

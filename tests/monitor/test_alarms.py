@@ -8,18 +8,18 @@ import pytest
 
 from benchmarks.error_alarm import labels_until, raised
 from covary.errors import StoreError, UnavailableError
-from covary.files.options import ReadOptions
-from covary.files.reader import read_examples
-from covary.files.timeline import Delay, ticks
+from covary.inputs.options import ReadOptions
+from covary.inputs.reader import read_examples
+from covary.inputs.timeline import Delay, ticks
 from covary.monitor.detectors import ErrorAlarm, OneClassAlarm
-from covary_workers import coordinator as coordinating
-from covary_workers.file_log import FileLog
-from covary_workers.file_outlet import FileOutlet
-from covary_workers.rounds import Rounds
-from covary_workers.status import Pulse
-from covary_workers.view import View
-from covary_workers.watch import Watch, lag_grows
-from covary_workers.wiring import Files
+from covary_workers.connectors.files.sink import FileOutlet
+from covary_workers.connectors.files.source import FileLog
+from covary_workers.connectors.wiring import Files
+from covary_workers.runtime import coordinator as coordinating
+from covary_workers.runtime.round import Rounds
+from covary_workers.telemetry.observer import Watch, lag_grows
+from covary_workers.telemetry.replies import Pulse
+from covary_workers.telemetry.reports import View
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_disordered, send_labelled
 

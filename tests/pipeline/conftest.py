@@ -1,6 +1,6 @@
 import pytest
 
-from covary_workers import coordinator
+from covary_workers.runtime import coordinator
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ import uuid
 import msgspec
 import psutil
 
+from covary.join.ledger import named
 from covary.snapshots.manifest import manifests
 from covary.snapshots.store import Store
-from covary.stream.ledger import named
 from tests.kafka.helpers import eventually
 
 COVARY = [sys.executable, "-m", "covary_workers.cli"]

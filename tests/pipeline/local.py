@@ -11,13 +11,13 @@ from covary.codec import decode_examples, decode_labels, encode_predictions
 from covary.errors import CovaryError
 from covary.messages import Reject, quote
 from covary.snapshots.store import Store
-from covary.stream.log import SKIPPED, Cursor, Offer, Partition, Records
+from covary.stream.source import SKIPPED, Cursor, Offer, Partition, Records
+from covary_workers.actors.pool import CrashError
+from covary_workers.actors.shard import Host
 from covary_workers.config import load_config
-from covary_workers.coordinator import Coordinator
-from covary_workers.crew import CrashError
-from covary_workers.hosts import Host
-from covary_workers.origin import prepare_state
-from covary_workers.wiring import Topics
+from covary_workers.connectors.wiring import Topics
+from covary_workers.runtime.coordinator import Coordinator
+from covary_workers.runtime.startup import prepare_state
 
 SMALL = {"features.bits": 16, "learner.name": "cw-diag", "novelty.enabled": False}
 

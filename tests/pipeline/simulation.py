@@ -14,14 +14,14 @@ from unittest import mock
 import msgspec
 import numpy as np
 
+from covary.commands import Override, Pause, Rescale, Resume, Rollback
 from covary.errors import StateError, StoreError
 from covary.snapshots.manifest import manifests
 from covary.snapshots.plans import log_plan
 from covary.snapshots.store import Store
-from covary.stream.commands import Override, Pause, Rescale, Resume, Rollback
 from covary.stream.plan import Plan
-from covary_workers import coordinator as coordinator_module
-from covary_workers.crew import CrashError
+from covary_workers.actors.pool import CrashError
+from covary_workers.runtime import coordinator as coordinator_module
 from tests.pipeline.local import LocalCrew, MemoryLog, MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import send_disordered
 
@@ -151,8 +151,8 @@ class ErraticLog(MemoryLog):
         return super().offer(positions, int(self.topics.rng.integers(6, limit + 1)), wait)
 
 
-@mock.patch("covary_workers.hosts.ThreadPoolExecutor", SlowWriter)
-@mock.patch("covary.stream.segments.SEGMENT_BYTES", 1200)  # so that some fill up
+@mock.patch("covary_workers.actors.shard.ThreadPoolExecutor", SlowWriter)
+@mock.patch("covary.join.segments.SEGMENT_BYTES", 1200)  # so that some fill up
 def run(stream, schedule, *, erratic=None, plans=None):
     """How a run ends, and the plans that it logged. Given `plans`, it follows those."""
     settings, requests = SCENES[stream % len(SCENES)]

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow.json
 import pytest
 
-from covary.files.options import ReadOptions
-from covary.files.reader import read_examples
-from covary.stream.commands import Rollback
-from covary_workers.generated import GeneratedFeed
+from covary.commands import Rollback
+from covary.inputs.options import ReadOptions
+from covary.inputs.reader import read_examples
+from covary_workers.connectors.generated import GeneratedFeed
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.test_files import replay
 

@@ -8,14 +8,14 @@ import pytest
 
 from covary.batches import EXAMPLES, LABELS, batch_of
 from covary.errors import ConfigError
-from covary.files.reader import Chunk
-from covary.files.timeline import Delay, in_time_order, ticks
+from covary.inputs.reader import Chunk
+from covary.inputs.timeline import Delay, in_time_order, ticks
+from covary.join.ledger import named
 from covary.messages import Reject
-from covary.stream.ledger import named
-from covary_workers import file_log
-from covary_workers.file_log import FileLog
-from covary_workers.file_outlet import FileOutlet
-from covary_workers.wiring import Files
+from covary_workers.connectors.files import source as file_log
+from covary_workers.connectors.files.sink import FileOutlet
+from covary_workers.connectors.files.source import FileLog
+from covary_workers.connectors.wiring import Files
 from tests.pipeline.local import local_coordinator
 from tests.pipeline.simulation import DoomedCrew, Killed, Schedule
 from tests.pipeline.streams import example

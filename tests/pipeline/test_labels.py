@@ -5,9 +5,9 @@ import time
 import numpy as np
 import pytest
 
-from covary.stream.commands import Rollback
-from covary.stream.ledger import named
-from covary.stream.log import Offer, Partition
+from covary.commands import Rollback
+from covary.join.ledger import named
+from covary.stream.source import Offer, Partition
 from tests.pipeline.local import MemoryLog, MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_labelled
 

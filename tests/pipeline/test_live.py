@@ -13,8 +13,8 @@ import pytest
 
 from covary.snapshots.manifest import manifests
 from covary.snapshots.store import Store
-from covary_workers.generated import GeneratedFeed
-from covary_workers.wiring import kafka_topics
+from covary_workers.connectors.generated import GeneratedFeed
+from covary_workers.connectors.wiring import kafka_topics
 from tests.brokers import unique_settings
 from tests.kafka.helpers import eventually, messages_of, producer
 from tests.pipeline.live import Running, count, covary, environment_of, newest
@@ -196,7 +196,7 @@ def test_any_part_can_be_killed_and_shards_rescaled_under_load(private_broker, t
 
 TWO_NODES = """
 import os, sys, time
-from covary_workers.cluster import import_local_ray
+from covary_workers.actors.cluster import import_local_ray
 import_local_ray()
 from ray.cluster_utils import Cluster
 small = dict(num_cpus=1, object_store_memory=100 << 20)

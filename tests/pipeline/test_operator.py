@@ -4,12 +4,12 @@ import pyarrow as pa
 import pytest
 
 from covary.batches import EXAMPLES, batch_of
+from covary.commands import Admit, Override, Pause, Promote, Resume, Rollback, Threshold
 from covary.errors import ConfigError, StateError, StoreError
+from covary.join.ledger import named
+from covary.model.overrides import Overrides
+from covary.model.scorer import Scorer
 from covary.snapshots.store import Store
-from covary.stream.commands import Admit, Override, Pause, Promote, Resume, Rollback, Threshold
-from covary.stream.ledger import named
-from covary.stream.overrides import Overrides
-from covary.stream.scorer import Scorer
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_labelled
 

@@ -7,17 +7,17 @@ import sys
 
 import pytest
 
+from covary.commands import Override, Pause, Rescale, Resume, Rollback, Threshold
 from covary.errors import ConfigError, DamageError, LimitError, StateError, StoreError
+from covary.join.ledger import named
+from covary.join.window import Window
+from covary.model.published import Model
 from covary.snapshots.manifest import folders, manifests
 from covary.snapshots.store import Store
-from covary.stream.commands import Override, Pause, Rescale, Resume, Rollback, Threshold
-from covary.stream.ledger import named
-from covary.stream.log import Cursor
-from covary.stream.model import Model
 from covary.stream.shard import Shard
-from covary.stream.window import Window
-from covary_workers.crew import NoRoomError
-from covary_workers.hosts import Host, StaleEpochError
+from covary.stream.source import Cursor
+from covary_workers.actors.pool import NoRoomError
+from covary_workers.actors.shard import Host, StaleEpochError
 from tests.pipeline.local import LocalCrew, MemoryLog, MemoryTopics, drain, local_coordinator
 from tests.pipeline.simulation import DoomedCrew, Schedule, SlowWriter
 from tests.pipeline.streams import example, send_labelled
@@ -156,8 +156,8 @@ def test_no_run_of_failed_snapshots_harms_a_committed_one(topics, tmp_path, seed
 
 @pytest.mark.parametrize("learner", ["blend", "pa", "adagrad", "cw-diag", "cw-fact2", "cw-full"])
 def test_rounds_played_while_a_snapshot_is_written_do_not_touch_it(tmp_path, monkeypatch, learner):
-    monkeypatch.setattr("covary_workers.hosts.ThreadPoolExecutor", SlowWriter)
-    monkeypatch.setattr("covary.stream.segments.SEGMENT_BYTES", 1000)
+    monkeypatch.setattr("covary_workers.actors.shard.ThreadPoolExecutor", SlowWriter)
+    monkeypatch.setattr("covary.join.segments.SEGMENT_BYTES", 1000)
     topics = MemoryTopics()
     send_labelled(topics, range(100))
     settings = {"snapshots.interval": "0s", "rounds.size": 8, "learner.name": learner}
@@ -191,7 +191,7 @@ def test_a_snapshot_that_fills_the_disk_gives_its_room_back_to_the_plans(
                 raise StoreError("No space left on device")
             super().write(name, content)
 
-    monkeypatch.setattr("covary_workers.hosts.ThreadPoolExecutor", SlowWriter)
+    monkeypatch.setattr("covary_workers.actors.shard.ThreadPoolExecutor", SlowWriter)
     store, settings = Tight(str(tmp_path), durable=False), {"snapshots.interval": "0s"}
     _, ledger = ending(topics, None, settings, store=store, crew=DoomedCrew(Schedule()))
     assert store.refusals and ledger["labels"]["learned"] == 60
@@ -421,7 +421,7 @@ def test_a_logged_rollback_whose_snapshot_is_gone_does_not_stop_recovery(topics,
 
 
 def test_waiting_for_room_takes_no_more_and_repeats_little(topics, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("covary.stream.segments.SEGMENT_BYTES", 2000)
+    monkeypatch.setattr("covary.join.segments.SEGMENT_BYTES", 2000)
     held = []
 
     class Full(Store):

@@ -2,11 +2,11 @@ import pyarrow as pa
 import pytest
 
 from covary.errors import DamageError
+from covary.settings.snapshots import SnapshotSettings
 from covary.snapshots.manifest import Manifest, manifests, new_folder, write_manifest
 from covary.snapshots.parquet import read_group, write_table
 from covary.snapshots.plans import log_plan, logged_plans
 from covary.snapshots.pruning import worth_keeping
-from covary.snapshots.settings import SnapshotSettings
 from covary.snapshots.store import Store
 
 

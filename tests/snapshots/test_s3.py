@@ -8,11 +8,11 @@ import pyarrow.fs
 import pytest
 from moto.server import ThreadedMotoServer
 
+from covary.commands import Rescale
 from covary.errors import ConfigError, StateError, StoreError
+from covary.join import segments
 from covary.snapshots.plans import log_plan, prune_plans
 from covary.snapshots.store import Store
-from covary.stream import segments
-from covary.stream.commands import Rescale
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example
 

@@ -8,12 +8,12 @@ import pytest
 
 from covary import Model
 from covary.codec import decode_examples
+from covary.commands import Rollback
+from covary.join.ledger import named
+from covary.model.scorer import Scorer
 from covary.snapshots.store import Store
-from covary.stream.commands import Rollback
-from covary.stream.ledger import named
-from covary.stream.log import Partition
-from covary.stream.scorer import Scorer
-from covary_workers.view import View
+from covary.stream.source import Partition
+from covary_workers.telemetry.reports import View
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 
 SETTINGS = {

@@ -14,9 +14,9 @@ from msgspec import Meta, inspect
 
 from covary.errors import ConfigError
 from covary.settings import DURATION, Settings
-from covary.snapshots.settings import SnapshotSettings
-from covary.stream.settings import PipelineSettings
-from covary_workers.kafka.settings import KafkaSettings
+from covary.settings.pipeline import PipelineSettings
+from covary.settings.snapshots import SnapshotSettings
+from covary_workers.connectors.kafka.settings import KafkaSettings
 
 
 class Config(PipelineSettings, frozen=True):

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from covary.api.learning import PortableLearner, learner_settings
 from covary.errors import ConfigError, InputError
 from covary.features.hashing import hash_numbers
-from covary.learners.base import Lesson, Scores
+from covary.learners.base import LabelledBatch, Scores
 from covary.rows import Array, Rows
 
 _MAX_COLUMNS = 2**28
@@ -132,7 +132,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         settings = learner_settings(self.learner, self.settings or {})
         self.classes_, self._core = classes, PortableLearner(settings, bits)
 
-    def _lesson(self, X: Any, y: Array, weight: Array) -> Lesson:
+    def _lesson(self, X: Any, y: Array, weight: Array) -> LabelledBatch:
         if not np.isin(y, self.classes_).all():
             raise InputError(f"a label is not one of {self.classes_.tolist()}")
         positive = y == self.classes_[1]
@@ -145,7 +145,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 sample_weight=weight if balanced else None,
             )
             weight = _weights(weight * factors[positive.astype(int)], len(y))
-        return Lesson(self._rows(X), np.where(positive, 1.0, -1.0), weight)
+        return LabelledBatch(self._rows(X), np.where(positive, 1.0, -1.0), weight)
 
     def _rows(self, X: Any) -> Rows:
         X = sparse.csr_array(X, copy=True)
@@ -170,7 +170,7 @@ def _weights(given: Any, size: int) -> Array:
     return np.broadcast_to(weight, size)
 
 
-def _shuffled(lesson: Lesson, random: np.random.RandomState) -> Iterator[Lesson]:
+def _shuffled(lesson: LabelledBatch, random: np.random.RandomState) -> Iterator[LabelledBatch]:
     """The examples in an order that their salted hashes decide, one of weight k coming k times.
 
     So neither the order of the input, nor repeating a row instead of weighting it, changes the
@@ -189,7 +189,7 @@ def _shuffled(lesson: Lesson, random: np.random.RandomState) -> Iterator[Lesson]
     which = np.repeat(np.arange(len(keys)), repeats)
     which = which[np.argsort(_mixed(keys[which] + np.arange(len(which), dtype=np.uint64)))]
     for part in np.array_split(which, len(which) // 4096 + 1):
-        yield Lesson(rows.take(first[part]), y[first[part]], totals[part] / repeats[part])
+        yield LabelledBatch(rows.take(first[part]), y[first[part]], totals[part] / repeats[part])
 
 
 def _mixed(x: Array) -> Array:

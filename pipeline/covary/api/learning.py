@@ -8,7 +8,7 @@ import numpy as np
 
 from covary.errors import ConfigError
 from covary.learners.catalogue import make_learner
-from covary.learners.settings import LearnerSettings
+from covary.settings.learner import LearnerSettings
 
 
 def learner_settings(name: str, settings: Mapping[str, Any]) -> LearnerSettings:

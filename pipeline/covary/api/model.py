@@ -14,7 +14,7 @@ from covary.api.learning import PortableLearner, learner_settings
 from covary.batches import EXAMPLES
 from covary.errors import InputError
 from covary.features.featuriser import Featuriser
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.rows import Rows
 from covary.snapshots.manifest import Manifest, open_snapshot
 from covary.snapshots.parquet import read_state
@@ -89,7 +89,7 @@ class Model:
         weight = [1.0] * len(y) if weights is None else list(weights)
         if not all(isinstance(w, Real) and 0 <= float(w) < inf for w in weight):
             raise InputError("a weight must be a finite number, and not negative")
-        self._core.learner.learn(Lesson(rows, np.array(y), np.array(weight, np.float64)))
+        self._core.learner.learn(LabelledBatch(rows, np.array(y), np.array(weight, np.float64)))
 
     def learn_one(self, x: Example, y: Any, w: float = 1.0) -> None:
         """`y` is True or 1 for the bad class, and False, 0 or -1 for the good."""

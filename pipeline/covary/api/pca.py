@@ -22,8 +22,8 @@ from covary.kpca.inputs import LARGEST, prepare, uniform
 from covary.kpca.kernels import Kernel
 from covary.kpca.online import DensityMatrix
 from covary.kpca.sample import Sample
-from covary.kpca.settings import NoveltySettings
 from covary.rows import Array, Rows
+from covary.settings.novelty import NoveltySettings
 
 MAX_FEATURES = 1024
 MAX_SAMPLES = 5000

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from covary.evaluation.tally import Figures, Tally
 from covary.features.featuriser import Featuriser
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.learners.catalogue import make_learner
-from covary.learners.settings import LearnerSettings
 from covary.rows import Rows
+from covary.settings.learner import LearnerSettings
 
 
-def lesson_of(examples: pa.RecordBatch, featuriser: Featuriser) -> Lesson:
+def lesson_of(examples: pa.RecordBatch, featuriser: Featuriser) -> LabelledBatch:
     """The examples that have a label."""
     if examples["label"].null_count:
         examples = examples.filter(examples["label"].is_valid())
@@ -23,7 +23,7 @@ def lesson_of(examples: pa.RecordBatch, featuriser: Featuriser) -> Lesson:
     if examples["weight"].null_count < len(examples):
         weight = np.nan_to_num(examples["weight"].to_numpy(zero_copy_only=False), nan=1.0)
     y = np.where(examples["label"].to_numpy() > 0, 1.0, -1.0)
-    return Lesson(featuriser.transform(examples), y, weight)
+    return LabelledBatch(featuriser.transform(examples), y, weight)
 
 
 class Entrant:
@@ -32,7 +32,7 @@ class Entrant:
         self.tally = Tally()
         self.seconds = 0.0
 
-    def learn(self, lesson: Lesson) -> None:
+    def learn(self, lesson: LabelledBatch) -> None:
         start = time.thread_time()
         scores = self.learner.learn(lesson)
         self.seconds += time.thread_time() - start
@@ -42,7 +42,7 @@ class Entrant:
         """Load or compile the kernels on a throwaway learner, so that this is not timed."""
         row = Rows(np.array([0, 1]), np.zeros(1, np.int32), np.ones(1))
         learner = make_learner(replace(self.settings, buffer=1), bits=1)
-        learner.learn(Lesson(row, np.ones(1), np.ones(1)))
+        learner.learn(LabelledBatch(row, np.ones(1), np.ones(1)))
 
     def figures(self) -> Figures:
         speed = round(self.tally.examples / self.seconds) if self.seconds else None
@@ -59,7 +59,7 @@ class Contest:
         for entrant in self.entrants.values():
             entrant.warm_up()
 
-    def learn(self, lesson: Lesson) -> None:
+    def learn(self, lesson: LabelledBatch) -> None:
         for entrant in self.entrants.values():
             entrant.learn(lesson)
         self.started = True

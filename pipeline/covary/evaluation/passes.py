@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from covary.evaluation.contest import Contest, lesson_of
 from covary.features.featuriser import Featuriser
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 
 _BUSY = 2  # batches that wait for the learners before the reader starts to featurise for them
 _MOST_WAITING = 4
@@ -20,7 +20,7 @@ def play(contest: Contest, batches: Iterable[pa.RecordBatch], featuriser: Featur
     With a third thread on two cores, one is often put aside while it holds the GIL.
     """
 
-    def learn(batch: pa.RecordBatch, lesson: Lesson | None) -> None:
+    def learn(batch: pa.RecordBatch, lesson: LabelledBatch | None) -> None:
         contest.learn(lesson or lesson_of(batch, featuriser))
 
     learning = ThreadPoolExecutor(1)

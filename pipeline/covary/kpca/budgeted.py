@@ -12,9 +12,9 @@ from covary.kpca.inputs import squared_lengths
 from covary.kpca.kernels import Kernel
 from covary.kpca.moments import Moments
 from covary.kpca.sample import Sample
-from covary.kpca.settings import NoveltySettings
 from covary.kpca.tables import from_table, pop_rows, to_table
 from covary.rows import Array, Rows
+from covary.settings.novelty import NoveltySettings
 from covary.state import State
 
 _NEGLIGIBLE = 1e-10  # of K_MM's largest eigenvalue

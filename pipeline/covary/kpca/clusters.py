@@ -6,9 +6,9 @@ from scipy import sparse
 from covary.kpca.index import Index
 from covary.kpca.inputs import squared_lengths, strongest, uniform
 from covary.kpca.sample import Sample
-from covary.kpca.settings import NoveltySettings
 from covary.numeric.slots import localise
 from covary.rows import Array, Rows
+from covary.settings.novelty import NoveltySettings
 
 _STARVED = 0.4  # of an even share of the stream: a centre with less gives up its place
 _TURNOVER = 4  # at most one centre in this many does so at a time

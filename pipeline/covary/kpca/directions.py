@@ -7,8 +7,8 @@ import numpy as np
 from covary.kpca.basis import Directions
 from covary.kpca.capping import gentle_rate, inclusion, tuned_rate
 from covary.kpca.moments import Moments
-from covary.kpca.settings import NoveltySettings
 from covary.rows import Array
+from covary.settings.novelty import NoveltySettings
 
 _NEGLIGIBLE = 1e-12  # of the mean k(x, x)
 _MAP = 2  # the coordinates that are drawn as a map

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from covary.kpca.settings import NoveltySettings
 from covary.kpca.tables import from_table, to_table
 from covary.rows import Array
+from covary.settings.novelty import NoveltySettings
 from covary.state import State
 
 Describe = Callable[[int], dict[str, str | None]]

@@ -12,9 +12,9 @@ from covary.kpca.budgeted import Model, learn
 from covary.kpca.inputs import prepare, uniform
 from covary.kpca.kernels import Kernel
 from covary.kpca.sample import Sample
-from covary.kpca.settings import MUST_MATCH, NoveltySettings
 from covary.kpca.tables import from_table, pop_rows, to_table
 from covary.rows import Array, Rows
+from covary.settings.novelty import MUST_MATCH, NoveltySettings
 from covary.state import State
 
 

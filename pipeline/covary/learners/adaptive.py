@@ -15,7 +15,7 @@ from math import sqrt
 import numpy as np
 
 from covary.jit import kernel, u
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.learners.first_order import LEAST_GRADIENT, Relearner
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
 from covary.learners.rules import sigmoid
@@ -33,7 +33,7 @@ class Adaptive(Relearner):
         super().__init__(bits)
         self.zscore, self.rate = name == "zscore", float(rate)
 
-    def sweep(self, table: Array, scalars: Array, lesson: Lesson, acted: Array) -> Array:
+    def sweep(self, table: Array, scalars: Array, lesson: LabelledBatch, acted: Array) -> Array:
         return _learn(self.zscore, self.rate, table, scalars, *lesson, acted)
 
 

@@ -16,7 +16,7 @@ class Scores(NamedTuple):
     variance: Array | None = None  # of the score, from Gaussian learners that were asked for it
 
 
-class Lesson(NamedTuple):
+class LabelledBatch(NamedTuple):
     """Labelled examples."""
 
     rows: Rows
@@ -41,7 +41,7 @@ class Learner(Protocol):
     def score(self, rows: Rows, *, variance: bool = False) -> Scores:
         """Changes nothing. A row's score does not depend on the rest of its batch."""
 
-    def learn(self, lesson: Lesson) -> Scores:
+    def learn(self, lesson: LabelledBatch) -> Scores:
         """Score, then learn, one example at a time. Returns the scores given before learning."""
 
     def contributions(self, rows: Rows) -> Array:
@@ -50,7 +50,7 @@ class Learner(Protocol):
     def diagnostics(self) -> dict[str, float]:
         """A few cheap figures on the learner's health. Which ones depends on the learner."""
 
-    def propose(self, lesson: Lesson, parts: Array) -> Update:
+    def propose(self, lesson: LabelledBatch, parts: Array) -> Update:
         """On a shard: the update that this lesson asks for. Changes nothing.
 
         `parts` are those of the scores that the examples were given on arrival.

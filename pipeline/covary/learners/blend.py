@@ -14,13 +14,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.learners.ensemble import Ensemble
 from covary.learners.member import Member
 from covary.learners.mixer import COUNT, UNTOLD, WEIGHT
-from covary.learners.settings import LearnerSettings
 from covary.numeric.sparse import between
 from covary.rows import Array
+from covary.settings.learner import LearnerSettings
 
 TRIAL = 50_000
 """How many of a fresh team's own margins the mixer sees before one team leaves."""
@@ -66,7 +66,12 @@ class Blend(Ensemble):
         return int(second <= first)
 
     def _mix(
-        self, parts: Array, y: Array, weight: Array, lesson: Lesson | None, missed: Array = UNTOLD
+        self,
+        parts: Array,
+        y: Array,
+        weight: Array,
+        lesson: LabelledBatch | None,
+        missed: Array = UNTOLD,
     ) -> Array:
         odds, done = np.empty(len(y)), 0
         while done < len(y):
@@ -83,7 +88,9 @@ class Blend(Ensemble):
                 self._follow(kept=self._keys(senior))
                 parts[done:, junior] = 0.0
                 if lesson is not None:
-                    rest = Lesson(between(lesson.rows, done, len(y)), y[done:], weight[done:])
+                    rest = LabelledBatch(
+                        between(lesson.rows, done, len(y)), y[done:], weight[done:]
+                    )
                     for key in self._keys(junior):
                         parts[done:, key] = self.members[key].learn(rest)
             elif self._tried(junior) >= TRIAL:

@@ -12,7 +12,7 @@ from covary.learners.first_order import Additive
 from covary.learners.full import Full
 from covary.learners.member import Member, TableMember, interleave
 from covary.learners.rules import make_rule
-from covary.learners.settings import LearnerSettings, parse_name
+from covary.settings.learner import LearnerSettings, parse_name
 
 _TEAM = ("scw-fact", "adagrad", "zscore")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from covary.jit import kernel, u
 from covary.learners import sites
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT, Patch, Sent, TableMember
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
@@ -33,11 +33,11 @@ class Diagonal(TableMember):
     def precisions(self, features: Array) -> Array:
         return 1 + self.scalars[DECAY] * self.table[features, EXTRA]
 
-    def learn(self, lesson: Lesson) -> Array:
+    def learn(self, lesson: LabelledBatch) -> Array:
         notes = np.zeros((lesson.rows.size, sites.WIDTH))
         return _learn(self.rule, self.table, self.scalars, *lesson, notes)
 
-    def propose(self, features: Array, lesson: Lesson) -> tuple[Array, Array]:
+    def propose(self, features: Array, lesson: LabelledBatch) -> tuple[Array, Array]:
         notes = np.zeros((lesson.rows.size, sites.WIDTH))
         return _learn(self.rule, self.scratch(features), self.scalars.copy(), *lesson, notes), notes
 

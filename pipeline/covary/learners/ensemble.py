@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covary.errors import InputError
-from covary.learners.base import Lesson, Scores
+from covary.learners.base import LabelledBatch, Scores
 from covary.learners.member import Member, Sent
 from covary.learners.mixer import UNTOLD, Mixer
 from covary.learners.scaling import Scaler, Sizes
-from covary.learners.settings import LearnerSettings
 from covary.learners.sites import noted
 from covary.learners.tables import column, record
 from covary.limits import MAX_WEIGHT
 from covary.numeric.slots import localise
 from covary.numeric.sparse import between, owned, owned_rows, pick
 from covary.rows import Array, Rows
+from covary.settings.learner import LearnerSettings
 from covary.state import State, nest, unnest
 
 _LONGEST_STRETCH = 2048  # rows that stay in the cache while each member passes over them
@@ -29,7 +29,7 @@ _ABOVE_HALF = np.nextafter(0.5, 1)
 class Proposal(NamedTuple):
     """A shard's update."""
 
-    lesson: Lesson  # the scaled examples that some member needs
+    lesson: LabelledBatch  # the scaled examples that some member needs
     notes: dict[int, Array]  # of each member, on those examples
     sizes: Sizes
     parts: Array  # this and the rest cover every example, for the mixer
@@ -76,7 +76,12 @@ class Ensemble(ABC):
         """Keep these members, and make new ones for the mixer's other inputs in use."""
 
     def _mix(
-        self, parts: Array, y: Array, weight: Array, lesson: Lesson | None, missed: Array = UNTOLD
+        self,
+        parts: Array,
+        y: Array,
+        weight: Array,
+        lesson: LabelledBatch | None,
+        missed: Array = UNTOLD,
     ) -> Array:
         """Teach the mixer, and return its log odds. Alone there is a `lesson`, else `missed`."""
         return self.mixer.learn(parts, y, weight)
@@ -116,13 +121,13 @@ class Ensemble(ABC):
 
     # Learning alone
 
-    def learn(self, lesson: Lesson) -> Scores:
+    def learn(self, lesson: LabelledBatch) -> Scores:
         rows, y, weight = self._weighted(lesson)
         parts, odds = np.zeros((rows.size, len(self.mixer.inputs))), np.empty(rows.size)
         for start, stop in self._stretches(weight):
             span = slice(start, stop)
             scaled = self.scaler.scale(between(rows, start, stop), weight[span])
-            stretch = Lesson(scaled, y[span], weight[span])
+            stretch = LabelledBatch(scaled, y[span], weight[span])
             for key, member in self.members.items():
                 parts[span, key] = member.learn(stretch)
             odds[span] = self._mix(parts[span], y[span], weight[span], stretch)
@@ -151,7 +156,7 @@ class Ensemble(ABC):
 
     # Learning across shards
 
-    def propose(self, lesson: Lesson, parts: Array) -> Proposal:
+    def propose(self, lesson: LabelledBatch, parts: Array) -> Proposal:
         rows, y, weight = self._weighted(lesson)
         parts = np.reshape(parts, (rows.size, len(self.mixer.inputs)))
         if not weight.all():
@@ -161,10 +166,10 @@ class Ensemble(ABC):
         features, local = localise(scaled)
         margins, notes = np.zeros(parts.shape), {}
         for key, member in self.members.items():
-            margins[:, key], notes[key] = member.propose(features, Lesson(local, y, weight))
+            margins[:, key], notes[key] = member.propose(features, LabelledBatch(local, y, weight))
         sent = np.flatnonzero(noted(np.hstack(list(notes.values()))))
         return Proposal(
-            Lesson(pick(scaled, sent), y[sent], weight[sent]),
+            LabelledBatch(pick(scaled, sent), y[sent], weight[sent]),
             {key: note.take(sent, axis=0) for key, note in notes.items()},
             self.scaler.propose(rows),
             parts,
@@ -179,7 +184,7 @@ class Ensemble(ABC):
             return None
         lessons, notes, sizes, *marks = zip(*proposals, strict=True)
         rows, *labels = zip(*lessons, strict=True)
-        lesson = Lesson(Rows.concat(rows), *map(np.concatenate, labels))
+        lesson = LabelledBatch(Rows.concat(rows), *map(np.concatenate, labels))
         parts, y, weight, missed = map(np.concatenate, marks)
 
         sent = Sent(lesson, unsent=len(y) - lesson.rows.size)
@@ -227,7 +232,7 @@ class Ensemble(ABC):
             raise InputError(f"a feature's index does not fit the learner's {self.bits} bits")
         return rows
 
-    def _weighted(self, lesson: Lesson) -> Lesson:
+    def _weighted(self, lesson: LabelledBatch) -> LabelledBatch:
         """The lesson with its final weights. An empty row has none."""
         rows, y = self._checked(lesson.rows), owned(lesson.y)
         if not rows.size == len(y) == len(lesson.weight):
@@ -235,7 +240,7 @@ class Ensemble(ABC):
         factor = np.where(y > 0, self.settings.bad_weight, self.settings.good_weight)
         weight = np.minimum(np.minimum(lesson.weight, MAX_WEIGHT) * factor, MAX_WEIGHT)
         weight[rows.indptr[1:] == rows.indptr[:-1]] = 0.0
-        return Lesson(rows, y, weight)
+        return LabelledBatch(rows, y, weight)
 
 
 class Single(Ensemble):

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from covary.learners import sites
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.learners.compaction import compact
 from covary.learners.diagonal import Diagonal
 from covary.learners.lazy import sweep
@@ -69,7 +69,7 @@ class Factored(Diagonal):
             entries[:, WEIGHT] -= lag[slots_of(features, self.precision.features)]
         return entries
 
-    def learn(self, lesson: Lesson) -> Array:
+    def learn(self, lesson: LabelledBatch) -> Array:
         scores, nothing = np.empty(lesson.rows.size), np.empty(0)
         done, stuck = 0, False
         while done < len(scores):

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.jit import kernel
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.learners.member import EXTRA, SEEN, WEIGHT, Patch, Sent, TableMember
 from covary.learners.rules import sigmoid
-from covary.learners.settings import FIRST_ORDER, LearnerSettings
 from covary.numeric.sparse import dot, look_ahead
 from covary.rows import Array, Rows
+from covary.settings.learner import FIRST_ORDER, LearnerSettings
 
 PERCEPTRON, PA, PA1, PA2, SGD, OGD = range(6)
 SCALE, NORM, FOLDS = 1, 2, 3
@@ -27,13 +27,13 @@ LEAST_GRADIENT = 0.01
 
 class Relearner(TableMember):
     @abstractmethod
-    def sweep(self, table: Array, scalars: Array, lesson: Lesson, acted: Array) -> Array:
+    def sweep(self, table: Array, scalars: Array, lesson: LabelledBatch, acted: Array) -> Array:
         """Learn on the given state. Marks the examples that mattered, and returns the scores."""
 
-    def learn(self, lesson: Lesson) -> Array:
+    def learn(self, lesson: LabelledBatch) -> Array:
         return self.sweep(self.table, self.scalars, lesson, np.zeros(lesson.rows.size))
 
-    def propose(self, features: Array, lesson: Lesson) -> tuple[Array, Array]:
+    def propose(self, features: Array, lesson: LabelledBatch) -> tuple[Array, Array]:
         acted = np.zeros(lesson.rows.size)
         margins = self.sweep(self.take(features), self.scalars.copy(), lesson, acted)
         return margins, acted[:, None]
@@ -78,7 +78,7 @@ class Additive(Relearner):
         w, u = self.table[features].T
         return self.scalars[SCALE] * w - self.steps.average * u / max(self.scalars[SEEN], 1)
 
-    def sweep(self, table: Array, scalars: Array, lesson: Lesson, acted: Array) -> Array:
+    def sweep(self, table: Array, scalars: Array, lesson: LabelledBatch, acted: Array) -> Array:
         return _additive(self.steps, table, scalars, *lesson, acted)
 
     def merge(self, sent: Sent, notes: Array) -> Patch:

@@ -8,18 +8,18 @@ import pyarrow as pa
 from covary.errors import LimitError
 from covary.jit import kernel
 from covary.learners import sites
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.learners.member import Member, Sent
 from covary.learners.rules import Rule, step
-from covary.learners.settings import RULES
 from covary.learners.sites import note_site
 from covary.learners.tables import column, lists, matrix, record
 from covary.numeric.slots import localise, slots_of
 from covary.numeric.sparse import owned, owned_rows, row_sums
 from covary.rows import Array, Rows
+from covary.settings.learner import RULES
 from covary.state import State
 
-Round = tuple[Lesson, Array, int]
+Round = tuple[LabelledBatch, Array, int]
 
 
 class Full(Member):
@@ -39,7 +39,7 @@ class Full(Member):
     def variances(self, rows: Rows) -> Array:
         return _variances(self.covariance, localise(rows, self.features)[1])
 
-    def learn(self, lesson: Lesson) -> Array:
+    def learn(self, lesson: LabelledBatch) -> Array:
         self._enrol(lesson.rows.take(np.flatnonzero(lesson.weight)))
         lesson = lesson._replace(rows=localise(lesson.rows, self.features)[1])
         notes = np.zeros((lesson.rows.size, sites.WIDTH))
@@ -48,7 +48,7 @@ class Full(Member):
         self.seen += np.count_nonzero(lesson.weight)
         return scores
 
-    def propose(self, features: Array, lesson: Lesson) -> tuple[Array, Array]:
+    def propose(self, features: Array, lesson: LabelledBatch) -> tuple[Array, Array]:
         # The marginal of the touched features learns just as the whole model would.
         rows = lesson.rows
         union, (_, slots, _) = localise(rows._replace(indices=features), self.features)
@@ -74,7 +74,9 @@ class Full(Member):
 
     def apply(self, change: Round) -> None:
         (rows, y, weight), notes, unsent = change
-        self.merge(Sent(Lesson(owned_rows(rows), owned(y), owned(weight)), unsent), owned(notes))
+        self.merge(
+            Sent(LabelledBatch(owned_rows(rows), owned(y), owned(weight)), unsent), owned(notes)
+        )
 
     def forget(self, rho: float) -> None:
         """Σ⁻¹ ← I + ρ(Σ⁻¹ − I)"""

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from covary.jit import kernel, u
-from covary.learners.base import Lesson
+from covary.learners.base import LabelledBatch
 from covary.learners.tables import columns, record
 from covary.numeric.slots import localise
 from covary.numeric.sparse import dot, look_ahead, read_only
@@ -28,7 +28,7 @@ _LOADED_AT_ONCE = 1 << 16
 class Sent:
     """The examples of a round that reached the compaction actor."""
 
-    def __init__(self, lesson: Lesson, unsent: int) -> None:
+    def __init__(self, lesson: LabelledBatch, unsent: int) -> None:
         self.lesson, self.unsent = lesson, unsent
 
     @cached_property
@@ -49,11 +49,11 @@ class Member(ABC):
         return None
 
     @abstractmethod
-    def learn(self, lesson: Lesson) -> Array:
+    def learn(self, lesson: LabelledBatch) -> Array:
         """Returns the margins before each step."""
 
     @abstractmethod
-    def propose(self, features: Array, lesson: Lesson) -> tuple[Array, Array]:
+    def propose(self, features: Array, lesson: LabelledBatch) -> tuple[Array, Array]:
         """Learn on a scratch copy. Returns the margins before each step, and a row of notes for
         each example: all zeros if `merge` can do without the example.
 

@@ -14,7 +14,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from covary.jit import kernel
-from covary.learners.settings import RULES, LearnerSettings
+from covary.settings.learner import RULES, LearnerSettings
 
 CW, SCW, AROW, SOP, ELLIPSOID, BAYES_LOGISTIC = range(len(RULES))
 

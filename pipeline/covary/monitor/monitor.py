@@ -9,6 +9,9 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from covary.codec import KINDS
+from covary.commands import Command, Reconfigure
+from covary.join.ledger import ACCEPTED, WAITING
+from covary.join.outcomes import OUTCOMES
 from covary.kpca.shift import ShiftAlarm
 from covary.kpca.tables import from_table, to_table
 from covary.monitor.detectors import ErrorAlarm, OneClassAlarm, suspect
@@ -28,13 +31,10 @@ from covary.monitor.shapes import (
 )
 from covary.monitor.spread import Spread
 from covary.monitor.tally import Judged, Tally
+from covary.settings.pipeline import PipelineSettings
 from covary.state import State, nest, unnest
-from covary.stream.commands import Command, Reconfigure
-from covary.stream.ledger import ACCEPTED, WAITING
-from covary.stream.outcomes import OUTCOMES
 from covary.stream.progress import Progress
 from covary.stream.result import Result
-from covary.stream.settings import PipelineSettings
 from covary.stream.shard import ARRIVALS
 
 REJECT_KINDS = (*KINDS, "skipped", "other")

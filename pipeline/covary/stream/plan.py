@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from covary.commands import Command
 from covary.rows import Array
 from covary.steady import steady
-from covary.stream.clock import SAMPLE
-from covary.stream.commands import Command
-from covary.stream.log import Offer, Partition, Span
+from covary.stream.source import Offer, Partition, Span
+from covary.stream.watermark import SAMPLE
 
 
 class Plan(Struct, frozen=True, omit_defaults=True):

@@ -9,13 +9,8 @@ import numpy as np
 import pyarrow as pa
 from msgspec import Struct, field
 
-from covary.rows import Array
-from covary.settings import seconds
-from covary.snapshots.manifest import Manifest
-from covary.stream.clock import Clock, Gone, Horizon, Mark
-from covary.stream.commands import Rollback
-from covary.stream.controls import Controls
-from covary.stream.ledger import (
+from covary.commands import Rollback
+from covary.join.ledger import (
     ACCEPTED,
     EXCLUDED,
     LEARNED,
@@ -24,9 +19,14 @@ from covary.stream.ledger import (
     balances,
     new_ledger,
 )
-from covary.stream.log import Cursor, Offer, Partition, Span
+from covary.model.controls import Controls
+from covary.rows import Array
+from covary.settings import seconds
+from covary.settings.pipeline import JoinSettings, PipelineSettings
+from covary.snapshots.manifest import Manifest
 from covary.stream.plan import Cut, Plan, cut
-from covary.stream.settings import JoinSettings, PipelineSettings
+from covary.stream.source import Cursor, Offer, Partition, Span
+from covary.stream.watermark import Clock, Gone, Horizon, Mark
 
 _STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
 _SMALLEST = 16

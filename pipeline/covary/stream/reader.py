@@ -3,11 +3,11 @@
 import msgspec
 
 from covary.messages import Reject, quote
-from covary.stream.clock import SAMPLE
-from covary.stream.log import Log, Offer, Positions
+from covary.settings.pipeline import PipelineSettings
 from covary.stream.progress import Orders
 from covary.stream.routing import Parcel, keyless, route
-from covary.stream.settings import PipelineSettings
+from covary.stream.source import Log, Offer, Positions
+from covary.stream.watermark import SAMPLE
 
 
 class Reader:

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from covary.features.hashing import hash_strings
 from covary.features.urls import normalise, registered_domains
 from covary.rows import Array
-from covary.stream.log import Records
-from covary.stream.settings import KEY_GROUPS
+from covary.settings.pipeline import KEY_GROUPS
+from covary.stream.source import Records
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 

@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from covary.batches import PREDICTIONS, batch_of
-from covary.learners.base import Lesson
+from covary.join.label_sources import Sources
+from covary.join.outcomes import NO_OUTCOMES, outcomes_of
+from covary.join.window import Window
+from covary.learners.base import LabelledBatch
+from covary.model.predictions import Scored, as_lists, predict
+from covary.model.published import Model, Proposal
 from covary.rows import Array, Rows
 from covary.snapshots.manifest import Manifest
 from covary.snapshots.store import Store
-from covary.stream.model import Model, Proposal
-from covary.stream.outcomes import NO_OUTCOMES, outcomes_of
-from covary.stream.predictions import Scored, as_lists, predict
 from covary.stream.progress import Orders, Progress
 from covary.stream.routing import Parcel, gather, groups_of, with_own_labels
-from covary.stream.sources import Sources
-from covary.stream.window import Window
 
 ARRIVALS = pa.schema(
     [*PREDICTIONS, ("timestamp", pa.int64()), ("x", pa.float32()), ("y", pa.float32())]
@@ -107,7 +107,7 @@ class Shard:
         joins = np.concatenate([joins for _, joins in lessons])
         # The window keeps examples as they came, which is far smaller than their features.
         rows = self.model.inputs(self.model.rows(examples))
-        lesson = Lesson(rows, 2.0 * joins["label"] - 1, joins["weight"].copy())
+        lesson = LabelledBatch(rows, 2.0 * joins["label"] - 1, joins["weight"].copy())
         parts = self._parts_on_arrival(examples, rows)
         return {name: it.propose(lesson, parts[name]) for name, it in self.model.learners.items()}
 

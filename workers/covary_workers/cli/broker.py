@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from covary_workers.kafka.broker import Broker
+    from covary_workers.connectors.kafka.broker import Broker
 
     log = logging.getLogger("covary")
     for number in (signal.SIGINT, signal.SIGTERM):

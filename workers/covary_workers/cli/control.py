@@ -6,15 +6,15 @@ from typing import Any
 
 import msgspec
 
+from covary import commands
 from covary.errors import ConfigError
 from covary.monitor.shapes import OTHER
-from covary.stream import commands
-from covary.stream.settings import KEY_GROUPS, Share
+from covary.settings.pipeline import KEY_GROUPS, Share
 from covary_workers.cli.layout import print_json, table
 from covary_workers.cli.target import add_target_arguments, need_pipeline
 from covary_workers.cli.terminal import inert
 from covary_workers.http.client import Client
-from covary_workers.status import Receipt, Status
+from covary_workers.telemetry.replies import Receipt, Status
 
 _BARE_DOMAIN = re.compile(r"[^/:?#]+")
 

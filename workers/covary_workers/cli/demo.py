@@ -16,7 +16,7 @@ from covary_workers.cli.options import configure
 from covary_workers.cli.values import parse_rate
 
 if TYPE_CHECKING:
-    from covary_workers.coordinator import Coordinator
+    from covary_workers.runtime.coordinator import Coordinator
 
 log = logging.getLogger("covary")
 
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from covary.files.timeline import Delay
+    from covary.inputs.timeline import Delay
 
     if arguments.labels and not arguments.files:
         raise ConfigError("--labels needs a FILE of examples; the generated feed has its own")
@@ -56,8 +56,8 @@ def run(arguments: argparse.Namespace) -> None:
     config = configure(arguments, fallbacks)
 
     from covary_workers.cli.summary import run_with_progress
-    from covary_workers.generated import GeneratedFeed
-    from covary_workers.launch import launched
+    from covary_workers.connectors.generated import GeneratedFeed
+    from covary_workers.runtime.launch import launched
 
     if arguments.files:
         feed, name = replay.files_of(arguments, rate), ", ".join(arguments.files)
@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _natural_rate(arguments: argparse.Namespace) -> int:
     """What plays the files in `SECONDS`, within limits."""
-    from covary.files.reader import read_examples
+    from covary.inputs.reader import read_examples
 
     if not replay.can_read_again(arguments.files):
         return RATE
@@ -97,7 +97,7 @@ def _natural_rate(arguments: argparse.Namespace) -> int:
 
 def _cut_short(limit: int, coordinator: "Coordinator") -> None:
     """By examples and not by the clock, so that a slow machine gives the same summary."""
-    from covary.stream.ledger import ACCEPTED
+    from covary.join.ledger import ACCEPTED
 
     if coordinator.rounds.progress.ledger[ACCEPTED] > limit and not coordinator.stopping:
         log.warning("cut short after %s examples; with --rate it plays to the end", f"{limit:,}")
@@ -105,7 +105,7 @@ def _cut_short(limit: int, coordinator: "Coordinator") -> None:
 
 
 def _wait_for_a_signal() -> None:
-    from covary_workers.launch import on_signal
+    from covary_workers.runtime.launch import on_signal
 
     signals: list[None] = []
     with on_signal(lambda: signals.append(None)):

@@ -11,13 +11,13 @@ from covary.evaluation.start import quick_start
 from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.options import add_config_arguments
 from covary_workers.cli.terminal import progress
-from covary_workers.rejects import note_rejects
+from covary_workers.telemetry.rejects import note_rejects
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from covary.evaluation.contest import Contest
-    from covary.files.reader import Chunk
+    from covary.inputs.reader import Chunk
 
 _COLUMNS = {
     "mistakes": ("mistakes", "{:,}"),
@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from msgspec.structs import replace
 
-    from covary.learners.settings import parse_name
+    from covary.settings.learner import parse_name
     from covary_workers.config import load_config
 
     config = load_config(arguments.config, dict(arguments.set))
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
     with quick_start():
         from covary.evaluation.contest import Contest
         from covary.evaluation.plot import check_plot, plot_mistakes
-        from covary.files.reader import read_examples
+        from covary.inputs.reader import read_examples
 
     if arguments.plot:
         check_plot(arguments.plot)

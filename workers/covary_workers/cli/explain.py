@@ -10,7 +10,7 @@ from covary.errors import InputError
 from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.layout import fields, print_json, table
 from covary_workers.cli.target import add_state_arguments, state_of
-from covary_workers.rejects import note_rejects
+from covary_workers.telemetry.rejects import note_rejects
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -36,8 +36,8 @@ def run(arguments: argparse.Namespace) -> None:
     import msgspec
 
     from covary.codec import encode_predictions
+    from covary.model.scorer import Scorer
     from covary.snapshots.store import Store
-    from covary.stream.scorer import Scorer
 
     scorer = Scorer.open(Store(state_of(arguments)), arguments.snapshot)
     explained = 0
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _examples(arguments: argparse.Namespace) -> Iterator["pa.RecordBatch"]:
     from covary.batches import EXAMPLES, batch_of
-    from covary.files.reader import read_examples
+    from covary.inputs.reader import read_examples
 
     files = [given for given in arguments.files if _is_file(given)]
     for given in arguments.files:

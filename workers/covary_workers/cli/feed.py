@@ -16,7 +16,7 @@ from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.options import add_config_arguments
 from covary_workers.cli.terminal import progress
 from covary_workers.cli.values import parse_delay, parse_period, parse_rate
-from covary_workers.kafka.settings import BATCH_ROWS
+from covary_workers.connectors.kafka.settings import BATCH_ROWS
 
 if TYPE_CHECKING:
     from covary_workers.feeds.feeder import Feeder
@@ -64,10 +64,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     from covary.settings import seconds
     from covary_workers.config import load_config
+    from covary_workers.connectors.kafka.topics import ensure_inputs
+    from covary_workers.connectors.kafka.writer import Writer
     from covary_workers.feeds.feeder import Feeder, Pace
     from covary_workers.feeds.fetch import RemoteList
-    from covary_workers.kafka.topics import ensure_inputs
-    from covary_workers.kafka.writer import Writer
 
     flags = {"kafka.servers": arguments.kafka} if arguments.kafka else {}
     config = load_config(arguments.config, dict(arguments.set) | flags)
@@ -101,7 +101,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _play(arguments: argparse.Namespace, feeder: "Feeder") -> None:
-    from covary.files.reader import read_examples, read_labels
+    from covary.inputs.reader import read_examples, read_labels
 
     read = read_labels if arguments.role == "labels" else read_examples
     for chunk in read(arguments.files, read_options(arguments)):
@@ -111,8 +111,8 @@ def _play(arguments: argparse.Namespace, feeder: "Feeder") -> None:
 
 
 def _follow(arguments: argparse.Namespace, feeder: "Feeder", destination: str) -> None:
-    from covary.files.growing import GrowingFile
-    from covary.files.sources import split_label
+    from covary.inputs.growing import GrowingFile
+    from covary.inputs.sources import split_label
     from covary_workers.feeds.follow import follow, follow_pipe
     from covary_workers.feeds.memory import remembering
 

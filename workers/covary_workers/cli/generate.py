@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from covary_workers.generated import GeneratedFeed
+    from covary_workers.connectors.generated import GeneratedFeed
 
     print("url,source,label")
     for chunk in GeneratedFeed(seed=arguments.seed).chunks(arguments.count):

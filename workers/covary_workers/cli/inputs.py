@@ -2,7 +2,7 @@
 
 import argparse
 
-from covary.files.options import FORMATS, ROLES, ReadOptions
+from covary.inputs.options import FORMATS, ROLES, ReadOptions
 
 
 def add_input_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:

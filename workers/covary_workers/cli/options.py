@@ -43,9 +43,9 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser) -> None:
 
 def configure(arguments: argparse.Namespace, fallbacks: dict[str, Any], **flags: Any) -> "Config":
     """A setting that the state binds, and that is not given, is taken from the state."""
+    from covary.settings.binding import MODEL_KEYS, STATE_KEYS, bound
     from covary.snapshots.manifest import folders, open_snapshot
     from covary.snapshots.store import Store
-    from covary.stream.fit import MODEL_KEYS, STATE_KEYS, bound
     from covary_workers.config import load_config
 
     overrides = dict(arguments.set)

@@ -10,11 +10,11 @@ from covary.messages import Reject
 from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.options import add_pipeline_arguments, configure
 from covary_workers.cli.values import parse_delay
-from covary_workers.rejects import note_rejects
+from covary_workers.telemetry.rejects import note_rejects
 
 if TYPE_CHECKING:
-    from covary.files.reader import Chunk
-    from covary_workers.wiring import Files
+    from covary.inputs.reader import Chunk
+    from covary_workers.connectors.wiring import Files
 
 
 def add_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     config = configure(arguments, {})
 
     from covary_workers.cli.summary import run_with_progress
-    from covary_workers.launch import launched
+    from covary_workers.runtime.launch import launched
 
     with launched(config, files_of(arguments), arguments.init_model) as coordinator:
         run_with_progress(coordinator, arguments.json)
@@ -49,11 +49,11 @@ def files_of(
     examples: "Callable[[], Iterator[Chunk]] | None" = None,
 ) -> "Files":
     """The feed of the files that were given, or of `examples` in their place."""
-    from covary.files.reader import read_examples, read_labels
-    from covary.files.timeline import Delay, Step, in_time_order, ticks
-    from covary_workers.file_log import FileLog
-    from covary_workers.file_outlet import FileOutlet
-    from covary_workers.wiring import Files
+    from covary.inputs.reader import read_examples, read_labels
+    from covary.inputs.timeline import Delay, Step, in_time_order, ticks
+    from covary_workers.connectors.files.sink import FileOutlet
+    from covary_workers.connectors.files.source import FileLog
+    from covary_workers.connectors.wiring import Files
 
     options, delay = read_options(arguments), arguments.label_delay or Delay()
     inputs = [*arguments.files, *(arguments.labels or ())]
@@ -87,7 +87,7 @@ def can_read_again(inputs: Sequence[str]) -> bool:
 
 
 def _paths(inputs: Sequence[str]) -> list[str]:
-    from covary.files.sources import split_label
+    from covary.inputs.sources import split_label
 
     return [split_label(given)[0] for given in inputs]
 

@@ -17,8 +17,8 @@ def run(arguments: argparse.Namespace) -> None:
     config = configure(arguments, fallbacks, **{"kafka.servers": arguments.kafka})
 
     from covary_workers.cli.summary import run_with_progress
-    from covary_workers.launch import launched
-    from covary_workers.wiring import kafka_topics
+    from covary_workers.connectors.wiring import kafka_topics
+    from covary_workers.runtime.launch import launched
 
     kafka = config.kafka
     with launched(config, kafka_topics(kafka), arguments.init_model) as coordinator:

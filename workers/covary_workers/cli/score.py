@@ -6,7 +6,7 @@ import sys
 from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.target import add_state_arguments, state_of
 from covary_workers.cli.terminal import progress
-from covary_workers.rejects import note_rejects
+from covary_workers.telemetry.rejects import note_rejects
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from covary.codec import encode_predictions
-    from covary.files.reader import read_examples
+    from covary.inputs.reader import read_examples
+    from covary.model.scorer import Scorer
     from covary.snapshots.store import Store
-    from covary.stream.scorer import Scorer
 
     scorer = Scorer.open(Store(state_of(arguments)), arguments.snapshot)
     scorer.include(coordinates=arguments.coordinates, variance=arguments.variance)

@@ -5,7 +5,7 @@ import time
 
 from covary_workers.cli.layout import duration, local_time, percent, print_json, table
 from covary_workers.cli.target import add_target_arguments, find_pipeline, state_of
-from covary_workers.status import Snapshot
+from covary_workers.telemetry.replies import Snapshot
 
 _HEADS = ("round", "taken", "age", "learner", "version", "examples", "recent error", "alarms")
 
@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> None:
         kept = pipeline.get("/api/snapshots", list[Snapshot])
     else:
         from covary.snapshots.store import Store
-        from covary_workers.view import snapshots
+        from covary_workers.telemetry.reports import snapshots
 
         kept = snapshots(Store(state_of(arguments)))
     if arguments.json:

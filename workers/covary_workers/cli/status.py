@@ -14,7 +14,7 @@ from covary_workers.cli.layout import (
     table,
 )
 from covary_workers.cli.target import add_target_arguments, find_pipeline, state_of
-from covary_workers.status import Runtime, Status
+from covary_workers.telemetry.replies import Runtime, Status
 
 _HEADS = ("labels", "labelled", "error", "false pos", "precision", "recall", "AUC", "calibration")
 _SOURCES = 12  # shown of each kind; JSON has them all
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         status = pipeline.get("/api/status", Status)
     else:
         from covary.snapshots.store import Store
-        from covary_workers.view import View
+        from covary_workers.telemetry.reports import View
 
         status = View.stored(Store(state_of(arguments))).status()
     if arguments.json:

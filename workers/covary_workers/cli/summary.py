@@ -4,13 +4,13 @@ import json
 import logging
 from typing import Any
 
+from covary.join.ledger import ACCEPTED, JOINED, named
 from covary.monitor.monitor import Monitor
 from covary.snapshots.manifest import Manifest
-from covary.stream.ledger import ACCEPTED, JOINED, named
 from covary.stream.progress import Progress
 from covary_workers.cli.layout import counts, fields
 from covary_workers.cli.terminal import progress
-from covary_workers.coordinator import Coordinator
+from covary_workers.runtime.coordinator import Coordinator
 
 _SHIFTS_SHOWN = 3
 

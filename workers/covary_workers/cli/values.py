@@ -10,7 +10,7 @@ from covary.errors import ConfigError
 from covary.settings import seconds
 
 if TYPE_CHECKING:
-    from covary.files.timeline import Delay
+    from covary.inputs.timeline import Delay
 
 
 def parse_count(text: str) -> int:
@@ -27,7 +27,7 @@ def parse_rate(text: str) -> float:
 
 
 def parse_delay(text: str) -> "Delay":
-    from covary.files.timeline import Delay
+    from covary.inputs.timeline import Delay
 
     if re.fullmatch("[0-9]{1,15}", text):
         return Delay(examples=int(text))

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 
 from covary.batches import EXAMPLES, LABELS, batch_of
 from covary.errors import InputError
-from covary.files.reader import Chunk
+from covary.inputs.reader import Chunk
 from covary.rows import Array
-from covary_workers.kafka.writer import Writer
-from covary_workers.rejects import SHOWN_REJECTS, note_rejects
+from covary_workers.connectors.kafka.writer import Writer
+from covary_workers.telemetry.rejects import SHOWN_REJECTS, note_rejects
 
 _STRIDE = 256  # rows sent between looks at the clock and at the labels that are due
 _NAP = 0.05

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from covary.errors import InputError
-from covary.files.growing import GrowingFile
-from covary.files.reader import Chunk
+from covary.inputs.growing import GrowingFile
+from covary.inputs.reader import Chunk
 from covary_workers.feeds.feeder import Feeder
 from covary_workers.feeds.memory import Memory
 

@@ -9,9 +9,9 @@ import time
 import pyarrow as pa
 
 from covary.errors import InputError
-from covary.files.options import ReadOptions
-from covary.files.reader import Chunk, read_bytes
-from covary.files.sources import unpack
+from covary.inputs.options import ReadOptions
+from covary.inputs.reader import Chunk, read_bytes
+from covary.inputs.sources import unpack
 from covary_workers.feeds.feeder import Feeder
 from covary_workers.feeds.fetch import FetchError, RemoteList, Reply
 from covary_workers.feeds.memory import Memory

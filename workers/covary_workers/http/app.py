@@ -15,17 +15,17 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 
+from covary import commands
 from covary.errors import CovaryError, StoreError
 from covary.messages import Example, Prediction
+from covary.model.overrides import Overrides
 from covary.monitor.shapes import Examples
 from covary.snapshots.store import Store
-from covary.stream import commands
-from covary.stream.overrides import Overrides
 from covary_workers.http.metrics import CONTENT_TYPE, exposition
 from covary_workers.http.scoring import Scoring
 from covary_workers.http.spec import Spec
-from covary_workers.status import Receipt, Snapshot, Status, Timeline
-from covary_workers.view import View, snapshots
+from covary_workers.telemetry.replies import Receipt, Snapshot, Status, Timeline
+from covary_workers.telemetry.reports import View, snapshots
 
 STATIC = Path(__file__).parent / "static"
 MAX_BODY = 4 * 2**20

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from covary.monitor.monitor import REJECT_KINDS
 from covary.monitor.shapes import AlarmName, Quality, Quantiles
-from covary_workers.status import Phase, Runtime, Status
+from covary_workers.telemetry.replies import Phase, Runtime, Status
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

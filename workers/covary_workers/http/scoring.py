@@ -10,9 +10,9 @@ import pyarrow as pa
 from covary.codec import decode_examples, encode_predictions
 from covary.errors import InputError, StateError, StoreError
 from covary.limits import MAX_DEPTH, too_deep
+from covary.model.scorer import Scorer
 from covary.snapshots.manifest import Manifest
 from covary.snapshots.store import Store
-from covary.stream.scorer import Scorer
 
 MAX_EXAMPLES = 1000
 MAX_EXPLAINED = 50

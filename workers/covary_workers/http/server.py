@@ -12,7 +12,7 @@ from covary_workers.http import cards
 from covary_workers.http.address import Address, is_loopback, listen
 from covary_workers.http.app import Submit, make_app
 from covary_workers.http.guard import Guard
-from covary_workers.view import View
+from covary_workers.telemetry.reports import View
 
 log = logging.getLogger("covary")
 

@@ -1,0 +1,151 @@
+"""What the readers of all formats share."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.codec.checks import Columns, Problems
+from covary.errors import InputError
+from covary.inputs.options import ReadOptions
+from covary.messages import Reject
+
+log = logging.getLogger("covary")
+
+CHUNK_ROWS = 4096
+CHUNK_BYTES = 4 << 20
+
+
+class NoExamplesError(InputError):
+    """A file holds nothing to read. In a folder or an archive it is skipped."""
+
+
+class Chunk(NamedTuple):
+    """Usable rows, of which there may be none, and the rejects that lay among them."""
+
+    batch: pa.RecordBatch
+    rejects: list[Reject]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One file being read. Errors and notes leave out its name, which the caller adds."""
+
+    name: str  # distinct among the inputs, and the same from any working directory
+    options: ReadOptions
+    note: Callable[[str], None]
+    label: int | None = None  # from FILE=1 or FILE=0
+    wants_labels: bool = False
+    shares_flags: bool = False  # with other files, whose columns may differ
+    quiet: bool = False
+
+
+class Block(NamedTuple):
+    """Whole lines of valid UTF-8, each ending in a line feed."""
+
+    data: bytes
+    ends: np.ndarray  # the position of each line feed
+    first: int  # the number of the first line
+    damaged: bool = False  # some bytes were not text, and became U+FFFD
+
+    @classmethod
+    def joined(cls, blocks: list["Block"]) -> "Block":
+        data = b"".join(block.data for block in blocks)
+        return cls(data, line_ends(data), blocks[0].first, any(block.damaged for block in blocks))
+
+    def line(self, number: int) -> bytes:
+        at = number - self.first
+        return self.data[self.ends[at - 1] + 1 if at else 0 : self.ends[at]]
+
+    def strings(self) -> pa.Array:
+        """Each line with its line feed, without a copy."""
+        return strings(np.concatenate([[0], self.ends + 1]).astype(np.int32), self.data)
+
+    def since(self, number: int) -> "Block":
+        """The lines from this one on."""
+        at = min(number - self.first, len(self.ends))
+        if at <= 0:
+            return self
+        start = self.ends[at - 1] + 1
+        return Block(self.data[start:], self.ends[at:] - start, self.first + at, self.damaged)
+
+
+@dataclass
+class Parsed:
+    """Every record of a stretch of a file, good or bad, in some of the columns of `EXAMPLES`."""
+
+    columns: Columns
+    lines: np.ndarray  # where each record starts
+    record: Callable[[int], bytes | str]  # the text of the record at a position, for a reject
+    problems: Problems = field(default_factory=Problems)
+    damaged: bool = False
+
+    @classmethod
+    def of_block(
+        cls, block: Block, columns: Columns, lines: Iterable[int], problems: Problems
+    ) -> "Parsed":
+        numbers = np.asarray(lines, np.int64)
+        return cls(columns, numbers, lambda at: block.line(numbers[at]), problems, block.damaged)
+
+    @classmethod
+    def bad(cls, line: int, reason: str, record: bytes | str) -> "Parsed":
+        return cls({}, np.array([line]), lambda _: record, Problems({0: reason}))
+
+
+class Parser(Protocol):
+    """Reads one text format. It is made from a file's head, then given all its blocks."""
+
+    @staticmethod
+    def line_ends(data: bytes) -> np.ndarray:
+        """A parser that loads numba anyway has a quicker way."""
+        return line_ends(data)
+
+    def parse(self, block: Block) -> Iterable[Parsed]: ...
+
+    def finish(self) -> Iterable[Parsed]:
+        """Give up on a record that is still open. More blocks may follow."""
+        return ()
+
+
+def line_ends(data: bytes) -> np.ndarray:
+    return np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+
+
+def strings(offsets: np.ndarray, data: np.ndarray | bytes) -> pa.Array:
+    return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Without white space at either end. Most columns have none, and are not copied."""
+    _, offsets, data = cells.buffers()
+    if data is None or not data.size:
+        return cells
+    bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    edges = np.frombuffer(data, np.int8).take(
+        np.concatenate([bounds[:-1], bounds[1:] - 1]), mode="clip"
+    )
+    return pc.utf8_trim_whitespace(cells) if (edges <= ord(" ")).any() else cells
+
+
+def positions(mask: pa.Array) -> list[int]:
+    """Where a mask is true."""
+    if not mask.true_count:
+        return []
+    return np.flatnonzero(mask.fill_null(False).to_numpy(zero_copy_only=False)).tolist()
+
+
+def blame(problems: Problems, mask: pa.Array, reason: str, cells: pa.Array | None = None) -> None:
+    """Give the masked rows a reason, unless they have one. `{}` stands for the row's cell."""
+    for at in positions(mask):
+        if at not in problems:
+            problems[at] = reason if cells is None else reason.replace("{}", shown(cells[at]))
+
+
+def shown(value: object) -> str:
+    """A user's value, short enough for a message."""
+    text = str(value)
+    return repr(text if len(text) <= 40 else text[:40] + "…")

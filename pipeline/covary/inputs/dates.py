@@ -1,0 +1,125 @@
+"""Reads times as people and spreadsheets write them, beyond the ISO 8601 of a message."""
+
+import contextlib
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.batches import TIME
+from covary.codec.checks import Problems
+from covary.errors import InputError
+from covary.inputs.base import blame, shown
+from covary.times import LATEST, parse_time
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_CLOCK = (
+    r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:[.,]\d+)?))?\s*"
+    r"(?:(?P<half>[ap])\.?m\.?)?\s*(?:z|\(?utc\)?|gmt)?\s*(?P<zone>[+-]\d\d(?::?\d\d)?)?(?: utc)?"
+)
+_PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
+_WRITTEN = re.compile(
+    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?{_PART}(\.?\s+|[-/.]){_PART}"
+    rf"(?:[.,]?\s+|[-/.]){_PART}(?:(?:,?\s+(?:at )?|[t:_]){_CLOCK})?",
+    re.ASCII,
+)
+_SERIAL = re.compile(r"[3-6][0-9]{4}([.,][0-9]+)?")  # a spreadsheet's days: 1982 to 2091
+_SERIAL_OF_1970 = 25569
+_COMPACT = re.compile(r"((?:19|20)[0-9]{6})([0-9]{6})")
+
+
+def is_date(cell: str) -> bool:
+    """Whether a cell is written as a date, which a bare number is not."""
+    match = len(cell) < 80 and _WRITTEN.fullmatch(cell.lower())
+    return bool(match and (len(match[1]) == 4 or len(match[4]) > 1))
+
+
+def are_serials(cells: list[str]) -> bool:
+    return any(cells) and all(map(_SERIAL.fullmatch, filter(None, cells)))
+
+
+def is_clock(cell: str) -> bool:
+    return len(cell) < 80 and ":" in cell and bool(re.fullmatch(_CLOCK, cell.lower()))
+
+
+class DateReader:
+    """Reads one column of times. The first dates that can be read only one way settle the order."""
+
+    def __init__(self, order: str | None, serials: bool = False) -> None:
+        self._order = order
+        self._serials = serials
+
+    def read(self, cells: pa.Array, problems: Problems) -> pa.Array:
+        times = self._at_once(cells)
+        if times is None:
+            distinct = pc.dictionary_encode(cells)
+            texts = [text.strip().lower()[:80] for text in distinct.dictionary.to_pylist()]
+            self._order = self._order or _order_of(texts)
+            times = pa.array(map(self._read_one, texts), pa.int64()).take(distinct.indices)
+            unread = pc.and_(cells.is_valid(), times.is_null())
+            blame(problems, unread, "time: {} is not a date from 1970 to 2199", cells)
+        outside = pc.or_(pc.less(times, 0), pc.greater_equal(times, LATEST))
+        blame(problems, outside, "time: not a date from 1970 to 2199")
+        return times.cast(TIME)
+
+    @staticmethod
+    def _at_once(cells: pa.Array) -> pa.Array | None:
+        if pa.types.is_temporal(cells.type):
+            return cells.cast(TIME, safe=False).cast(pa.int64())
+        for kind in TIME, pa.timestamp("ms"):
+            # A cast that fails is slow, so it is tried on a few cells first.
+            with contextlib.suppress(pa.ArrowInvalid):
+                cells[:8].cast(kind)
+                return cells.cast(kind).cast(pa.int64())
+        return None
+
+    def _read_one(self, text: str) -> int | None:
+        text = text.replace("\u202f", " ").replace("\u00a0", " ")
+        try:
+            if match := _WRITTEN.fullmatch(text):
+                return parse_time(_as_iso(match, self._order))
+            if self._serials and _SERIAL.fullmatch(text):
+                return round((float(text.replace(",", ".")) - _SERIAL_OF_1970) * 86400) * 1000
+            if match := _COMPACT.fullmatch(text):
+                return parse_time(f"{match[1]}T{match[2]}")
+            return parse_time(text)
+        except (ValueError, OverflowError):
+            return None
+
+
+def _order_of(texts: list[str]) -> str | None:
+    votes, doubt = {"dmy": 0, "mdy": 0}, None
+    for match in filter(None, map(_WRITTEN.fullmatch, texts)):
+        first, mark, second = match.group(1, 2, 3)
+        if len(first) <= 2 and second.isdigit():
+            low, high = sorted((int(first), int(second)))
+            if 1 <= low <= 12 < high <= 31:
+                votes["dmy" if int(first) > 12 else "mdy"] += 1
+            elif mark.startswith("."):  # no country puts the month first with points
+                votes["dmy"] += 1
+            elif 1 <= low < high <= 12:
+                doubt = doubt or match[0]
+    if any(votes.values()):
+        return max(votes, key=votes.__getitem__)
+    if doubt:
+        raise InputError(
+            f"the date {shown(doubt)} may have the day or the month first; "
+            "give --date-order dmy or --date-order mdy"
+        )
+    return None
+
+
+def _as_iso(match: re.Match[str], order: str | None) -> str:
+    day, month, year = match.group(1, 3, 4)
+    if day.isdigit() and len(day) == 4:
+        year, day = day, year
+    elif day.isalpha() or (order == "mdy" and month.isdigit()):
+        month, day = day, month
+    number = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
+    if len(year) == 2:
+        year = ("20" if int(year) < 70 else "19") + year
+    hour = int(match["hour"] or 0)
+    if match["half"] and hour <= 12:
+        hour = hour % 12 + 12 * (match["half"] == "p")
+    clock = f"{hour:02}:{match['minute'] or '00'}:{match['second'] or '00'}{match['zone'] or ''}"
+    return f"{year}-{number:02}-{int(day):02}T{clock}"

@@ -1,0 +1,150 @@
+"""CSV, TSV and their kin."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from covary.codec.checks import Problems
+from covary.inputs.base import CHUNK_ROWS, Block, Parsed, Parser, Reading, trimmed
+from covary.inputs.dialect import find_dialect
+from covary.inputs.records import Record, Splitter
+from covary.inputs.table import Table
+
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_PATIENCE = 1 << 18
+"""An open record longer than this is looked at again only when it has doubled."""
+
+
+class DelimitedParser(Parser):
+    def __init__(self, reading: Reading, head: Block) -> None:
+        separator, self._names, skip, self._width, rows = find_dialect(reading, head.data.decode())
+        self._first = head.first + skip
+        samples = [[row[at] for row in rows] for at in range(self._width)]
+        self._table = Table(reading, self._names, samples, separator=separator)
+        roles = self._table.roles
+        one_line = {at for role, at in roles.items() if role not in ("html", "text")}
+        self._splitter = Splitter(separator, self._width, one_line | set(self._table.numeric))
+        self._least = self._width  # cells under no name may be left off
+        while self._names and self._least > 1 and not self._names[self._least - 1]:
+            self._least -= 1
+        self._held: list[Block] = []
+        self._held_size = self._retry_at = 0
+
+    def parse(self, block: Block) -> Iterator[Parsed]:
+        block = block.since(self._first)
+        if not self._held and block.data.isspace():
+            return
+        if not self._held and (columns := self._split_at_once(block)):
+            lines = np.arange(len(block.ends)) + block.first
+            yield self._convert(columns, lines, Problems(), block)
+            return
+        self._held.append(block)
+        self._held_size += len(block.data)
+        if self._held_size >= self._retry_at:
+            yield from self._split_held(final=False)
+
+    def finish(self) -> Iterator[Parsed]:
+        return self._split_held(final=True)
+
+    def _split_at_once(self, block: Block) -> list[pa.Array] | None:
+        """Arrow's parser, where each line is plainly one record and so both parsers agree."""
+        data, separator = block.data, self._splitter.separator
+        if not data or separator == " ":
+            return None
+        starts = np.frombuffer(data, np.uint8)[block.ends[:-1] + 1]
+        if data.startswith(b"#") or (starts == ord("#")).any():
+            return None
+        if b'"' in data:
+            mark = rf"\x{ord(separator):02x}"
+            cell = rf'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
+            quotes = np.flatnonzero(np.frombuffer(data, np.uint8) == ord('"'))
+            quoting = np.flatnonzero(np.diff(np.searchsorted(quotes, block.ends), prepend=0))
+            lines = block.strings().take(quoting).view(pa.binary())
+            if pc.match_substring_regex(lines, rf"^(?:{cell}[\n{mark}])*$").false_count:
+                return None
+        names = list(map(str, range(self._width)))
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(delimiter=separator),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False, column_types=dict.fromkeys(names, pa.string())
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return table.to_batches()[0].columns if len(table) == len(block.ends) else None
+
+    def _split_held(self, final: bool) -> Iterator[Parsed]:
+        if not self._held:
+            return
+        block = Block.joined(self._held)
+        text = block.data.decode()
+        records = self._splitter.split(text, final)
+        done = 0
+        while some := list(itertools.islice(records, CHUNK_ROWS)):
+            done = some[-1].end + 1
+            yield self._from_records([r for r in some if not self._is_aside(r, text)], block)
+        rest = block.since(block.first + text.count("\n", 0, done))
+        self._held, self._held_size = [rest] if rest.data else [], len(rest.data)
+        self._retry_at = 2 * self._held_size if self._held_size > _PATIENCE else 0
+
+    def _is_aside(self, record: Record, text: str) -> bool:
+        """Whether a record is blank or a comment. A text, unlike a URL, may start with #."""
+        if text.startswith("```", record.start) and len(record.cells) < self._width:
+            return True
+        if not text.startswith("#", record.start):
+            return not record.fault and not any(map(str.strip, record.cells))
+        roles = self._table.roles
+        if len(record.cells) != self._width or roles.get("url") == 0:
+            return True
+        return roles.get("text") != 0 and not re.match(r"#\w", record.cells[0])
+
+    def _from_records(self, records: list[Record], block: Block) -> Parsed:
+        problems = Problems()
+        rows = []
+        for at, (*_, cells, fault) in enumerate(records):
+            extra = any(map(str.strip, cells[self._width :]))
+            if not fault and (extra or len(cells) < self._least):
+                fault = f"shape: {len(cells)} cells where {self._width} are expected"
+                fault += f"; a cell that holds {self._splitter.separator!r} needs quotes" * extra
+            if fault:
+                problems[at], cells = fault, []
+            rows.append(cells)
+        columns = [
+            pa.array([row[at] if at < len(row) else None for row in rows], pa.string())
+            for at in range(self._width)
+        ]
+        lines = np.array([record.line for record in records], np.int64) + block.first
+        return self._convert(columns, lines, problems, block)
+
+    def _convert(
+        self, columns: list[pa.Array], lines: np.ndarray, problems: Problems, block: Block
+    ) -> Parsed:
+        columns = list(map(trimmed, columns))
+        idle = np.ones(len(lines), bool)  # rows of empty cells, and the header over again
+        idle[list(problems)] = False
+        for at, column in enumerate(columns):
+            if idle.any():
+                name = self._names[at] if self._names else ""
+                sizes = pc.binary_length(column).to_numpy(zero_copy_only=False)
+                like = idle & (sizes == len(name.encode()))
+                if name and like.any():
+                    like &= pc.equal(column, name).fill_null(False).to_numpy(zero_copy_only=False)
+                idle &= like | ~(sizes > 0)
+        if idle.any():
+            columns, lines = [column.filter(~idle) for column in columns], lines[~idle]
+            gone = idle.cumsum().tolist()
+            problems = Problems({at - gone[at]: reason for at, reason in problems.items()})
+        if len(lines) and _TOTAL.fullmatch(columns[0][-1].as_py() or ""):
+            problems[len(lines) - 1] = "shape: a row of totals is not an example"
+        found = self._table.convert(dict(enumerate(columns)), len(lines), problems)
+        return Parsed.of_block(block, found, lines, problems)

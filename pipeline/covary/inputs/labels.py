@@ -1,0 +1,106 @@
+"""Reads the many ways of writing a label."""
+
+import re
+import unicodedata
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.codec.checks import Problems
+from covary.errors import InputError
+from covary.inputs.base import blame, shown
+from covary.inputs.options import ReadOptions
+
+BAD_WORDS = frozenset(
+    {"bad", "malicious", "phishing", "phish", "phishy", "malware", "spam", "defacement", "scam"}
+)
+GOOD_WORDS = frozenset({"good", "benign", "legitimate", "legit", "ham", "safe", "clean"})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nan", "?", "-", "\\n"})
+"""How tables say that a cell is empty, in lower case."""
+
+_BAD_FLAGS = frozenset({"1", "true", "yes", "t", "y"})
+_GOOD_FLAGS = frozenset({"0", "-1", "false", "no", "f", "n"})
+_WHOLE = re.compile(r"\+?(-?)0*([0-9]+?)(?:[.,]0*)?(?:e[+-]?0+)?")
+_UNLABELLED, _UNKNOWN = -1, -2
+
+
+def spelling(label: str) -> str:
+    """
+    >>> [spelling(label) for label in ("+1", "-1.0", "0,00", "1.000e+00", " Spam ")]
+    ['1', '-1', '0', '1', 'spam']
+    """
+    word = (
+        unicodedata.normalize("NFKC", label[:200]).strip().strip("'\"").casefold().replace("−", "-")
+    )
+    match = _WHOLE.fullmatch(word) if len(word) < 40 else None
+    return word if not match else "0" if match[2] == "0" else match[1] + match[2]
+
+
+class LabelReader:
+    """Turns one file's labels into 1, 0 or null, and stops if they are not the usual ones."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        bad, good = set(map(spelling, options.bad_labels)), set(map(spelling, options.good_labels))
+        if both := bad & good:
+            raise InputError(f"{shown(min(both))} is in both --bad-labels and --good-labels")
+        self._given = bad | good
+        self._others = 1 if "*" in bad else 0 if "*" in good else _UNKNOWN
+        self.words = dict.fromkeys(MISSING, _UNLABELLED)
+        for label, given, words, flags, other_side in (
+            (1, bad, BAD_WORDS, _BAD_FLAGS, good),
+            (0, good, GOOD_WORDS, _GOOD_FLAGS, bad),
+        ):
+            if "*" not in other_side or not given:
+                self.words |= dict.fromkeys(words, label)
+                # Once 2 is said to be bad, 1 can no longer be taken for bad as well.
+                if not any(re.fullmatch(r"-?\d+|true|false|yes|no", word) for word in given):
+                    self.words |= dict.fromkeys(flags, label)
+        self.words |= dict.fromkeys(bad, 1) | dict.fromkeys(good, 0)
+        self._known: dict[int, str] = {}
+        self._unknown: Counter[str] = Counter()
+        self._rows = 0
+
+    def knows(self, label: str) -> bool:
+        return self.words.get(spelling(label), _UNKNOWN) >= 0
+
+    def could_be(self, cells: list[str]) -> bool:
+        """Whether a column is meant as labels, even if what they mean is not yet clear."""
+        words = set(map(spelling, cells))
+        usual = 2 * sum(map(self.knows, cells)) > len(cells)
+        return usual or words == {"1", "2"} or bool(words & self._given)
+
+    def read(self, cells: pa.Array, problems: Problems) -> pa.Array:
+        encoded = pc.dictionary_encode(cells, null_encoding="encode")
+        words = [spelling(word or "") for word in encoded.dictionary.to_pylist()]
+        meanings = np.array([self.words.get(word, self._others) for word in words], np.int8)
+        indices = encoded.indices.to_numpy()
+        labels = meanings[indices]
+        if len(self._known) < 2:
+            counts = np.bincount(np.delete(indices, list(problems)), minlength=len(words))
+            self._check(words, meanings.tolist(), counts.tolist())
+        if _UNKNOWN in meanings:
+            reason = "label: {} is not known; name it with --bad-labels or --good-labels"
+            blame(problems, pa.array(labels == _UNKNOWN), reason, cells)
+        return pa.array(labels, mask=labels < 0)
+
+    def _check(self, words: list[str], meanings: list[int], counts: list[int]) -> None:
+        """Until both classes have shown, a common unknown label may be the other class."""
+        for word, meaning, count in zip(words, meanings, counts, strict=True):
+            if count and meaning >= 0:
+                self._known.setdefault(meaning, word)
+            elif count and meaning == _UNKNOWN and len(self._unknown) < 1000:
+                self._unknown[word[:100]] += count
+        self._rows += sum(counts)
+        common = [
+            word
+            for word, count in self._unknown.most_common(4)
+            if word == "2" or count >= max(2, self._rows / 20)
+        ]
+        if common and len(self._known) < 2:
+            found = ", ".join(map(shown, sorted([*self._known.values(), *common])))
+            raise InputError(
+                f"has the labels {found}, and which is the bad class is not clear; "
+                "say so with --bad-labels and --good-labels"
+            )

@@ -1,0 +1,97 @@
+"""Reads columns of numbers, with either decimal mark."""
+
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.codec.checks import Problems
+from covary.errors import InputError
+from covary.inputs.base import positions, shown
+
+_PLAIN = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+_SPACES = " '’\u00a0\u202f"
+_CURRENCY = "[$€£¥]"
+_TIDYING = [
+    (rf"^([-+−(]?){_CURRENCY}[{_SPACES}]?|[{_SPACES}]?{_CURRENCY}$", r"\1"),
+    (r"^\((.*)\)$", r"-\1"),
+    ("−", "-"),
+    (r"^([0-9.,]+)-$", r"-\1"),
+    (rf"^(.*[0-9])[{_SPACES}]?%$", r"\1e-2"),
+]
+_NUMBER = re.compile(
+    rf"[-+−(]?{_CURRENCY}? ?-?[.,]?[0-9]([0-9.,]|[{_SPACES}][0-9]{{3}})*"
+    rf"([eE][-+−]?[0-9]+)?\s?(%|\)|{_CURRENCY})?"
+)
+_EITHER = re.compile(r"[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*")
+
+
+def is_number(cell: str) -> bool:
+    return len(cell) < 100 and bool(_NUMBER.fullmatch(cell))
+
+
+def plain_numbers(cells: pa.Array) -> pa.Array:
+    """Correctly rounded, with NaN for what is not a number. Nulls stay null."""
+    try:
+        return cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return pc.if_else(pc.match_substring_regex(cells, _PLAIN), cells, "nan").cast(pa.float64())
+
+
+class NumberReader:
+    """Reads one table's numbers. The first that show a decimal mark settle it for the rest."""
+
+    def __init__(self, decimal: str | None, separator: str) -> None:
+        self._mark = {"point": ".", "comma": ","}.get(decimal or "")
+        self._separator = separator
+
+    def _settle(self, cells: pa.Array) -> None:
+        votes, unclear = {".": 0, ",": 0}, dict[str, str]()
+        marked = pc.unique(cells.filter(pc.match_substring_regex(cells, "[.,]")))
+        for cell in filter(is_number, marked.to_pylist()):
+            last, other = ".," if cell.rfind(".") > cell.rfind(",") else ",."
+            if _EITHER.fullmatch(cell):
+                unclear.setdefault(last, cell)
+            else:
+                votes[other if cell.count(last) > 1 else last] += 1
+            if max(votes.values()) > 100:
+                break
+        doubt = unclear.get(",") or (unclear.get(".") if self._separator == ";" else None)
+        if any(votes.values()):
+            self._mark = max(votes, key=votes.__getitem__)
+        elif doubt:
+            raise InputError(
+                f"the mark in {shown(doubt)} may set off decimals or thousands; "
+                "give --decimal point or --decimal comma"
+            )
+        elif unclear:
+            self._mark = "."
+
+    def read(self, names: list[str], cells: pa.Array, problems: Problems) -> pa.Array:
+        """Read the named columns, which are laid end to end."""
+        if not pa.types.is_string(cells.type):
+            numbers = cells.cast(pa.float64(), safe=False)
+        else:
+            if not self._mark:
+                self._settle(cells)
+            numbers = None if self._mark == "," else plain_numbers(cells)
+            if numbers is None or pc.is_finite(numbers).false_count:
+                numbers = plain_numbers(self._tidy(cells))
+        for at in positions(pc.invert(pc.is_finite(numbers))):
+            column, row = divmod(at, len(cells) // len(names))
+            if row not in problems:
+                place = f"{shown(cells[at])} in {shown(names[column])}"
+                problems[row] = f"value: {place} is not a finite number"
+        return numbers
+
+    def _tidy(self, cells: pa.Array) -> pa.Array:
+        for pattern, replacement in _TIDYING:
+            cells = pc.replace_substring_regex(cells, pattern, replacement)
+        mark, group = ",." if self._mark == "," else ".,"
+        group = f"[{group}{_SPACES}]"
+        grouped = rf"^[+-]?[1-9][0-9]{{0,2}}({group}[0-9]{{2,3}})*{group}[0-9]{{3}}([{mark}e].*)?$"
+        bare = pc.replace_substring_regex(cells, group, "")
+        cells = pc.if_else(pc.match_substring_regex(cells, grouped), bare, cells)
+        if mark == ",":  # a point that is left is a fault, and must not pass for the mark
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
+        return cells

@@ -1,0 +1,130 @@
+"""Reads users' files as batches of examples or labels.
+
+Chunks depend only on the inputs' names and content, so reading again gives the same ones.
+"""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+from covary.errors import InputError
+from covary.inputs import order
+from covary.inputs.base import Chunk, NoExamplesError, Reading, log
+from covary.inputs.formats import parse
+from covary.inputs.ids import EarlierIds, Names
+from covary.inputs.options import ReadOptions
+from covary.inputs.sniff import HEAD_BYTES, is_aside, sniff
+from covary.inputs.sources import Source, check_exists, find_sources, naming, split_label, unpack
+from covary.inputs.vetting import Vetter
+
+__all__ = ["Chunk", "read_bytes", "read_examples", "read_labels"]
+
+_MOST_NOTES = 20
+
+
+def read_examples(inputs: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
+    """The examples in files, folders and archives, or on standard input for "-".
+
+    An input may end in =1 or =0 to label its rows. A bad row becomes a reject; an input that is
+    ambiguous or has no usable row raises `InputError`.
+    """
+    return order.watched(_read_paths(inputs, options, labels=False))
+
+
+def read_labels(inputs: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
+    """Like `read_examples`, for rows that give a label to an id or a URL."""
+    return _read_paths(inputs, options, labels=True)
+
+
+def read_bytes(
+    name: str,
+    data: bytes,
+    options: ReadOptions,
+    *,
+    labels: bool = False,
+    label: int | None = None,
+    quiet: bool = False,
+) -> Iterator[Chunk]:
+    """Read a feed that was fetched. A web page in its place is an error: servers send those."""
+    run = _Run(options, labels, several=False, quiet=quiet, pages=options.format == "html")
+    return _ordered(run.read_input(name, unpack(name, io.BytesIO(data)), label), options)
+
+
+def _read_paths(inputs: Sequence[str], options: ReadOptions, labels: bool) -> Iterator[Chunk]:
+    given = [split_label(each) for each in inputs]
+    for path, _ in given:  # now, rather than an hour into the first file
+        check_exists(path)
+    run = _Run(options, labels, several=len(given) > 1)
+    each = (run.read_input(path, find_sources(path), label) for path, label in given)
+    return _ordered((chunk for chunks in each for chunk in chunks), options)
+
+
+def _ordered(chunks: Iterator[Chunk], options: ReadOptions) -> Iterator[Chunk]:
+    if options.shuffle is not None:
+        chunks = order.shuffled(chunks, options.shuffle)
+    elif options.interleave:
+        chunks = order.by_time(chunks)
+    return order.gathered(chunks)
+
+
+class _Run:
+    """What the files of one reading share."""
+
+    def __init__(
+        self,
+        options: ReadOptions,
+        labels: bool,
+        several: bool,
+        quiet: bool = False,
+        pages: bool = True,
+    ) -> None:
+        self.options, self.labels, self.several = options, labels, several
+        self.quiet, self.pages = quiet, pages
+        self.names, self.earlier = Names(), EarlierIds()
+        self.said: set[str] = set()
+
+    def read_input(
+        self, path: str, sources: Iterable[Source], label: int | None
+    ) -> Iterator[Chunk]:
+        found, skipped, first_cause = False, 0, ""
+        for source in sources:
+            with naming(source.path):
+                try:
+                    for chunk in self._read_source(source, label):
+                        found = True
+                        yield chunk
+                except NoExamplesError as error:
+                    if source.named:
+                        raise
+                    skipped += 1
+                    first_cause = first_cause or f" ({source.name} {error})"
+                    if skipped <= _MOST_NOTES and not self.quiet:
+                        log.info("skipped %s: %s", source.path, error)
+        if not found:
+            raise InputError(f"{path}: holds no file that can be read{first_cause}")
+        if skipped > _MOST_NOTES and not self.quiet:
+            log.info("%s: skipped %d files in all", path, skipped)
+
+    def _read_source(self, source: Source, label: int | None) -> Iterator[Chunk]:
+        if not source.named and is_aside(source.name):
+            raise NoExamplesError("is not named like data")
+        notes: list[str] = []
+        several = self.several or not source.named
+        name = self.names.distinct(source.name)
+        reading = Reading(name, self.options, notes.append, label, self.labels, several, self.quiet)
+        format = sniff(reading, source.stream.head(HEAD_BYTES))
+        if format == "html" and source.named and not self.pages:
+            raise NoExamplesError("is a web page, not a feed")
+        self.earlier.next_file()
+        vetter = Vetter(reading, self.earlier if several else None)
+        for parsed in parse(reading, format, source.stream):
+            for chunk in vetter.vet(parsed):
+                while notes:
+                    self._say(source.path, notes.pop(0))
+                yield chunk
+        vetter.finish()
+
+    def _say(self, path: str, note: str) -> None:
+        """Once, however many files it holds for."""
+        if note not in self.said and len(self.said) < _MOST_NOTES and not self.quiet:
+            self.said.add(note)
+            log.info("%s: %s", path, note)

@@ -1,0 +1,101 @@
+"""Tells a file's format from its first lines. Its name only breaks a tie."""
+
+import re
+from collections.abc import Callable
+
+from covary.inputs.base import NoExamplesError, Reading
+from covary.inputs.columns import kind_of
+from covary.inputs.dialect import Dialect, find_dialect
+from covary.inputs.json_text import wraps_records
+from covary.inputs.options import Format
+from covary.inputs.text import marked_encoding
+from covary.inputs.url_list import COMMENTS, HOSTS_LINE, entries, is_url
+
+HEAD_BYTES = 1 << 16
+
+_BINARY: dict[bytes, Format] = {b"PAR1": "parquet", b"WARC/": "warc"}
+_PAIR = r"[0-9]+:[-+.]*[0-9][^\s:/]*(?:\s|$)"
+_SVMLIGHT = re.compile(rf"(?:[^\s:,;|/]+\s+)?(?:qid:\S+\s+)?{_PAIR}")
+_VOWPAL = re.compile(r"(?:(?:[^\s|,;]+\s+){1,3}[^\s|]*|'[^\s|]*\s*|[^\s|,;]*)\|[^|,]*?\s[^|\s]")
+_MARKUP = re.compile(
+    r"<(!doctype html|html|head|body|meta|title|script|div|form|iframe|p|a)\b", re.I
+)
+_NOT_DATA = re.compile(
+    r"^(readme|licen[cs]e|copying|changelog|notice|sha\d*sums?|md5sums?)(\.|$)"
+    r"|\.(md|rst|css|js|py|sh|svg|xml|toml|ya?ml|ini|names|md5|sha\d+|download)$",
+    re.IGNORECASE,
+)
+
+
+def is_aside(name: str) -> bool:
+    """Whether a name in a folder marks notes or a page's assets. These can resemble data."""
+    return bool(_NOT_DATA.search(name))
+
+
+def sniff(reading: Reading, head: bytes) -> Format:
+    if reading.options.format:
+        return reading.options.format
+    for magic, binary in _BINARY.items():
+        if head.startswith(magic):
+            return binary
+    suffix = reading.name.lower().split("#")[0].rpartition(".")[2]
+    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise NoExamplesError("is a spreadsheet or a document; save it as CSV")
+    text = head.decode(marked_encoding(head) or "utf-8", "replace").lstrip("\ufeff")
+    if not text.strip():
+        raise NoExamplesError("is empty")
+    if len(re.findall("[\0-\x08\x0e-\x19]", text[:4096])) > 2 + min(len(text), 4096) / 50:
+        raise NoExamplesError("is binary, and not Parquet, WARC or a known archive")
+    if suffix in ("html", "htm", "xhtml") or (text.lstrip()[0] == "<" and _MARKUP.search(text)):
+        return "html"
+    text = re.sub("\r\n?", "\n", text) + "\n"
+    lines = [
+        line.strip() for line in text.split("\n", 400)[: 400 if len(head) < HEAD_BYTES else -1]
+    ]
+    lines = [line for line in lines if line and not line.startswith(COMMENTS)]
+    if not lines and len(head) < HEAD_BYTES and text.count("\n") < 400:
+        raise NoExamplesError("has only comments")
+    return _of_lines(reading, suffix, text, lines[:200] or [text.strip()[:HEAD_BYTES]])
+
+
+def _of_lines(reading: Reading, suffix: str, text: str, lines: list[str]) -> Format:
+    def mostly(test: Callable[[str], object], among: list[str] = lines) -> bool:
+        return bool(among) and 2 * sum(bool(test(line[:2000])) for line in among) >= len(among)
+
+    stray = len(lines) > 1 and lines[0].endswith("]") and lines[1].startswith("{")
+    if re.match(r'\[\s*([\[\]{"]|$)|\{\s*$', lines[0]) and not stray:
+        return "json"
+    if lines[0].startswith("{") and wraps_records(text[text.index("{") :].encode()):
+        return "json"
+    if suffix in ("jsonl", "ndjson") or mostly(re.compile(r'\x1e?\{\s*["}]').match):
+        objects = [line for line in lines if line.startswith("{")]
+        broken = sum(not line.endswith(("}", "},")) for line in objects) > len(objects) / 2
+        return "json" if broken and len(lines) > len(objects) and suffix == "json" else "jsonl"
+    if lines[0].startswith('{"'):
+        return "json"
+    tabular = suffix in ("csv", "psv") or reading.options.separator
+    if not tabular and mostly(
+        _SVMLIGHT.match, [line for line in lines if ":" in line or " " in line]
+    ):
+        return "svmlight"
+    if suffix == "vw" or (not tabular and mostly(lambda x: _VOWPAL.match(x) and "://" not in x)):
+        return "vw"
+    if suffix in ("svm", "svmlight", "libsvm"):
+        return "svmlight"
+    listed = [found[0] for line in lines if (found := entries(line))]
+    if reading.options.separator or not mostly(is_url, listed):
+        return "csv"
+    if any(map(HOSTS_LINE.match, lines)):
+        return "urls"
+    return "csv" if _has_columns(find_dialect(reading, text), suffix, len(listed)) else "urls"
+
+
+def _has_columns(dialect: Dialect, suffix: str, lines: int) -> bool:
+    """Whether lines that start with a URL go on to other cells. A URL may hold commas or spaces."""
+    if dialect.width < 2 or dialect.names:
+        return dialect.width >= 2
+    if len(dialect.rows) <= 0.8 * lines:
+        return False
+    if dialect.separator == "\t" or (suffix == "csv" and dialect.separator != " "):
+        return True
+    return any(kind_of(cell) not in ("other", "url") for row in dialect.rows for cell in row[1:])

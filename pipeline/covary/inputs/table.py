@@ -1,0 +1,102 @@
+"""Turns the columns of a table into examples, whatever format held them."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.codec.checks import Columns, Problems, floats
+from covary.inputs.base import Reading
+from covary.inputs.columns import choose_columns, usual_kind
+from covary.inputs.dates import DateReader, are_serials
+from covary.inputs.labels import MISSING, LabelReader
+from covary.inputs.numbers import NumberReader
+
+SAMPLE_ROWS = 200
+"""How many rows decide what the columns are."""
+
+_EMPTY = pa.array([""])
+_ABSENT = pa.array({form for word in MISSING for form in (word, word.upper(), word.title())})
+_ABSENT_NUMBER = _ABSENT.filter(pc.not_equal(pc.utf8_lower(_ABSENT), "nan"))
+_NULL = pa.scalar(None, pa.string())
+
+
+class Table:
+    def __init__(
+        self,
+        reading: Reading,
+        names: list[str] | None,
+        samples: list[list[str]],
+        *,
+        separator: str = "",
+        vectors: bool = False,
+    ) -> None:
+        self.roles, self.features = choose_columns(reading, names, samples, vectors)
+        self.used = [*self.roles.values(), *self.features]
+        self._names = [
+            names[at] if names and names[at] else str(at + 1) for at in range(len(samples))
+        ]
+        self._kinds = {at: usual_kind(samples[at]) for at in self.features}
+        self.numeric = [at for at in self.features if self._kinds[at] == "number"]
+        self._labels = LabelReader(reading.options)
+        self._numbers = NumberReader(reading.options.decimal, separator)
+        serials = "time" in self.roles and are_serials(samples[self.roles["time"]])
+        self._dates = DateReader(reading.options.date_order, serials)
+
+    def convert(self, columns: dict[int, pa.Array], size: int, problems: Problems) -> Columns:
+        """Columns hold trimmed text; features and weights may be numbers, and times timestamps."""
+        found = {
+            role: _nulled(columns[at], _EMPTY if role in ("id", "html", "text") else _ABSENT)
+            for role, at in self.roles.items()
+            if role != "label"
+        }
+        if (clock := found.pop("clock", None)) is not None:
+            day = found["time"].cast(pa.string())
+            found["time"] = pc.coalesce(pc.binary_join_element_wise(day, clock, " "), day)
+        if "time" in found:
+            found["time"] = self._dates.read(found["time"], problems)
+        if "weight" in found:
+            found["weight"] = self._numbers.read(["weight"], found["weight"], problems)
+        if "label" in self.roles:
+            found["label"] = self._labels.read(columns[self.roles["label"]], problems)
+        if self.features:
+            found["features"] = self._feature_maps(columns, size, problems)
+        return found
+
+    def _feature_maps(
+        self, columns: dict[int, pa.Array], size: int, problems: Problems
+    ) -> pa.Array:
+        """A number is the value of `name`; any other cell is the feature `name=cell`."""
+        numeric: dict[pa.DataType, list[int]] = {}
+        values = np.full((len(self.features), size), np.nan)  # NaN where a cell is empty
+        key_at = np.repeat(np.arange(len(self.features)), size).reshape(values.shape)
+        names = [self._names[at][:256] for at in self.features]
+        keys, count = [pa.array(names, pa.string())], len(names)
+        for place, at in enumerate(self.features):
+            if self._kinds[at] == "empty":
+                seen = _nulled(columns[at], _ABSENT).drop_null()[:SAMPLE_ROWS]
+                self._kinds[at] = usual_kind(seen.cast(pa.string()).to_pylist())
+            if self._kinds[at] == "number":
+                numeric.setdefault(columns[at].type, []).append(place)
+            else:
+                cells = _nulled(columns[at], _ABSENT).cast(pa.string())
+                values[place, cells.is_valid().to_numpy(zero_copy_only=False)] = 1
+                key_at[place] = count + np.arange(size)
+                keys.append(pc.binary_join_element_wise(names[place], cells, "="))
+                count += size
+        for places in numeric.values():  # end to end, as a call for each of many columns is slow
+            cells = pa.concat_arrays([columns[self.features[place]] for place in places])
+            some = [names[place] for place in places]
+            numbers = self._numbers.read(some, _nulled(cells, _ABSENT_NUMBER), problems)
+            values[places] = floats(numbers).reshape(len(places), size)
+        empty = np.isnan(values.T)
+        present = ~empty & (values.T != 0)
+        offsets = np.concatenate([[0], present.sum(axis=1).cumsum()]).astype(np.int32)
+        found = pa.concat_arrays(keys).take(key_at.T[present]), values.T[present]
+        return pa.MapArray.from_arrays(offsets, *found, mask=pa.array(empty.all(axis=1)))
+
+
+def _nulled(cells: pa.Array, absent: pa.Array) -> pa.Array:
+    if cells.type != pa.string():
+        return cells
+    short = pc.binary_length(cells).to_numpy(zero_copy_only=False) <= 4  # saves hashing long cells
+    return pc.if_else(pc.is_in(cells, absent), _NULL, cells) if short.any() else cells

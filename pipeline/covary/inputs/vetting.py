@@ -1,0 +1,110 @@
+"""What happens to every file's rows after parsing: ids, the file's label, checks and rejects."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.batches import EXAMPLES, LABELS
+from covary.codec.checks import Columns, usable_rows
+from covary.errors import InputError
+from covary.inputs.base import Chunk, NoExamplesError, Parsed, Reading, blame, log
+from covary.inputs.ids import EarlierIds, numbered
+from covary.messages import Reject, quote
+
+PATIENCE = 10_000
+"""How many bad rows a file may start with."""
+
+
+class Vetter:
+    """Makes one file's chunks. Rejects are held back until the file has shown a usable row."""
+
+    def __init__(self, reading: Reading, earlier: EarlierIds | None = None) -> None:
+        self._reading = reading
+        self._earlier = earlier
+        self._label = reading.label
+        self._rows = 0
+        self._held: list[Reject] = []
+        self._warned: set[str] = set()
+        self.usable = 0
+
+    def vet(self, parsed: Parsed) -> Iterator[Chunk]:
+        if not (size := len(parsed.lines)):
+            return
+        reading = self._reading
+        schema = LABELS if reading.wants_labels else EXAMPLES
+        columns = self._completed(parsed, schema)
+        batch, kept, problems = usable_rows(schema, size, columns, parsed.problems)
+        rejects = [
+            Reject(reading.name, 0, int(parsed.lines[at]), reason, quote(parsed.record(at)))
+            for at, reason in problems
+        ]
+        self._rows += size
+        if rejects and reading.options.strict:
+            if before := int(np.searchsorted(kept, problems[0][0])):
+                yield Chunk(batch[:before], [])
+            kind = InputError if self.usable or len(batch) else NoExamplesError
+            raise kind(f"line {rejects[0].offset}: {rejects[0].reason}")
+        self.usable += len(batch)
+        self._held += rejects
+        if self.usable:
+            rejects, self._held = self._held, []
+            yield Chunk(batch, rejects)
+        elif len(self._held) > PATIENCE:
+            self.finish()
+
+    def finish(self) -> None:
+        if self._held:
+            first = self._held[0]
+            raise NoExamplesError(f"has no usable row; line {first.offset}: {first.reason}")
+        if not self.usable:
+            raise NoExamplesError("has no rows")
+
+    def _completed(self, parsed: Parsed, schema: pa.Schema) -> Columns:
+        reading, size = self._reading, len(parsed.lines)
+        flags = reading.options.columns
+        columns = {
+            name: column
+            for name, column in parsed.columns.items()
+            if name in schema.names and flags.get(name) != "none"
+        }
+        if parsed.damaged:
+            for name in {"id", "url", "html", "text"} & columns.keys():
+                reason = "syntax: some bytes are not text; --encoding names the file's encoding"
+                blame(parsed.problems, pc.match_substring(columns[name], "\ufffd"), reason)
+        if reading.options.interleave:
+            timeless = columns.get("time", pa.nulls(size)).is_null()
+            blame(
+                parsed.problems, timeless, "time: there is none to --interleave by; try --shuffle"
+            )
+        is_list = "url" in columns and "label" not in columns
+        if reading.wants_labels and not self._rows and self._label is None and is_list:
+            self._warn("has no labels, so it is read as a blocklist; FILE=0 marks an allowlist")
+            self._label = 1
+        if self._label is not None:
+            own = columns.get("label", pa.nulls(size, pa.int8()))
+            if pc.not_equal(own, self._label).true_count:
+                self._warn(f"has labels of its own, which are kept in spite of ={self._label}")
+            columns["label"] = own.fill_null(self._label)
+        if not reading.wants_labels:
+            columns["id"] = self._ids(columns, size)
+        return columns
+
+    def _ids(self, columns: Columns, size: int) -> pa.Array:
+        name, given = self._reading.name, columns.get("id")
+        if given is None or given.null_count == size:
+            return numbered(name, self._rows + 1, size)
+        if not self._rows and pc.count_distinct(given).as_py() < size - given.null_count:
+            self._warn("repeats ids, and each is learned once; --id-column none numbers the rows")
+        if self._earlier and (taken := self._earlier.taken(given, columns)).any():
+            self._warn(f"reuses the ids of an earlier file; such an id N becomes {name}:id=N")
+            given = pc.if_else(taken, pc.binary_join_element_wise(name, given, ":id="), given)
+        return (
+            pc.coalesce(given, numbered(name, self._rows + 1, size)) if given.null_count else given
+        )
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned and not self._reading.quiet:
+            self._warned.add(text)
+            log.warning("%s: %s", self._reading.name, text)

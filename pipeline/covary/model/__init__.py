@@ -1,0 +1,1 @@
+"""What turns an example into a prediction."""

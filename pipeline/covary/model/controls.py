@@ -1,0 +1,64 @@
+"""What the operator's commands have set."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from covary import commands
+from covary.errors import ConfigError
+from covary.model.overrides import Overrides
+from covary.settings.pipeline import PipelineSettings
+
+
+class Controls(Struct, frozen=True):
+    champion: str  # the learner that makes the predictions
+    threshold: float
+    budget: float | None
+    paused: bool = False
+    excluded: tuple[str, ...] = ()  # label sources
+    overrides: Overrides = Overrides()
+    since: int = 0  # scores given up to this round came from other learners than today's
+
+    @staticmethod
+    def of(settings: PipelineSettings) -> "Controls":
+        chosen = settings.predictions
+        return Controls(settings.learner.name, chosen.threshold, chosen.false_positive_budget)
+
+    def after(self, command: commands.Command, round: int, now: PipelineSettings) -> "Controls":
+        """Raises `ConfigError` if the command cannot be carried out."""
+        match command:
+            case commands.Pause() | commands.Resume():
+                return replace(self, paused=isinstance(command, commands.Pause))
+            case commands.Threshold(probability, budget):
+                return replace(self, threshold=probability or self.threshold, budget=budget)
+            case commands.Override():
+                return replace(self, overrides=self.overrides.after(command))
+            case commands.Admit(source):
+                if source not in self.excluded:
+                    raise ConfigError(f"the label source {source!r} is not excluded")
+                return replace(self, excluded=tuple(s for s in self.excluded if s != source))
+            case commands.Promote(learner):
+                if learner not in now.learners:
+                    raise ConfigError(f"{learner!r} is not running; {', '.join(now.learners)} are")
+                return replace(self, champion=learner)
+            case commands.Rollback(without=without):
+                return replace(
+                    self, excluded=tuple(sorted({*self.excluded, *without})), since=round
+                )
+            case commands.Reconfigure(settings):
+                return self._reconfigured(now, settings, round)
+        return self
+
+    def _reconfigured(self, old: PipelineSettings, new: PipelineSettings, round: int) -> "Controls":
+        """A command holds across restarts, until the config itself changes on that point."""
+        before, after = Controls.of(old), Controls.of(new)
+        controls = replace(self, since=round) if old.learners != new.learners else self
+        if after.champion != before.champion:
+            controls = replace(controls, champion=after.champion)
+        if (after.threshold, after.budget) != (before.threshold, before.budget):
+            controls = replace(controls, threshold=after.threshold, budget=after.budget)
+        if controls.champion not in new.learners:
+            raise ConfigError(
+                f"challengers: {controls.champion} was promoted and makes the predictions; "
+                "keep it there, or make it learner.name"
+            )
+        return controls

@@ -1,0 +1,102 @@
+"""The settings on which a round's result depends. A snapshot stores them."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from covary.settings import Duration, Settings, seconds
+from covary.settings.learner import LearnerSettings, parse_name
+from covary.settings.novelty import NoveltySettings
+
+KEY_GROUPS = 128
+"""Join keys hash to this many groups, which is also the most shards that there can be."""
+
+Shards = Annotated[int, Meta(ge=1, le=KEY_GROUPS)]
+Share = Annotated[float, Meta(gt=0, lt=1)]
+Budget = Annotated[float, Meta(ge=0.0001, lt=1)]
+
+
+class FeatureSettings(Settings, frozen=True):
+    bits: Annotated[int, Meta(ge=8, le=26, description="Features hash to 2^bits weights")] = 22
+
+
+class JoinSettings(Settings, frozen=True):
+    key: Annotated[
+        Literal["id", "url", "domain"],
+        Meta(description="What a label names: an id, a normalised URL or a registered domain"),
+    ] = "id"
+    window: Annotated[
+        Duration, Meta(description="How long examples and labels wait for each other")
+    ] = "7d"
+    max_examples: Annotated[
+        int, Meta(ge=1, description="The most examples held, and the most labels; the oldest go")
+    ] = 20_000_000
+    priorities: Annotated[
+        dict[str, Annotated[int, Meta(ge=-1000, le=1000)]],
+        Meta(description="By label source, 0 if not listed. No label overrules a higher one"),
+    ] = {}  # noqa: RUF012 (msgspec makes a new one each time)
+    assume_good_after: Annotated[
+        Duration | None, Meta(description="An example with no label after this long counts as good")
+    ] = None
+    silence: Annotated[
+        Duration,
+        Meta(description="With no label for this long, an alarm fires and nothing is assumed good"),
+    ] = "1h"
+
+    def __post_init__(self) -> None:
+        if self.assume_good_after and seconds(self.assume_good_after) >= seconds(self.window):
+            raise ValueError(f"assume_good_after must be shorter than the window, {self.window}")
+
+
+class PredictionSettings(Settings, frozen=True):
+    threshold: Annotated[
+        Share, Meta(description="An example is flagged when its probability is above this")
+    ] = 0.5
+    false_positive_budget: Annotated[
+        Budget | None,
+        Meta(description="Move the threshold so that this share of good examples is flagged"),
+    ] = None
+    variance: Annotated[
+        bool, Meta(description="Add the score's variance, if the learner has one")
+    ] = False
+    tokens: Annotated[
+        int, Meta(ge=0, le=50, description="How many top tokens a flagged prediction carries")
+    ] = 0
+
+
+class RoundSettings(Settings, frozen=True):
+    size: Annotated[
+        Annotated[int, Meta(ge=1, le=2**20)] | None,
+        Meta(description="The most examples in a round. Unset, rounds grow as labels are learned"),
+    ] = None
+    max_size: Annotated[
+        int, Meta(ge=1, le=2**20, description="The size at which rounds stop growing")
+    ] = 4096
+
+
+class PipelineSettings(Settings, frozen=True):
+    shards: Annotated[
+        Shards | None, Meta(description="How many shard actors. Unset: as stored, or else 2")
+    ] = None
+    challengers: Annotated[
+        tuple[str, ...],
+        Meta(max_length=7, description="Learners that run in shadow and can be promoted"),
+    ] = ()
+    features: FeatureSettings = FeatureSettings()
+    learner: LearnerSettings = LearnerSettings()
+    novelty: NoveltySettings = NoveltySettings()
+    join: JoinSettings = JoinSettings()
+    predictions: PredictionSettings = PredictionSettings()
+    rounds: RoundSettings = RoundSettings()
+
+    def __post_init__(self) -> None:
+        for name in self.challengers:
+            parse_name(name)
+
+    @property
+    def shard_count(self) -> int:
+        return self.shards or 2
+
+    @property
+    def learners(self) -> list[str]:
+        return list(dict.fromkeys([self.learner.name, *self.challengers]))

@@ -1,0 +1,44 @@
+"""What must hold for any bytes at all. The property tests and fuzz/files.py share it."""
+
+from covary.codec import KINDS
+from covary.errors import InputError
+from covary.inputs.options import ReadOptions
+from covary.inputs.reader import read_bytes
+
+SEEDS = {
+    "csv": [
+        b'# banner\n# id,date,url,label\n"1","2025/10/01 10:25","http://a.example/,x","bad"\n',
+        b"Title;;\r\nsize;kind;class\r\n1.234,5;a;yes\r\n(2,5%);b;no\r\n;;\r\n",
+        b'html\tlabel\tweight\tdate\ttime\n"<p>a\n""b"""\t-1\t2\t13 Feb 2025\t1:02 PM\n',
+        "sep=,\n1,é.example,13/02/25\n2,b.example,01/02/25\n".encode("utf-16"),
+    ],
+    "urls": [b'url\n0.0.0.0 a.example # c\n||b.example^\n"http://c.example/\xe9"\r10.0.0.1:80\n'],
+    "svmlight": [b"+1 qid:3 0:1 7:1\t18446744073709551615:-2.5e-3 # c\n-1\n3:0,5 2:.5\n"],
+    "vw": [b"1 2 0 'tag|a:0.5 x y:2e1 |b:1e1 7\n-1 t| z:1.5\n|a \xc3\xa9\n"],
+    "jsonl": [
+        b'{"id":1,"features":{"a":1},"time":1.7e9,"label":1}\n{"id":"b","indices":[1],"values":[2]}',
+        b'{"URL":"a.example","class":"spam","date":"13/02/2025","x":{"y":[1]},"weight":"2"}\n',
+        b'{"a":1.5,"b":"red","c":true,"label":"0"}\n{"d":2,"label":true}\n',
+    ],
+    "json": [
+        b'[{"url":"a.example","label":1},\n"b.example",{"text":"\\"]}"}]',
+        b'{"meta":{"n":1},"data":[{"html":"<p>","id":2.0}]}',
+        b'{\n"url":"a.example"\n}\n{\n"url":"b.example"\n}',
+    ],
+}
+
+
+def check(data: bytes, format: str | None = None, labels: bool = False) -> None:
+    """Reading gives valid batches and well-formed rejects, or else an `InputError`."""
+    try:
+        chunks = list(read_bytes("f", data, ReadOptions(format=format), labels=labels, quiet=True))
+    except InputError as error:
+        assert str(error).startswith("f")
+        return
+    assert any(len(batch) for batch, _ in chunks)
+    for batch, rejects in chunks:
+        batch.validate(full=True)
+        assert batch["label" if labels else "id"].null_count == 0
+        for reject in rejects:
+            assert reject.reason.partition(":")[0] in KINDS
+            assert 1 <= reject.offset <= len(data)

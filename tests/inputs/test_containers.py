@@ -1,0 +1,149 @@
+"""Folders, archives, compression, and the formats that are not lines."""
+
+import bz2
+import gzip
+import io
+import lzma
+import sys
+import tarfile
+import zipfile
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from warcio import StatusAndHeaders, WARCWriter
+
+from covary.errors import InputError
+from tests.inputs.reading import read_paths
+
+TABLE = b"url,label\na.example,1\nb.example,0\n"
+DAYS = {
+    "set/Day10.svm": b"1 10:1\n",
+    "set/FeatureTypes": b"4\n5\n6\n",
+    "set/Day2.svm.gz": gzip.compress(b"-1 2:1\n"),
+    "set/README": b"http://a.example/\n",
+    "set/._Day2.svm": b"1 99:1\n",
+}
+
+
+def zipped(members):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return out.getvalue()
+
+
+def tarred(members):
+    with tarfile.open(fileobj=(out := io.BytesIO()), mode="w") as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(f"./{name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return out.getvalue()
+
+
+def parquet(table):
+    pq.write_table(table, out := io.BytesIO())
+    return out.getvalue()
+
+
+PACKERS = [
+    gzip.compress,
+    bz2.compress,
+    lzma.compress,
+    lambda data: pa.compress(data, "zstd", asbytes=True),
+    lambda data: zipped({"f": data}),
+    lambda data: gzip.compress(tarred({"f": data})),
+]
+
+
+@pytest.mark.parametrize("pack", PACKERS)
+def test_packed_files_and_their_damage(read, pack):
+    assert read(pack(TABLE)).rows == read(TABLE).rows
+    with pytest.raises(InputError, match="damaged or cut short"):
+        read(pack(TABLE * 50)[:-12])
+
+
+@pytest.mark.parametrize("pack", [None, zipped, tarred, lambda files: gzip.compress(tarred(files))])
+def test_natural_order_and_files_without_examples(read, tmp_path, notes, pack):
+    (tmp_path / "set").mkdir()
+    for name, content in DAYS.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "set/loop").symlink_to(tmp_path / "set")
+    result = read(pack(DAYS)) if pack else read_paths(tmp_path / "set")
+    assert (result["id"], result.faults) == (["Day2.svm:1", "Day10.svm:1"], [])
+    assert "FeatureTypes: has no URL" in notes.text
+
+
+class Trickle(io.RawIOBase):
+    def __init__(self, data):
+        self.buffer, self.data = self, io.BytesIO(data)
+
+    def read(self, size):
+        return self.data.read(min(size, 1000))
+
+
+@pytest.mark.parametrize("pack", [bytes, *PACKERS])
+def test_a_slow_pipe_gives_the_chunks_of_a_file(read, monkeypatch, pack):
+    data = pack(TABLE + b"c.example,1\n" * 5000)
+    monkeypatch.setattr(sys, "stdin", Trickle(data))
+    assert read_paths("-").chunks == read(data, "stdin").chunks
+
+
+def test_what_cannot_be_read_says_why(read, tmp_path):
+    with pytest.raises(InputError, match="holds no file that can be read"):
+        read_paths(tmp_path)
+    with pytest.raises(InputError, match="FILE=1"):
+        read_paths(tmp_path / "f=bad")
+    with pytest.raises(InputError, match="save it as CSV"):
+        read(zipped({"[Content_Types].xml": b"<x/>"}), "book.xlsx")
+
+
+def test_parquet(read):
+    when = datetime(2025, 2, 13, tzinfo=UTC)
+    times = pa.array([when, None], pa.timestamp("ns", "Asia/Tokyo"))
+    urls = pa.array(["a.example", None]).dictionary_encode()
+    result = read(
+        parquet(pa.table({"ID": [5, 6], "URL": urls, "label": [True, False], "date": times}))
+    )
+    assert result.rows == [{"id": "5", "time": when, "url": "a.example", "label": 1}]
+    assert result.faults == [(2, "content")]
+    features = parquet(pa.table({"a": [0.1, float("nan")], "b": [2, 3], "class": ["bad", "good"]}))
+    assert read(gzip.compress(features))["features"] == [[("a", 0.1), ("b", 2)]]
+    vectors = read(parquet(pa.table({"indices": [[1], [-1]], "values": [[2], [2]]})))
+    assert (vectors["indices"], vectors.faults) == ([[1]], [(2, "value")])
+    with pytest.raises(InputError, match="as Parquet"):
+        read(features[:-5])
+
+
+def test_a_folder_of_pages(tmp_path):
+    page = '<html><meta charset="{}"><p>{}'.format
+    pages = {"cp1251": "Банк", "shift_jis": "銀行", "utf-8": "é", "utf-16": "é", "cp1252": "é"}
+    for at, (encoding, text) in enumerate(pages.items()):
+        (tmp_path / f"{at}.html").write_bytes(page(encoding, text).encode(encoding))
+    (tmp_path / "site.css").write_text("a.example")
+    (tmp_path / "logo.png").write_bytes(b"\x89PNG" + bytes(range(32)))
+    result = read_paths(f"{tmp_path}=1")
+    assert result["html"] == [page(*pair) for pair in pages.items()]
+    assert (result["id"][0], result["label"], len(result.chunks)) == ("0.html", [1] * 5, 1)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_warc(read, packed):
+    writer = WARCWriter(out := io.BytesIO(), gzip=packed)
+    for headers, body in [
+        ({"Content-Type": "text/html; charset=koi8-r"}, "<p>Банк".encode("koi8-r")),
+        ({"Content-Type": "image/png"}, b"\x89PNG"),
+        ({"Content-Type": "text/html", "Content-Encoding": "gzip"}, gzip.compress(b"<p>b")),
+    ]:
+        http = StatusAndHeaders("200 OK", list(headers.items()), "HTTP/1.1")
+        payload = io.BytesIO(body)
+        writer.write_record(
+            writer.create_warc_record("http://a.example/", "response", payload, http_headers=http)
+        )
+    result = read(out.getvalue())
+    assert (result["html"], result["url"]) == (["<p>Банк", "<p>b"], ["http://a.example/"] * 2)
+    assert all(result["time"])
+    if not packed:
+        assert read(out.getvalue()[:-10]).faults == [(3, "syntax")]

@@ -1,0 +1,121 @@
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from covary.batches import TIME
+from covary.join import segments
+from covary.join.label_sources import Sources
+from covary.join.ledger import balances, named, new_ledger
+from covary.join.window import Window
+from covary.snapshots.store import Store
+from covary.stream.watermark import Gone
+from tests.join.slow_join import SlowJoin
+
+PRIORITIES = {"analyst": 2, "crowd": -1}
+NONE = Gone(0, 0)
+
+
+def examples_of(identity, key, unit):
+    columns = {"identity": identity, "key": key, "unit": unit}
+    return pa.record_batch({name: pa.array(c, pa.uint64()) for name, c in columns.items()})
+
+
+def labels_of(key, label, source=None, time=None):
+    none = [None] * len(key)
+    return pa.record_batch(
+        {
+            "key": pa.array(key, pa.uint64()),
+            "label": pa.array(label, pa.int8()),
+            "source": pa.array(source or none, pa.string()),
+            "time": pa.array(time or none, TIME),
+            "weight": pa.array(none, pa.float64()),
+            "timestamp": np.zeros(len(key), np.int64),
+        }
+    )
+
+
+def window_on(folder, stored=(), gone=NONE):
+    store = Store(str(folder), durable=False)
+    return Window(store, range(128), Sources(PRIORITIES, ()), stored, gone)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_window_agrees_with_the_obvious_join(seed, tmp_path, monkeypatch):
+    """Through spills to disk, a cache too small to help, and being stored and loaded."""
+    monkeypatch.setattr(segments, "SEGMENT_BYTES", 2000)
+    monkeypatch.setattr(segments, "GROUP_BYTES", 400)
+    monkeypatch.setattr(segments, "CACHE_BYTES", 400)
+    rng = np.random.default_rng(seed)
+    per_unit, per_key = [(1, 1), (3, 3), (2, 40)][seed % 3]  # joined by id, by URL, by domain
+    window, slow, ledger, evict = window_on(tmp_path), SlowJoin(PRIORITIES), new_ledger(), NONE
+
+    for round in range(1, 60):
+        expire = max(0, round - 12)
+        evict = Gone(*(max(was, expire, (round - 4) * (rng.random() < 0.1)) for was in evict))
+        window.begin(round, expire, evict)
+        slow.begin(round, expire, evict)
+
+        # Multiples of 2^20 share a bucket, so chains are long and mixed.
+        identity = rng.integers(5 * round, 5 * round + 120, rng.integers(20))
+        examples = [(identity // per << 20).tolist() for per in (1, per_key, per_unit)]
+        window.admit_examples(examples_of(*examples))
+        for example in zip(*examples, strict=True):
+            slow.example(*example)
+
+        count = rng.integers(15)
+        labels = [
+            (rng.integers(5 * round - 5, 5 * round + 140, count) // per_key << 20).tolist(),
+            rng.integers(2, size=count).tolist(),
+            rng.choice([None, "analyst", "crowd", "feed"], count).tolist(),
+            rng.choice([None, 1, 2], count).tolist(),
+        ]
+        window.admit_labels(labels_of(*labels))
+        for label in zip(*labels, strict=True):
+            slow.label(*label)
+        window.assume_good(round - 7, round - 7 + seed % 2)
+        slow.assume_good(round - 7, round - 7 + seed % 2)
+
+        settled = window.end()
+        learned = settled.joins["learned"]
+        units = window.fetch(settled.ordinals[learned])["unit"].to_pylist() if learned.any() else []
+        assert list(zip(units, settled.joins["label"][learned], strict=True)) == slow.lessons
+        ledger += window.ledger
+        counts = named(ledger)
+        del (
+            counts["examples"]["accepted"],
+            counts["labels"]["received"],
+            counts["labels"]["learned"],
+        )
+        assert (+Counter(counts["examples"]), +Counter(counts["labels"])) == slow.counts()
+        assert balances(ledger)
+        if rng.random() < 0.2:
+            window = window_on(tmp_path, window.checkpoint(round), evict)
+
+
+def test_one_label_may_match_far_more_examples_than_there_was_room_for(tmp_path):
+    window = window_on(tmp_path)
+    window.begin(1, 0, NONE)
+    window.admit_examples(examples_of(range(5000), [7] * 5000, range(5000)))
+    window.end()
+    window.begin(2, 0, NONE)
+    window.admit_labels(labels_of([7, 7], [1, 0]))
+    settled = window.end()
+    assert settled.joins["label"].tolist() == [1] * 5000 + [0] * 5000
+    assert settled.corrected["label"].tolist() == [1] * 5000
+
+
+def test_a_snapshot_writes_only_what_is_new(tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "SEGMENT_BYTES", 3000)
+    window, seen = window_on(tmp_path), set()
+    for round in range(1, 30):
+        window.begin(round, 0, NONE)
+        numbers = range(50 * round, 50 * round + 50)
+        window.admit_examples(examples_of(numbers, numbers, numbers))
+        window.end()
+        stored = window.checkpoint(round)
+        assert sum(segment.file.rows for segment in stored) == 50 * round
+        assert sum(segment.file.rows for segment in set(stored) - seen) <= 100
+        seen |= set(stored)
+        assert window.checkpoint(round) == stored

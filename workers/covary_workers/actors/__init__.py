@@ -1,0 +1,1 @@
+"""The shard and compaction actors, their typed clients, and Ray."""

@@ -1,0 +1,131 @@
+"""The crew as Ray actors. Import this only inside `cluster.ray_cluster`."""
+
+import contextlib
+import copyreg
+import gc
+import itertools
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import ray
+from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+
+from covary.errors import CovaryError
+from covary_workers.actors.pool import CrashError, Member, NoRoomError
+from covary_workers.actors.shard import Host
+
+PATIENCE = 900
+"""Seconds after which a call counts as hung. Loading a large window is the slowest."""
+
+_PING_SECONDS = 10
+_START_SECONDS = 300
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
+
+class Actor(Host):
+    def __init__(self) -> None:
+        from threadpoolctl import threadpool_limits
+
+        super().__init__()
+        threadpool_limits(1)  # on someone else's cluster, the environment may not have said so
+        # Kafka clients make several objects a record, and each full collection that those set off
+        # would visit all that the imports made.
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+    def ping(self) -> None:
+        pass
+
+
+# The names under which they show in `ps` and in Ray's own tools.
+class Shard(Actor):
+    pass
+
+
+class Compactor(Actor):
+    pass
+
+
+class _Member(NamedTuple):
+    actor: Any
+    epoch: int
+
+    def call(self, method: str, *arguments: Any, returns: int = 1) -> Any:
+        call = self.actor.call if returns == 1 else self.actor.call.options(num_returns=returns)
+        return call.remote(self.epoch, method, *arguments)
+
+
+class RayCrew:
+    def __init__(self) -> None:
+        self._actors: list[Any] = []  # the compaction actor, then the shards
+        self._epochs = itertools.count(1)
+
+    def muster(self, shards: int) -> tuple[list[Member], Member]:
+        for actor in self._actors[shards + 1 :]:
+            ray.kill(actor)
+        known = self._actors[: shards + 1]
+        known = self._answering(known, _PING_SECONDS) + [None] * (shards + 1 - len(known))
+        started = [actor or _start(Shard if i else Compactor) for i, actor in enumerate(known)]
+        self._actors = self._answering(started, _START_SECONDS)
+        if None in self._actors:
+            missing, self._actors = self._actors.count(None), list(filter(None, self._actors))
+            raise NoRoomError(
+                f"Ray did not start {missing} of {shards + 1} actors: "
+                "check that its nodes are up, have CPUs, and have Covary installed"
+            )
+        epoch = next(self._epochs)
+        compactor, *members = (_Member(actor, epoch) for actor in self._actors)
+        return list(members), compactor
+
+    def get(self, futures: Sequence[Any]) -> list[Any]:
+        try:
+            return ray.get(list(futures), timeout=PATIENCE)
+        except RayTaskError as error:
+            cause = error.cause
+            while isinstance(cause, RayTaskError):
+                cause = cause.cause
+            if isinstance(cause, CovaryError):
+                raise cause from None
+            raise CrashError(f"{type(cause).__name__}: {cause}".partition("\n")[0]) from error
+        except GetTimeoutError as error:
+            raise CrashError(f"an actor did not answer in {PATIENCE} s") from error
+        except RayError as error:
+            raise CrashError(f"an actor was lost ({type(error).__name__})") from error
+
+    @staticmethod
+    def _answering(actors: list[Any], seconds: float) -> list[Any]:
+        """The actors, with None for each that is dead or silent."""
+        deadline = time.monotonic() + seconds
+        alive: list[Any] = [None] * len(actors)
+        for i, ping in enumerate([actor.ping.remote() for actor in actors]):
+            with contextlib.suppress(RayError):
+                ray.get(ping, timeout=max(0.1, deadline - time.monotonic()))
+                alive[i] = actors[i]
+            if alive[i] is None:
+                ray.kill(actors[i])
+        return alive
+
+
+def _start(kind: type[Actor]) -> Any:
+    # Recovery is ours: a retried call would run twice. With a whole CPU each, actors beyond the
+    # CPU count would stay pending for ever.
+    options: dict[str, Any] = {"num_cpus": 0.001, "max_restarts": 0, "max_task_retries": 0}
+    remote: Any = ray.remote(scheduling_strategy="SPREAD", **options)
+    return remote(kind).remote()
+
+
+def _to_ipc(batch: pa.RecordBatch) -> tuple[Any, tuple[pa.Buffer]]:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return _from_ipc, (sink.getvalue(),)
+
+
+def _from_ipc(buffer: pa.Buffer) -> pa.RecordBatch:
+    return pa.ipc.open_stream(buffer).read_next_batch()
+
+
+# Arrow's own way sends each buffer of each column apart, and the whole of a slice's parent.
+copyreg.pickle(pa.RecordBatch, _to_ipc)

@@ -1,0 +1,1 @@
+"""Files as a source, and JSON Lines files as a sink."""

@@ -1,0 +1,197 @@
+"""Files as a log of three partitions: examples, labels, and the rows that could not be read."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import asdict
+
+from covary.batches import EXAMPLES, LABELS, batch_of, placed
+from covary.errors import ConfigError
+from covary.inputs.timeline import Step
+from covary.messages import Reject, quote
+from covary.rows import Array
+from covary.stream.source import SKIPPED, Cursor, Offer, Partition, Positions, Records, Span
+from covary_workers.connectors.files.fingerprint import Stream, digest, sizes
+
+PREFIX = "files-"
+BYTES = 16 << 20  # of examples in one round
+
+_REJECTS = pa.schema(
+    zip(
+        Reject.__struct_fields__,
+        [pa.string(), pa.int64(), pa.int64(), pa.string(), pa.string()],
+        strict=True,
+    )
+)
+
+
+class _Lane:
+    """One partition's unread records, each with its time and its place in the whole stream."""
+
+    def __init__(self, number: int, schema: pa.Schema) -> None:
+        self.number, self.schema = number, schema
+        self.position = 0
+        self.rows = schema.empty_table()  # in pieces, so that adding to it copies none
+        self.times = self.order = np.empty(0, np.int64)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def add(self, batch: pa.RecordBatch, times: Array, order: Array) -> None:
+        if len(batch):
+            self.rows = pa.concat_tables([self.rows, pa.table(batch)])
+            self.times, self.order = np.append(self.times, times), np.append(self.order, order)
+
+    def peek(self, count: int) -> pa.RecordBatch:
+        pieces = self.rows[:count].to_batches() or [batch_of(self.schema, 0)]
+        return pieces[0] if len(pieces) == 1 else pa.concat_batches(pieces)
+
+    def pop(self, count: int) -> pa.RecordBatch:
+        batch, self.rows = self.peek(count), self.rows[count:]
+        self.times, self.order = self.times[count:], self.order[count:]
+        self.position += len(batch)
+        return batch
+
+
+class FileLog:
+    """Both a `Log` and its `Catalogue`. It resumes by reading again from the start.
+
+    The topic is named for the first example, so other files go on a state as a new stream.
+    `terms` are whatever else decides the records. `rate` slows it to that many examples a second.
+    """
+
+    def __init__(self, steps: Callable[[], Iterator[Step]], terms: str, rate: float = 0) -> None:
+        self._new_steps = steps
+        self._terms = terms
+        self._rate = rate
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._steps: Iterator[Step] | None = self._new_steps()
+        self._lanes = [_Lane(*each) for each in enumerate([EXAMPLES, LABELS, _REJECTS])]
+        self._examples = self._lanes[0]
+        self._sizes = np.empty(0, np.int64)  # of the unread examples
+        self._records = 0
+        self._stream = Stream(self._terms)
+        while not len(self._examples) and self._pull():
+            pass
+        self.topic = f"{PREFIX}{digest(self._examples.peek(1)):016x}"
+        self._next_at = 0.0
+
+    def open(self, cursor: Cursor) -> Cursor:
+        if any(lane.position for lane in self._lanes):
+            self._rewind()
+        positions = {self._partition(lane): 0 for lane in self._lanes} | cursor.positions
+        while True:
+            for lane in self._lanes:
+                self._pop(lane, positions[self._partition(lane)] - lane.position)
+            reached = all(lane.position == positions[self._partition(lane)] for lane in self._lanes)
+            if reached or not self._pull():
+                break
+        others = {t: s for t, s in cursor.identities.items() if t.startswith(PREFIX)}
+        if not (self._stream.follows(others.pop(self.topic, None), others.values()) and reached):
+            raise ConfigError(
+                f"the state has read {positions[self._partition(self._examples)]:,} examples of a "
+                "stream that began like this one, but its files or options were different: "
+                "give the same ones, or only new files, or another --state"
+            )
+        return self.refresh(Cursor(positions, cursor.identities))
+
+    def refresh(self, cursor: Cursor) -> Cursor:
+        return Cursor(cursor.positions, cursor.identities | {self.topic: self._stream.identity()})
+
+    def lag(self, cursor: Cursor) -> int:
+        return 0
+
+    def commit(self, cursor: Cursor) -> None:
+        pass
+
+    @property
+    def ended(self) -> bool:
+        return self._steps is None and not any(map(len, self._lanes))
+
+    def offer(self, positions: Positions, limit: int, wait: float) -> list[Offer]:
+        """The stream's next records: which ones depends on their content alone."""
+        while True:
+            start = min([self._records, *(lane.order[0] for lane in self._lanes if len(lane))])
+            end = start + 2 * limit
+            fitting = 1 + np.searchsorted(np.cumsum(self._sizes[:limit]), BYTES)
+            if fitting < min(limit, len(self._examples)):
+                end = min(end, self._examples.order[fitting])
+            if end <= self._records or not self._pull():
+                return [self._offer(lane, end) for lane in self._lanes]
+
+    def _offer(self, lane: _Lane, end: int) -> Offer:
+        count = np.searchsorted(lane.order, end)
+        offsets, labels = lane.position + np.arange(count), lane is not self._examples
+        times, order = lane.times[:count], lane.order[:count]
+        return Offer(self._partition(lane), offsets, times, False, labels, order=order)
+
+    def read(self, spans: Sequence[Span], skip: Collection[tuple[Partition, int]]) -> Records:
+        time.sleep(max(0, self._next_at - time.monotonic()))
+        ends = {span.partition.number: span.end for span in spans}
+        batches, rejects = [], []
+        for lane in self._lanes:
+            start = lane.position
+            count = ends.get(lane.number, start) - start
+            while len(lane) < count and self._pull():
+                pass
+            times, batch = lane.times[:count], self._pop(lane, count)
+            if batch.schema == _REJECTS:
+                rejects += [Reject(**row) for row in batch.to_pylist()]
+                continue
+            batch = self._stream.kept_apart(batch)
+            offsets = start + np.arange(len(batch))
+            batch = placed(batch, np.full(len(batch), lane.number, np.int32), offsets, times)
+            if skipped := [at for partition, at in skip if partition == self._partition(lane)]:
+                gone = np.isin(offsets, skipped)
+                rejects += map(_skipped, batch.filter(gone).to_pylist())
+                batch = batch.filter(~gone)
+            batches.append(batch)
+        if self._rate:
+            self._next_at = max(self._next_at + len(batches[0]) / self._rate, time.monotonic() - 1)
+        return Records(batches[0], batches[1], rejects)
+
+    def close(self) -> None:
+        pass
+
+    def _partition(self, lane: _Lane) -> Partition:
+        return Partition(self.topic, lane.number)
+
+    def _pop(self, lane: _Lane, count: int) -> pa.RecordBatch:
+        batch = lane.pop(count)
+        if lane is self._examples:
+            self._sizes = self._sizes[count:]
+        if batch.schema != _REJECTS:
+            self._stream.add(batch)
+        return batch
+
+    def _pull(self) -> bool:
+        """Add a step to the lanes: its rejects, then its examples with its labels among them."""
+        step = next(self._steps, None) if self._steps else None
+        if step is None:
+            self._steps = None
+            return False
+        examples, labels, rejects = self._lanes
+        rows = [asdict(reject) for reject in step.rejects]
+        untimed = np.full(len(rows), step.example_times[0] if len(step.examples) else 0)
+        order = self._records + np.arange(len(rows))
+        rejects.add(pa.RecordBatch.from_pylist(rows, _REJECTS), untimed, order)
+        start = self._records + len(rows)
+        places = np.maximum(step.label_places - examples.position - len(examples), 0)
+        own = np.arange(len(step.examples))
+        labels.add(step.labels, step.label_times, start + places + np.arange(len(places)))
+        examples.add(
+            step.examples, step.example_times, start + own + np.searchsorted(places, own, "right")
+        )
+        self._sizes = np.append(self._sizes, sizes(step.examples))
+        self._records = start + len(places) + len(own)
+        return True
+
+
+def _skipped(row: dict[str, object]) -> Reject:
+    record = quote(str({name: value for name, value in row.items() if value is not None}))
+    place = str(row["id"] or row["url"]), 0, int(str(row["offset"]))
+    return Reject(*place, SKIPPED, record)

@@ -1,0 +1,186 @@
+"""A single-node Apache Kafka on loopback, as a child process."""
+
+import base64
+import fcntl
+import socket
+import subprocess
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Self
+
+from covary.errors import CovaryError, StateError, UnavailableError
+from covary_workers.connectors.kafka.jars import java_command
+
+HOST = "127.0.0.1"
+
+_LOCK = "covary-broker.lock"
+_READY = "Kafka Server started"
+_START_SECONDS = 180
+_STOP_SECONDS = 20
+_ONE_SMALL_NODE = {
+    "process.roles": "broker,controller",
+    "node.id": 1,
+    "controller.listener.names": "CONTROLLER",
+    "inter.broker.listener.name": "PLAINTEXT",
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "transaction.state.log.num.partitions": 1,
+    "share.coordinator.state.topic.replication.factor": 1,
+    "share.coordinator.state.topic.min.isr": 1,
+    "group.initial.rebalance.delay.ms": 0,
+    "log.cleaner.dedupe.buffer.size": 8 * 2**20,
+}
+_LOGGING = [
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",  # says when it is ready
+    "-Dorg.slf4j.simpleLogger.showDateTime=true",
+    "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd'T'HH:mm:ssXXX",
+]
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Broker:
+    """A broker that keeps its data in `folder`. It can be stopped or killed, and started again.
+
+    `listeners` gives further ports by security protocol, and `properties` further settings.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        port: int = 0,
+        *,
+        listeners: Mapping[str, int] | None = None,
+        properties: Mapping[str, object] | None = None,
+    ) -> None:
+        self.folder = folder.absolute()
+        self.port = port or free_port()
+        self.address = f"{HOST}:{self.port}"
+        self.log = self.folder / "broker.log"
+        self._listeners = {"PLAINTEXT": self.port, **(listeners or {})}
+        self._properties = properties or {}
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> None:
+        """Return once the broker serves."""
+        serve = java_command("kafka.Kafka", *_LOGGING)
+        try:
+            with self._claim_folder() as lock, self.log.open("wb") as log:
+                self._check_port()
+                config = str(self._write_config())
+                if not (self.folder / "data" / "meta.properties").exists():
+                    cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+                    tool = java_command("kafka.tools.StorageTool", *_LOGGING)
+                    self._spawn(
+                        [*tool, "format", f"--cluster-id={cluster}", "-c", config], lock, log
+                    )
+                    if self.wait():
+                        raise self.failure("could not format its folder")
+                self._spawn([*serve, config], lock, log)
+            self._await_ready()
+        except BaseException:
+            self.kill()
+            raise
+
+    def wait(self) -> int:
+        """Block until the broker ends, and give its exit status."""
+        return self._process.wait() if self._process else 0
+
+    def stop(self) -> None:
+        try:
+            if self._process:
+                self._process.terminate()
+                self._process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+
+    def failure(self, what: str) -> UnavailableError:
+        lines = self.log.read_text(errors="replace").splitlines()
+        causes = [line for line in lines if not line.startswith("\t")][-3:]  # not stack frames
+        return UnavailableError("\n".join([f"the broker {what}; its log ends:", *causes]))
+
+    def _spawn(self, command: list[str], lock: IO[bytes], log: IO[bytes]) -> None:
+        # Java inherits the lock, so the folder is held for exactly as long as it is in use.
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=[lock.fileno()]
+        )
+
+    def _claim_folder(self) -> IO[bytes]:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            names = {path.name for path in self.folder.iterdir()} - {"lost+found"}
+            if names and _LOCK not in names:
+                raise StateError(f"{self.folder} holds other files; give --dir an empty folder")
+            lock = (self.folder / _LOCK).open("ab")
+        except OSError as error:
+            raise StateError(f"cannot use {self.folder}: {error.strerror}") from None
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.close()
+            raise StateError(f"another broker is using {self.folder}") from None
+        return lock
+
+    def _check_port(self) -> None:
+        try:
+            socket.create_server((HOST, self.port)).close()
+        except (OSError, OverflowError) as error:
+            cause = str(error).partition(" (")[0].rpartition("] ")[2]
+            raise CovaryError(
+                f"cannot listen on {self.address}: {cause}; choose another with --port"
+            ) from None
+
+    def _write_config(self) -> Path:
+        controller = f"{HOST}:{free_port()}"
+        public = ",".join(f"{name}://{HOST}:{port}" for name, port in self._listeners.items())
+        properties = _ONE_SMALL_NODE | {
+            "log.dirs": self.folder / "data",
+            "listeners": f"{public},CONTROLLER://{controller}",
+            "advertised.listeners": public,
+            "listener.security.protocol.map": ",".join(
+                ["CONTROLLER:PLAINTEXT", *(f"{name}:{name}" for name in self._listeners)]
+            ),
+            "controller.quorum.voters": f"1@{controller}",
+            **self._properties,
+        }
+        path = self.folder / "server.properties"
+        path.write_text("".join(f"{key}={_escaped(value)}\n" for key, value in properties.items()))
+        return path
+
+    def _await_ready(self) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while _READY not in self.log.read_text(errors="replace"):
+            if self._process and self._process.poll() is not None:
+                raise self.failure("stopped while starting")
+            if time.monotonic() > deadline:
+                raise self.failure(f"did not start in {_START_SECONDS} s")
+            time.sleep(0.1)
+
+
+def _escaped(value: object) -> str:
+    """A value for a properties file, which Java reads as Latin-1."""
+    text = str(value).encode("utf-16-be")
+    units = (int.from_bytes(text[i : i + 2]) for i in range(0, len(text), 2))
+    return "".join(chr(u) if 32 <= u < 127 and u != ord("\\") else f"\\u{u:04x}" for u in units)

@@ -1,0 +1,123 @@
+"""What Covary asks of a Kafka client.
+
+Any verb may raise `UnavailableError`, or `ConfigError` if the broker refuses us. None blocks for
+much longer than the settings' timeouts, and `close` is quick even when the broker is dead.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from covary.errors import ConfigError, UnavailableError
+from covary.stream.source import Partition, Positions
+from covary_workers.connectors.kafka.settings import KafkaSettings
+
+Header = tuple[str, bytes]
+
+FETCH_WAIT_MS = 250
+"""Shorter costs CPU on an idle feed. Longer lets idle partitions hold up the fetch of busy ones."""
+FETCH_BYTES = 2**21
+"""The most that one fetch brings from a partition, unless its next record is larger."""
+POLL_RECORDS = 4096
+SEND_BYTES = 2**25
+"""The most that a producer holds unacknowledged."""
+BATCH_BYTES = 2**18
+LINGER_MS = 5
+RECONNECT_MS = 1000
+RECORD_OVERHEAD = 2**13
+"""Room in a request for a record's key, headers and framing."""
+
+
+class Fetched(NamedTuple):
+    """Consecutive committed records of one partition, by column."""
+
+    partition: Partition
+    offsets: list[int]
+    timestamps: list[int]
+    values: list[bytes | None]
+    headers: list[Sequence[Header] | None]
+
+
+class Bounds(NamedTuple):
+    first: int
+    end: int
+
+
+class Topic(NamedTuple):
+    identity: str  # empty if the broker is too old to give one
+    partitions: int
+
+
+class OffsetsLostError(Exception):
+    """The broker does not hold the next offset of these partitions. Each needs a new `start`."""
+
+    def __init__(self, partitions: Iterable[tuple[str, int]]) -> None:
+        self.partitions = [Partition(*partition) for partition in partitions]
+
+
+class Consumer(Protocol):
+    def start(self, positions: Positions) -> None:
+        """Read these partitions from here on, whether or not they were being read or paused."""
+
+    def drop(self, partitions: Collection[Partition]) -> None: ...
+
+    def pause(self, partition: Partition, paused: bool) -> None: ...
+
+    def poll(self, wait: float) -> list[Fetched]:
+        """Return as soon as there are records. Raises `OffsetsLostError`, and never resets."""
+
+    def progress(self, partition: Partition) -> tuple[int, int | None]:
+        """The next offset, past any transaction markers, and the end as of the last fetch."""
+
+    def bounds(self, partition: Partition) -> Bounds:
+        """It ends at any open transaction."""
+
+    def close(self) -> None: ...
+
+
+class Producer(Protocol):
+    def send(
+        self,
+        topic: str,
+        keys: Iterable[bytes | None],
+        values: Sequence[bytes],
+        headers: list[Header],
+    ) -> None:
+        """Start to send, waiting while too much is unacknowledged. Raises if any has failed."""
+
+    def flush(self) -> None: ...
+
+    def close(self) -> None:
+        """Abandon whatever is unacknowledged."""
+
+
+class Admin(Protocol):
+    def topics(self, names: Collection[str]) -> dict[str, Topic]:
+        """Those that exist."""
+
+    def create(self, partitions: Mapping[str, int], max_bytes: int | None) -> None:
+        """Create topics. It is no error if another client just has."""
+
+    def bounds(self, partitions: Collection[Partition]) -> dict[Partition, Bounds]:
+        """They take in what an open transaction holds back, so that it shows as lag."""
+
+    def commit(self, positions: Positions) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Library(Protocol):
+    Consumer: Callable[[KafkaSettings], Consumer]
+    Producer: Callable[[KafkaSettings], Producer]
+    Admin: Callable[[KafkaSettings], Admin]
+
+
+def unavailable(settings: KafkaSettings, cause: object) -> UnavailableError:
+    return UnavailableError(f"Kafka at {settings.servers} is unavailable: {cause!s:.400}")
+
+
+def undelivered(settings: KafkaSettings, cause: object) -> UnavailableError:
+    return UnavailableError(f"Kafka at {settings.servers} did not take a record: {cause!s:.400}")
+
+
+def refused(settings: KafkaSettings, cause: object) -> ConfigError:
+    return ConfigError(f"Kafka at {settings.servers} refuses us: {cause!s:.400}")

@@ -1,0 +1,330 @@
+"""The client verbs on confluent-kafka."""
+
+import base64
+import contextlib
+import logging
+import time
+import uuid
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from operator import countOf, itemgetter
+from typing import Any
+
+import confluent_kafka as ck
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+from covary.settings import seconds
+from covary.stream.source import Partition, Positions
+from covary_workers.connectors.kafka import security
+from covary_workers.connectors.kafka.clients import base
+from covary_workers.connectors.kafka.clients.base import Bounds, Fetched, Header, Topic
+from covary_workers.connectors.kafka.settings import KafkaSettings
+
+_REFUSALS = {
+    KafkaError._AUTHENTICATION,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.TOPIC_EXCEPTION,
+    KafkaError.POLICY_VIOLATION,
+}
+_LOST = {KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION}
+_TRANSIENT = {
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError._UNKNOWN_TOPIC,
+}
+
+Message: Any = ck.Message  # its methods' types allow for the errors that are filtered out first
+
+_logger = logging.getLogger("confluent_kafka")
+_logger.addHandler(logging.NullHandler())  # librdkafka would otherwise write to standard error
+
+
+class _Client:
+    def __init__(self, settings: KafkaSettings, kind: type, options: dict[str, object]) -> None:
+        self._settings = settings
+        self._timeout = seconds(settings.timeout)
+        # Why connections failed. A callback bound to `self` would keep the client alive.
+        self._failures: list[KafkaError] = []
+        self._client: Any = None
+        with self._translated():
+            self._client = kind(self._options() | options)
+
+    def _options(self) -> dict[str, object]:
+        settings, failures = self._settings, self._failures
+
+        def note(error: KafkaError) -> None:
+            if error.code() != KafkaError._ALL_BROKERS_DOWN:
+                failures[:] = [error]
+
+        options: dict[str, object] = {
+            "bootstrap.servers": settings.servers,
+            "client.id": "covary",
+            "reconnect.backoff.max.ms": base.RECONNECT_MS,
+            "security.protocol": security.protocol(settings),
+            "allow.auto.create.topics": False,
+            "enable.metrics.push": False,
+            "error_cb": note,
+            "logger": _logger,
+        }
+        if settings.tls:
+            security.tls_context(settings)  # for its clearer errors
+            options["ssl.ca.location"] = settings.tls_ca_file
+            options["ssl.certificate.location"] = settings.tls_cert_file
+            options["ssl.key.location"] = settings.tls_key_file
+            options["ssl.key.password"] = security.key_password() or None
+        if settings.sasl != "none":
+            options["sasl.mechanism"] = settings.sasl
+            options["sasl.username"] = settings.username
+            options["sasl.password"] = security.password()
+        return {name: value for name, value in options.items() if value is not None}
+
+    def _error(self, error: KafkaError) -> Exception:
+        if self._failures and error.code() in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT):
+            error = self._failures[0]
+        explain = base.refused if error.code() in _REFUSALS else base.unavailable
+        return explain(self._settings, error.str())
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except KafkaException as error:
+            self._hear()
+            raise self._error(error.args[0]) from None
+
+    def _hear(self) -> None:
+        """Let librdkafka run its callbacks."""
+        if self._client is not None:
+            with contextlib.suppress(KafkaException):  # a fatal error, which the next call meets
+                self._client.poll(0)
+
+
+class Consumer(_Client):
+    def __init__(self, settings: KafkaSettings) -> None:
+        options = {
+            "group.id": settings.group,  # required, but never joined
+            "auto.offset.reset": "error",
+            "enable.auto.commit": False,
+            "isolation.level": "read_committed",
+            "check.crcs": True,
+            "fetch.wait.max.ms": base.FETCH_WAIT_MS,
+            "fetch.queue.backoff.ms": 10,
+            "max.partition.fetch.bytes": base.FETCH_BYTES,
+            "fetch.max.bytes": 8 * base.FETCH_BYTES,
+            "queued.max.messages.kbytes": 8 * base.FETCH_BYTES // 1024,
+        }
+        super().__init__(settings, ck.Consumer, options)
+        self._assigned: set[Partition] = set()
+        self._lost: list[Partition] = []
+
+    def _hear(self) -> None:
+        """A consumer's `poll` would take a record too."""
+
+    def start(self, positions: Positions) -> None:
+        self.drop(positions.keys() & self._assigned)
+        with self._translated():
+            places = [TopicPartition(*partition, at) for partition, at in positions.items()]
+            self._client.incremental_assign(places)
+        self._assigned.update(positions)
+
+    def drop(self, partitions: Collection[Partition]) -> None:
+        places = [TopicPartition(*partition) for partition in partitions]
+        if places:
+            with self._translated():
+                self._client.resume(places)  # a pause would outlast the assignment
+                self._client.incremental_unassign(places)
+        self._assigned.difference_update(partitions)
+        self._lost = [partition for partition in self._lost if partition not in partitions]
+
+    def pause(self, partition: Partition, paused: bool) -> None:
+        with self._translated():
+            (self._client.pause if paused else self._client.resume)([TopicPartition(*partition)])
+
+    def poll(self, wait: float) -> list[Fetched]:
+        if self._lost:
+            raise base.OffsetsLostError(self._lost)
+        with self._translated():
+            first = self._client.poll(wait)  # `consume` would wait until it had its full number
+            polled = [] if first is None else [first, *self._client.consume(base.POLL_RECORDS, 0)]
+        if any(map(Message.error, polled)):
+            polled = [message for message in polled if self._is_record(message)]
+        if self._lost and not polled:
+            raise base.OffsetsLostError(self._lost)
+        # Records come in runs from one partition, and `map` keeps Python out of the loops.
+        fetched, start = [], 0
+        places = zip(map(Message.topic, polled), map(Message.partition, polled), strict=True)
+        for place, same in groupby(places):
+            run = polled[start : (start := start + countOf(same, place))]
+            offsets, values = list(map(Message.offset, run)), list(map(Message.value, run))
+            timestamps = list(map(itemgetter(1), map(Message.timestamp, run)))
+            fetched.append(Fetched(Partition(*place), offsets, timestamps, values, _headers(run)))
+        return fetched
+
+    def _is_record(self, message: Any) -> bool:
+        error = message.error()
+        if error and error.code() in _LOST:
+            self._lost.append(Partition(message.topic(), message.partition()))
+        elif error and error.code() not in _TRANSIENT:
+            raise self._error(error)
+        return not error
+
+    def progress(self, partition: Partition) -> tuple[int, int | None]:
+        with self._translated():
+            [place] = self._client.position([TopicPartition(*partition)])
+            _, end = self._client.get_watermark_offsets(place, cached=True)
+        return place.offset, None if end < 0 else end
+
+    def bounds(self, partition: Partition) -> Bounds:
+        with self._translated():
+            found = self._client.get_watermark_offsets(TopicPartition(*partition), self._timeout)
+        if found is None:
+            raise base.unavailable(self._settings, "it did not answer in time")
+        return Bounds(*found)
+
+    def close(self) -> None:
+        self._client.close()
+
+
+class Producer(_Client):
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._patience = seconds(settings.delivery_timeout)
+        undelivered: list[KafkaError] = []
+        self._undelivered = undelivered
+
+        def report(error: KafkaError | None, _: object) -> None:
+            if error and not undelivered:
+                undelivered.append(error)
+
+        options = {
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",  # as kafka-python and Java do
+            "sticky.partitioning.linger.ms": 0,
+            "compression.type": settings.compression,
+            "batch.size": base.BATCH_BYTES,
+            "linger.ms": base.LINGER_MS,
+            "message.max.bytes": settings.max_record_bytes + base.RECORD_OVERHEAD,
+            "queue.buffering.max.kbytes": base.SEND_BYTES // 1024,
+            "delivery.timeout.ms": round(1000 * self._patience),
+            "delivery.report.only.error": True,
+            "on_delivery": report,
+        }
+        super().__init__(settings, ck.Producer, options)
+
+    def send(
+        self,
+        topic: str,
+        keys: Iterable[bytes | None],
+        values: Sequence[bytes],
+        headers: list[Header],
+    ) -> None:
+        produce = (
+            partial(self._client.produce, headers=headers) if headers else self._client.produce
+        )
+        self._check(0)
+        with self._translated():
+            for value, key in zip(values, keys, strict=False):
+                while True:
+                    try:
+                        produce(topic, value, key)
+                        break
+                    except BufferError:
+                        self._check(0.01)
+
+    def flush(self) -> None:
+        deadline = time.monotonic() + self._patience + self._timeout
+        with self._translated():
+            while self._client.flush(0.1) and not self._undelivered:
+                if time.monotonic() > deadline:
+                    raise base.undelivered(self._settings, "it was not acknowledged in time")
+        self._check(0)
+
+    def _check(self, wait: float) -> None:
+        with self._translated():  # a fatal error is raised from here, and reaches no callback
+            self._client.poll(wait)
+        if self._undelivered:
+            raise base.undelivered(self._settings, self._undelivered[0].str())
+
+    def close(self) -> None:
+        self._client.purge(blocking=False)
+        self._hear()
+        self._client = None
+
+
+class Admin(_Client):
+    def __init__(self, settings: KafkaSettings) -> None:
+        super().__init__(settings, AdminClient, {})
+
+    def topics(self, names: Collection[str]) -> dict[str, Topic]:
+        wanted = ck.TopicCollection(list(names))
+        answers = self._client.describe_topics(wanted, request_timeout=self._timeout)
+        found = self._results(answers, KafkaError.UNKNOWN_TOPIC_OR_PART)
+        return {
+            name: Topic(_identity(topic.topic_id), len(topic.partitions))
+            for name, topic in found.items()
+        }
+
+    def create(self, partitions: Mapping[str, int], max_bytes: int | None) -> None:
+        config = {"max.message.bytes": str(max_bytes)} if max_bytes else {}
+        topics = [NewTopic(name, count, config=config) for name, count in partitions.items()]
+        answers = self._client.create_topics(topics, request_timeout=self._timeout)
+        self._results(answers, KafkaError.TOPIC_ALREADY_EXISTS)
+
+    def bounds(self, partitions: Collection[Partition]) -> dict[Partition, Bounds]:
+        first = self._offsets(partitions, OffsetSpec.earliest())
+        end = self._offsets(partitions, OffsetSpec.latest())
+        return {partition: Bounds(first[partition], end[partition]) for partition in partitions}
+
+    def commit(self, positions: Positions) -> None:
+        places = [TopicPartition(*partition, at) for partition, at in positions.items()]
+        group = ck.ConsumerGroupTopicPartitions(self._settings.group, places)
+        answers = self._client.alter_consumer_group_offsets([group], request_timeout=self._timeout)
+        for place in self._results(answers)[self._settings.group].topic_partitions:
+            if place.error:
+                raise self._error(place.error)
+
+    def close(self) -> None:
+        self._client = None
+
+    def _offsets(self, partitions: Collection[Partition], spec: object) -> dict[Partition, int]:
+        answers = self._client.list_offsets(
+            {TopicPartition(*partition): spec for partition in partitions},
+            isolation_level=ck.IsolationLevel.READ_UNCOMMITTED,
+            request_timeout=self._timeout,
+        )
+        return {
+            Partition(p.topic, p.partition): r.offset for p, r in self._results(answers).items()
+        }
+
+    def _results(self, answers: dict[Any, Any], harmless: int | None = None) -> dict[Any, Any]:
+        results = {}
+        with self._translated():
+            for key, answer in answers.items():
+                try:
+                    results[key] = answer.result()
+                except KafkaException as error:
+                    if error.args[0].code() != harmless:
+                        raise
+        self._hear()
+        return results
+
+
+def _headers(messages: list[Any]) -> list[Sequence[Header] | None]:
+    """Brokers take a header whose name is not UTF-8. Its record is read as having none."""
+    found: list[Sequence[Header] | None] = []
+    rest = map(Message.headers, messages)  # asked twice, such a record gives a corrupt list
+    while len(found) < len(messages):
+        try:
+            found.extend(rest)
+        except (UnicodeError, SystemError):
+            found.append(None)
+    return found
+
+
+def _identity(topic_id: object) -> str:
+    """Spelled as kafka-python does, so that a state can move between clients."""
+    identity = uuid.UUID(bytes=base64.urlsafe_b64decode(f"{topic_id}=="))
+    return str(identity) if identity.int else ""

@@ -1,0 +1,289 @@
+"""The client verbs on kafka-python."""
+
+import contextlib
+import logging
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import kafka
+from kafka import OffsetAndMetadata, TopicPartition, errors
+from kafka.admin import OffsetSpec
+from kafka.net.compat import KafkaNetClient
+
+from covary.errors import UnavailableError
+from covary.settings import seconds
+from covary.stream.source import Partition, Positions
+from covary_workers.connectors.kafka import security
+from covary_workers.connectors.kafka.clients import base
+from covary_workers.connectors.kafka.clients.base import Bounds, Fetched, Header, Topic
+from covary_workers.connectors.kafka.settings import KafkaSettings
+
+_REFUSALS = (
+    errors.AuthorizationError,
+    errors.SaslAuthenticationFailedError,
+    errors.UnsupportedSaslMechanismError,
+    errors.InvalidTopicError,
+    errors.PolicyViolationError,
+)
+_TIMEOUTS = errors.KafkaTimeoutError, errors.RequestTimedOutError
+_FUTURE_BYTES = 1024  # what the producer holds for each record, beside the record
+_SEND_RECORDS = 1024  # between checks on what is unacknowledged
+
+
+class _LastFailure(logging.Handler):
+    """Why a connection failed, which kafka-python logs but does not raise."""
+
+    cause: object = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
+            cause = record.args[1]
+            # The last attempt is cut off by the deadline, which says less than those before it.
+            if self.cause is None or not isinstance(cause, _TIMEOUTS):
+                self.cause = self.cause if isinstance(self.cause, _REFUSALS) else cause
+
+
+def _above_debug(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.DEBUG
+
+
+class _Client:
+    def __init__(self, settings: KafkaSettings, kind: type, **options: object) -> None:
+        self._settings = settings
+        self._timeout_ms = round(1000 * seconds(settings.timeout))
+        servers = [server.strip() for server in settings.servers.split(",")]
+        # It picks one at random, and waits out the whole timeout if that one's host is silent.
+        attempts = [servers, *([server] for server in servers)] if servers[1:] else [servers]
+        for attempt in attempts[:-1]:
+            with contextlib.suppress(UnavailableError):
+                self._connect(kind, options | {"bootstrap_servers": attempt})
+                return
+        self._connect(kind, options | {"bootstrap_servers": attempts[-1]})
+
+    def _connect(self, kind: type, options: dict[str, object]) -> None:
+        networks: list[KafkaNetClient] = []
+
+        def network(**config: object) -> KafkaNetClient:
+            networks.append(KafkaNetClient(**config))
+            return networks[0]
+
+        logger, failure = logging.getLogger("kafka.net.manager"), _LastFailure()
+        logger.addHandler(failure)
+        try:
+            self._client: Any = kind(**self._options() | options, kafka_client=network)
+        except (errors.KafkaError, OSError) as error:
+            for started in networks:  # else each failed attempt leaks a thread and its sockets
+                started.close()
+            raise self._error(failure.cause or error) from None
+        finally:
+            logger.removeHandler(failure)
+
+    def _options(self) -> dict[str, object]:
+        settings = self._settings
+        options: dict[str, object] = {
+            "client_id": "covary",
+            "bootstrap_timeout_ms": self._timeout_ms,
+            "request_timeout_ms": self._timeout_ms,
+            "reconnect_backoff_max_ms": base.RECONNECT_MS,
+            "security_protocol": security.protocol(settings),
+        }
+        if settings.tls:
+            options["ssl_context"] = security.tls_context(settings)
+        if settings.sasl != "none":
+            for name in ("kafka.net.connection", "kafka.protocol.parser"):
+                logging.getLogger(name).addFilter(_above_debug)  # they trace the login's bytes
+            options["sasl_mechanism"] = settings.sasl
+            options["sasl_plain_username"] = settings.username
+            options["sasl_plain_password"] = security.password()
+        return options
+
+    def _error(self, cause: object) -> Exception:
+        explain = base.refused if isinstance(cause, _REFUSALS) else base.unavailable
+        return explain(self._settings, cause)
+
+    @contextlib.contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except errors.OffsetOutOfRangeError as error:
+            raise base.OffsetsLostError(error.args[0]) from None
+        except errors.LogTruncationError as error:
+            raise base.OffsetsLostError(error.divergent_offsets) from None
+        except (errors.KafkaError, OSError) as error:
+            raise self._error(error) from None
+
+
+class Consumer(_Client):
+    def __init__(self, settings: KafkaSettings) -> None:
+        super().__init__(
+            settings,
+            kafka.KafkaConsumer,
+            auto_offset_reset="none",
+            enable_auto_commit=False,
+            isolation_level="read_committed",
+            allow_auto_create_topics=False,
+            fetch_max_wait_ms=base.FETCH_WAIT_MS,
+            max_partition_fetch_bytes=base.FETCH_BYTES,
+            fetch_max_bytes=8 * base.FETCH_BYTES,
+            # A large fetch may take a while to arrive, and is retried for ever if it cannot.
+            request_timeout_ms=30_000,
+            metrics_enabled=False,
+        )
+
+    def start(self, positions: Positions) -> None:
+        places = {TopicPartition(*partition): offset for partition, offset in positions.items()}
+        self._client.assign(list(self._client.assignment() | places.keys()))
+        for place, offset in places.items():
+            self._client.seek(place, offset)
+            self._client.resume(place)
+
+    def drop(self, partitions: Collection[Partition]) -> None:
+        self._client.assign(list(self._client.assignment() - set(partitions)))
+
+    def pause(self, partition: Partition, paused: bool) -> None:
+        (self._client.pause if paused else self._client.resume)(TopicPartition(*partition))
+
+    def poll(self, wait: float) -> list[Fetched]:
+        with self._translated():
+            polled = self._client.poll(1000 * wait, base.POLL_RECORDS)
+        return [
+            Fetched(
+                Partition(*place),
+                [record.offset for record in records],
+                [record.timestamp for record in records],
+                [record.value for record in records],
+                [record.headers for record in records],
+            )
+            for place, records in polled.items()
+        ]
+
+    def progress(self, partition: Partition) -> tuple[int, int | None]:
+        place = TopicPartition(*partition)
+        with self._translated():
+            return self._client.position(place, 0) or 0, self._client.highwater(place)
+
+    def bounds(self, partition: Partition) -> Bounds:
+        place = TopicPartition(*partition)
+        with self._translated():
+            first = self._client.beginning_offsets([place], self._timeout_ms)
+            return Bounds(first[place], self._client.end_offsets([place], self._timeout_ms)[place])
+
+    def close(self) -> None:
+        self._client.close(autocommit=False, timeout_ms=0)
+
+
+class Producer(_Client):
+    """kafka-python's producer has no backpressure, and its `flush` does not report failures."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._patience = seconds(settings.delivery_timeout)
+        super().__init__(
+            settings,
+            kafka.KafkaProducer,
+            allow_auto_create_topics=False,
+            compression_type=None if settings.compression == "none" else settings.compression,
+            batch_size=base.BATCH_BYTES,
+            linger_ms=base.LINGER_MS,
+            max_request_size=settings.max_record_bytes + base.RECORD_OVERHEAD,
+            max_block_ms=1000 * seconds(settings.timeout),
+            request_timeout_ms=round(500 * self._patience),
+            delivery_timeout_ms=round(1000 * self._patience),
+            metrics_enabled=False,
+        )
+        self._unsettled: deque[tuple[list[Any], int]] = deque()
+        self._held = 0
+
+    def send(
+        self,
+        topic: str,
+        keys: Iterable[bytes | None],
+        values: Sequence[bytes],
+        headers: list[Header],
+    ) -> None:
+        send, keys = self._client.send, iter(keys)
+        for start in range(0, len(values), _SEND_RECORDS):
+            self._settle(base.SEND_BYTES)
+            some = values[start : start + _SEND_RECORDS]
+            with self._translated():
+                futures = [send(topic, v, key, headers) for v, key in zip(some, keys, strict=False)]
+            size = sum(map(len, some)) + _FUTURE_BYTES * len(some)
+            self._unsettled.append((futures, size))
+            self._held += size
+
+    def flush(self) -> None:
+        self._settle(0)
+
+    def _settle(self, room: int) -> None:
+        """Check what has been answered, waiting until at most `room` bytes have not."""
+        while self._unsettled:
+            futures, size = self._unsettled[0]
+            while futures:
+                if not futures[-1].succeeded():
+                    if not futures[-1].is_done and self._held <= room:
+                        return
+                    try:
+                        futures[-1].get(self._patience)
+                    except (errors.KafkaError, OSError) as error:
+                        raise base.undelivered(self._settings, error) from None
+                futures.pop()
+            self._unsettled.popleft()
+            self._held -= size
+
+    def close(self) -> None:
+        # `close` flushes first, and if that times out it raises and leaves its thread running.
+        self._client._sender.force_close()
+        self._client._sender.join(1)
+        with contextlib.suppress(errors.KafkaError):
+            self._client.close(0)
+        self._client._closed = True  # or its finaliser would flush again, and print the failure
+
+
+class Admin(_Client):
+    def __init__(self, settings: KafkaSettings) -> None:
+        super().__init__(settings, kafka.KafkaAdminClient)
+
+    def topics(self, names: Collection[str]) -> dict[str, Topic]:
+        with self._translated():
+            found = self._client.describe_topics(list(names))
+            for topic in found:
+                _check(topic, errors.UnknownTopicOrPartitionError)
+        return {
+            topic["name"]: Topic(str(topic.get("topic_id") or ""), len(topic["partitions"]))
+            for topic in found
+            if topic["partitions"]
+        }
+
+    def create(self, partitions: Mapping[str, int], max_bytes: int | None) -> None:
+        configs = {"max.message.bytes": str(max_bytes)} if max_bytes else {}
+        topics = {name: {"num_partitions": n, "configs": configs} for name, n in partitions.items()}
+        with self._translated():
+            for topic in self._client.create_topics(topics, raise_errors=False)["topics"]:
+                _check(topic, errors.TopicAlreadyExistsError)
+
+    def bounds(self, partitions: Collection[Partition]) -> dict[Partition, Bounds]:
+        places = {partition: TopicPartition(*partition) for partition in partitions}
+        with self._translated():
+            first, end = (
+                self._client.list_partition_offsets(
+                    dict.fromkeys(places.values(), spec), "read_uncommitted"
+                )
+                for spec in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
+            )
+        return {p: Bounds(first[place].offset, end[place].offset) for p, place in places.items()}
+
+    def commit(self, positions: Positions) -> None:
+        offsets = {TopicPartition(*p): OffsetAndMetadata(at, "", -1) for p, at in positions.items()}
+        with self._translated():
+            for error in self._client.alter_group_offsets(self._settings.group, offsets).values():
+                if error is not errors.NoError:
+                    raise error()
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _check(topic: dict[str, Any], harmless: type) -> None:
+    error = errors.for_code(topic["error_code"])
+    if error not in (errors.NoError, harmless):
+        raise error(topic.get("error_message") or f"topic {topic['name']}")

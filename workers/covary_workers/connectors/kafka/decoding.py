@@ -1,0 +1,67 @@
+"""A topic's fetched records, JSON and Arrow alike, to one batch and its rejects."""
+
+from collections.abc import Collection, Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from covary import codec
+from covary.batches import EXAMPLES, placed
+from covary.codec import ipc
+from covary.messages import Reject, quote
+from covary.stream.source import SKIPPED, Partition
+from covary_workers.connectors.kafka.tail import RECORD, Slice
+
+
+def decode(
+    topic: str,
+    schema: pa.Schema,
+    slices: Sequence[tuple[Partition, Slice]],
+    skip: Collection[tuple[Partition, int]],
+) -> tuple[pa.RecordBatch, list[Reject]]:
+    """The rows keep the records' order, and gain the `PLACE` columns."""
+    records = np.concatenate([np.empty(0, RECORD), *(part.records for _, part in slices)])
+    values = list(chain.from_iterable(part.values for _, part in slices))
+    numbers = np.array([partition.number for partition, _ in slices], np.int32)
+    numbers = np.repeat(numbers, [len(part.values) for _, part in slices])
+    offsets, is_batch = records["offset"], records["batch"]
+
+    wanted = np.ones(len(values), bool)
+    for partition, offset in skip:
+        if partition.topic == topic:
+            wanted &= (numbers != partition.number) | (offsets != offset)
+    problems = [(position, SKIPPED) for position in np.flatnonzero(~wanted).tolist()]
+
+    # All the JSON is decoded at once, wherever it lies among the batches.
+    singles = np.flatnonzero(wanted & ~is_batch)
+    json = values if len(singles) == len(values) else [values[i] for i in singles.tolist()]
+    found = codec.decode_examples(json) if schema is EXAMPLES else codec.decode_labels(json)
+    problems += [(int(singles[position]), reason) for position, reason in found.problems]
+    batches, sources, rows = [found.batch], [singles[found.kept]], [np.full(len(found.kept), -1)]
+
+    for position in np.flatnonzero(wanted & is_batch).tolist():
+        found = ipc.decode_batch(values[position], schema)
+        for row, reason in found.problems:
+            problems.append((position, reason if row == ipc.WHOLE else f"{reason} (row {row})"))
+        batches.append(found.batch)
+        sources.append(np.full(len(found.kept), position))
+        rows.append(found.kept)
+
+    batch = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+    source, row_of = np.concatenate(sources), np.concatenate(rows).astype(np.int32)
+    if len(batches) > 1 and len(singles):
+        order = np.argsort(source, kind="stable")
+        batch, source, row_of = batch.take(order), source[order], row_of[order]
+    row_column = pa.array(row_of, mask=row_of < 0) if len(batches) > 1 else None
+    batch = placed(
+        batch, numbers[source], offsets[source], records["timestamp"][source], row_column
+    )
+
+    rejects = [
+        Reject(
+            topic, int(numbers[i]), int(offsets[i]), why, "" if is_batch[i] else quote(values[i])
+        )
+        for i, why in sorted(problems, key=lambda problem: problem[0])
+    ]
+    return batch, rejects

@@ -1,0 +1,204 @@
+"""One shard's view of the features and labels topics."""
+
+import contextlib
+import time
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from covary.batches import EXAMPLES, LABELS
+from covary.errors import UnavailableError
+from covary.settings import seconds
+from covary.stream.source import Offer, Partition, Positions, Records, Span
+from covary_workers.connectors.kafka.clients import library
+from covary_workers.connectors.kafka.clients.base import (
+    POLL_RECORDS,
+    Consumer,
+    OffsetsLostError,
+    unavailable,
+)
+from covary_workers.connectors.kafka.decoding import decode
+from covary_workers.connectors.kafka.settings import KafkaSettings
+from covary_workers.connectors.kafka.tail import Slice, Tail
+from covary_workers.connectors.kafka.topics import describe_gap, stop_or_skip
+
+OFFER_BYTES = 2**24
+"""The budget of one call, shared among its partitions."""
+_PARTITION_BYTES = range(2**20, 2**22)
+
+_GLANCE = 0.01  # a poll ends early for records, but not for news that there are none
+_SUSPICION = 0.5  # a partition that is behind and yields nothing may be at an open transaction
+_PATIENCE = 3.0  # after this its leader is taken to be down
+
+
+class KafkaLog:
+    """A `Log`. It connects when first used, and fetches a bounded way ahead of its caller."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._tails: dict[Partition, Tail] = {}
+
+    @cached_property
+    def _consumer(self) -> Consumer:
+        return library(self._settings).Consumer(self._settings)
+
+    def offer(self, positions: Positions, limit: int, wait: float) -> list[Offer]:
+        deadline = time.monotonic() + wait
+        self._drop(self._tails.keys() - positions.keys())
+        if not positions:
+            time.sleep(wait)
+            return []
+        self._follow(positions)
+        self._top_up(limit)
+        self._await_laggards()
+        while not any(tail.next > tail.start for tail in self._tails.values()):
+            remaining = deadline - time.monotonic()
+            if remaining <= 0:
+                break
+            if self._poll(remaining):
+                self._await_laggards()
+        return [self._offer(partition, limit) for partition in positions]
+
+    def read(self, spans: Sequence[Span], skip: Collection[tuple[Partition, int]]) -> Records:
+        spans = [span for span in spans if span.start < span.end]
+        self._follow({span.partition: span.start for span in reversed(spans)})
+        slices = [(span.partition, self._fetch(span)) for span in spans]
+        features, labels = self._settings.features_topic, self._settings.labels_topic
+        (examples, bad_examples), (verdicts, bad_labels) = (
+            decode(topic, schema, [part for part in slices if part[0].topic == topic], skip)
+            for topic, schema in ((features, EXAMPLES), (labels, LABELS))
+        )
+        return Records(examples, verdicts, bad_examples + bad_labels)
+
+    def close(self) -> None:
+        self._tails.clear()
+        if consumer := self.__dict__.pop("_consumer", None):
+            consumer.close()
+
+    @property
+    def _budget(self) -> int:
+        share = OFFER_BYTES // len(self._tails)
+        return min(max(share, _PARTITION_BYTES.start), _PARTITION_BYTES.stop)
+
+    def _offer(self, partition: Partition, limit: int) -> Offer:
+        tail = self._tails[partition]
+        is_labels = partition.topic == self._settings.labels_topic
+        if not tail.values and tail.next > tail.start:
+            # Only markers or aborted records lie here. Offer the last as a record of no rows, or
+            # they would count as lag for ever, and as a gap once retention took them.
+            offsets, timestamps, counts = np.array([[tail.next - 1], [tail.latest], [0]], np.int64)
+            return Offer(partition, offsets, timestamps, tail.behind, is_labels, counts)
+        head = tail.head(limit, self._budget)
+        behind = tail.behind or len(head) < len(tail.values)
+        rows = head["rows"].copy() if head["batch"].any() else None
+        return Offer(
+            partition, head["offset"].copy(), head["timestamp"].copy(), behind, is_labels, rows
+        )
+
+    def _follow(self, positions: Positions) -> None:
+        """Move each tail to its position, starting again where it does not cover that."""
+        elsewhere = {}
+        for partition, position in positions.items():
+            tail = self._tails.get(partition)
+            if tail and tail.start <= position <= tail.next:
+                tail.advance(position)
+                if tail.size < self._budget:
+                    self._pause(partition, False)
+            else:
+                elsewhere[partition] = position
+        if elsewhere:
+            self._consumer.start(elsewhere)
+            self._tails |= {partition: Tail(position) for partition, position in elsewhere.items()}
+
+    def _drop(self, partitions: Collection[Partition]) -> None:
+        if fetched := [p for p in partitions if not self._tails.pop(p).stranded]:
+            self._consumer.drop(fetched)
+
+    def _top_up(self, limit: int) -> None:
+        """Take what has already arrived, while some partition could use more."""
+
+        def short() -> list[Tail]:
+            return [t for t in self._tails.values() if t.rows < limit and t.size < self._budget]
+
+        wanted = bool(short())
+        while wanted and self._poll(0):
+            wanted = any(tail.behind for tail in short())
+
+    def _await_laggards(self) -> None:
+        """Wait until each partition has a record or is known to have none, or gives no answer."""
+        since, asked = time.monotonic(), False
+        while laggards := {
+            partition: tail
+            for partition, tail in self._tails.items()
+            if tail.behind and not (tail.values or tail.silent or tail.stranded)
+        }:
+            waited = time.monotonic() - since
+            if waited > _PATIENCE:
+                for tail in laggards.values():
+                    tail.silent = True
+            elif waited > _SUSPICION and not asked:
+                asked = True
+                with contextlib.suppress(UnavailableError):
+                    for partition, tail in laggards.items():
+                        if tail.end is not None:
+                            tail.held = self._consumer.bounds(partition).end == tail.next
+            elif self._poll(_GLANCE) >= POLL_RECORDS:  # others' backlog is ahead in the queue
+                since = time.monotonic()
+
+    def _fetch(self, span: Span) -> Slice:
+        partition = span.partition
+        self._follow({partition: span.start})
+        tail = self._tails[partition]
+        reached, since = tail.next, time.monotonic()
+        while tail.next < span.end and not tail.stranded:
+            self._pause(partition, False)
+            self._poll(_GLANCE)
+            if tail.next > reached:
+                reached, since = tail.next, time.monotonic()
+            elif time.monotonic() > since + seconds(self._settings.timeout):
+                bounds = self._consumer.bounds(partition)
+                if bounds.end >= span.end:
+                    raise unavailable(self._settings, f"nothing comes from {partition.topic}")
+                stop_or_skip(self._settings, describe_gap(partition, span.end, bounds))
+                break
+        return tail.until(span.end)
+
+    def _poll(self, wait: float) -> int:
+        """Fetch into the tails, and count the records that came. A skipped gap counts as one."""
+        fetched = []
+        try:
+            fetched = self._consumer.poll(wait)
+            for part in fetched:
+                tail = self._tails[part.partition]
+                tail.extend(part)
+                # Well above the size at which it resumes: librdkafka discards what it has queued.
+                if tail.size > 3 * self._budget:
+                    self._pause(part.partition, True)
+            for partition, tail in self._tails.items():
+                if not tail.stranded:
+                    position, tail.end = self._consumer.progress(partition)
+                    if position > tail.next:
+                        tail.next, tail.held = position, False
+                    tail.silent &= tail.behind
+        except OffsetsLostError as lost:
+            for partition in self._tails.keys() & lost.partitions:
+                self._cross_gap(partition)
+            return 1
+        return sum(len(part.values) for part in fetched)
+
+    def _cross_gap(self, partition: Partition) -> None:
+        tail, bounds = self._tails[partition], self._consumer.bounds(partition)
+        stop_or_skip(self._settings, describe_gap(partition, tail.next, bounds))
+        if tail.next > bounds.end:  # offsets cannot run backwards: the catalogue will move them
+            tail.stranded, tail.end = True, None
+            self._consumer.drop([partition])
+        else:
+            tail.next, tail.paused = max(tail.next, bounds.first), False
+            self._consumer.start({partition: tail.next})
+
+    def _pause(self, partition: Partition, paused: bool) -> None:
+        tail = self._tails[partition]
+        if tail.paused != paused and not tail.stranded:
+            tail.paused = paused
+            self._consumer.pause(partition, paused)

@@ -1,0 +1,80 @@
+"""Publishes examples and labels from Python."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypeAlias
+
+import msgspec
+import pyarrow as pa
+
+from covary import codec
+from covary.batches import EXAMPLES, LABELS
+from covary.codec import ipc
+from covary.errors import InputError
+from covary_workers.connectors.kafka.settings import BATCH_ROWS, KafkaSettings
+from covary_workers.connectors.kafka.topics import ensure_inputs
+from covary_workers.connectors.kafka.writer import Writer
+
+Messages: TypeAlias = pa.Table | pa.RecordBatch | Iterable[Mapping[str, Any]]
+
+
+class Publisher:
+    """Sends examples and labels to a pipeline's topics, which it creates if they are missing.
+
+    `kafka` is HOST:PORT, or `KafkaSettings`. A record holds an Arrow batch of up to `batch` rows;
+    with `batch=None`, one JSON message. Leaving a `with` block waits for every acknowledgement.
+    """
+
+    def __init__(self, kafka: str | KafkaSettings, *, batch: int | None = BATCH_ROWS) -> None:
+        if batch is not None and batch < 1:
+            raise ValueError(f"batch must be at least 1, or None; not {batch}")
+        self._settings = settings = (
+            KafkaSettings(servers=kafka) if isinstance(kafka, str) else kafka
+        )
+        self._batch = batch
+        self._writer = Writer(settings)
+        ensure_inputs(settings)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        with contextlib.closing(self._writer):
+            if failure is None:
+                self.flush()
+
+    def examples(self, examples: Messages) -> None:
+        """Start to send dicts, or an Arrow table. If one is unusable, raise and send none."""
+        self._send(_checked(examples, EXAMPLES))
+
+    def labels(self, labels: Messages) -> None:
+        """As `examples`."""
+        self._send(_checked(labels, LABELS))
+
+    def flush(self) -> None:
+        """Return once everything is acknowledged, or raise `UnavailableError`."""
+        self._writer.flush()
+
+    def close(self) -> None:
+        self.__exit__(None)
+
+    def _send(self, rows: pa.RecordBatch) -> None:
+        if oversized := self._writer.send_input(rows, self._batch):
+            raise InputError(
+                f"rows {oversized!s:.200} are each over kafka.max_record_bytes "
+                f"({self._settings.max_record_bytes:,}); the others have been sent"
+            )
+
+
+def _checked(messages: Messages, schema: pa.Schema) -> pa.RecordBatch:
+    try:
+        if isinstance(messages, pa.Table | pa.RecordBatch):
+            found = ipc.conform(pa.table(messages), schema, len(messages))
+        else:
+            decode = codec.decode_examples if schema is EXAMPLES else codec.decode_labels
+            found = decode([msgspec.json.encode(message) for message in messages])
+    except (ValueError, TypeError) as error:
+        raise InputError(str(error)) from None
+    if found.problems:
+        raise InputError("row {}: {}".format(*found.problems[0]))
+    return found.batch

@@ -1,0 +1,33 @@
+"""Predictions and rejects on their way to their topics."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from covary import codec
+from covary.codec.encode import deliverable
+from covary.messages import Reject
+from covary_workers.connectors.kafka.settings import KafkaSettings
+from covary_workers.connectors.kafka.writer import Writer
+
+
+class KafkaOutlet:
+    """An `Outlet`. The codec bounds what it encodes, so nothing here is too large to send."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._writer = Writer(settings)
+
+    def publish(self, predictions: pa.RecordBatch, rejects: Sequence[Reject]) -> None:
+        topic = self._settings.predictions_topic
+        if self._settings.batch_predictions:
+            self._writer.send_arrow(topic, deliverable(predictions))
+        else:
+            self._writer.send_json(topic, predictions, codec.encode_predictions)
+        self._writer.send(self._settings.rejects_topic, codec.encode_rejects(rejects))
+
+    def flush(self) -> None:
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()

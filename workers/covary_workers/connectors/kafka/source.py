@@ -1,0 +1,139 @@
+"""The coordinator's view of the topics. A thread keeps it fresh, so no round waits on a broker."""
+
+import contextlib
+import logging
+import threading
+import time
+from typing import NamedTuple
+
+from covary.errors import CovaryError
+from covary.settings import seconds
+from covary.stream.source import Cursor, Partition, Positions
+from covary_workers.connectors.kafka.clients import library
+from covary_workers.connectors.kafka.clients.base import Admin, Bounds
+from covary_workers.connectors.kafka.settings import KafkaSettings
+from covary_workers.connectors.kafka.topics import describe_gap, ensure_topics, stop_or_skip
+
+_INTERVAL = 1.0
+_LAST_COMMIT_SECONDS = 2.0
+
+_log = logging.getLogger("covary")
+
+
+class _Survey(NamedTuple):
+    began: float
+    read: Positions  # before it began: a later position may rightly be past the ends that it saw
+    identities: dict[str, str]
+    bounds: dict[Partition, Bounds]
+
+
+class KafkaCatalogue:
+    """A `Catalogue` of the features and labels topics."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._inputs = settings.features_topic, settings.labels_topic
+        self._survey = _Survey(0.0, {}, {}, {})
+        self._answering = False
+        self._read: Positions = {}
+        self._to_commit: Positions = {}
+        self._closing = threading.Event()
+        self._lock = threading.Lock()
+        self._watcher = threading.Thread(target=self._watch, name="kafka-catalogue", daemon=True)
+
+    def open(self, cursor: Cursor) -> Cursor:
+        for topic in sorted({p.topic for p in cursor.positions} - set(self._inputs)):
+            _log.warning("the state was reading %s, which the config no longer names", topic)
+        self._read = dict(cursor.positions)
+        with contextlib.closing(library(self._settings).Admin(self._settings)) as admin:
+            self._take_survey(admin)
+        if self._watcher.ident is None:
+            self._watcher.start()
+        return self.refresh(cursor)
+
+    def refresh(self, cursor: Cursor) -> Cursor:
+        survey = self._survey
+        recreated = set()
+        for topic, identity in survey.identities.items():
+            if identity and cursor.identities.get(topic) not in (None, "", identity):
+                stop_or_skip(self._settings, f"{topic} has been deleted and created again")
+                recreated.add(topic)
+        known = {partition.topic for partition in cursor.positions}
+        positions = {}
+        for partition, bounds in survey.bounds.items():
+            if partition.topic in recreated:
+                positions[partition] = bounds.first
+            elif partition.topic not in known:
+                from_end = self._settings.start == "latest"
+                positions[partition] = bounds.end if from_end else bounds.first
+            else:
+                position = cursor.positions.get(partition, 0)
+                checked = min(position, survey.read.get(partition, 0))
+                if position < bounds.first or checked > bounds.end:
+                    stop_or_skip(self._settings, describe_gap(partition, position, bounds))
+                    position = min(max(position, bounds.first), bounds.end)
+                positions[partition] = position
+        for partition, position in cursor.positions.items():
+            # A broker with stale metadata may not know a new partition yet.
+            if partition.topic in self._inputs and partition.topic not in recreated:
+                positions.setdefault(partition, position)
+        self._read = dict(positions)
+        return Cursor(positions, dict(survey.identities))
+
+    def lag(self, cursor: Cursor) -> int | None:
+        survey = self._survey
+        overdue = survey.began + _INTERVAL + 2 * seconds(self._settings.timeout)
+        if not self._answering or time.monotonic() > overdue:
+            return None
+        return sum(
+            max(0, bounds.end - cursor.positions.get(partition, bounds.first))
+            for partition, bounds in survey.bounds.items()
+        )
+
+    def commit(self, cursor: Cursor) -> None:
+        self._to_commit = dict(cursor.positions)
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._watcher.is_alive():
+            self._watcher.join(_LAST_COMMIT_SECONDS if self._answering else 0)
+
+    def _take_survey(self, admin: Admin) -> None:
+        began, read = time.monotonic(), self._read
+        topics = ensure_topics(admin, self._settings, self._settings.topics)
+        partitions = [Partition(t, n) for t in self._inputs for n in range(topics[t].partitions)]
+        identities = {topic: topics[topic].identity for topic in self._inputs}
+        survey = _Survey(began, read, identities, admin.bounds(partitions))
+        with self._lock:
+            if began > self._survey.began:
+                self._survey = survey
+            self._answering = True
+
+    def _watch(self) -> None:
+        while not self._closing.is_set():
+            try:
+                with contextlib.closing(library(self._settings).Admin(self._settings)) as admin:
+                    self._keep_up(admin)
+                    return
+            except Exception as error:  # whatever it is, the thread must live to try again
+                _log.debug("cannot survey the topics: %s", error)
+                self._answering = False
+                self._closing.wait(_INTERVAL)
+
+    def _keep_up(self, admin: Admin) -> None:
+        committed: Positions = {}
+        failures = 0
+        while True:
+            closing = self._closing.wait(_INTERVAL)
+            if not closing:
+                self._take_survey(admin)
+            if (positions := self._to_commit) != committed:
+                try:
+                    admin.commit(positions)
+                    committed, failures = positions, 0
+                except CovaryError as error:
+                    failures += 1
+                    if failures == 10:  # the first few are usual, while a group finds its broker
+                        _log.warning("lag tools will not see our progress: %s", error)
+            if closing:
+                return

@@ -1,0 +1,83 @@
+"""The records of one partition that have been fetched, but not yet passed by its reader."""
+
+from bisect import bisect_left
+from operator import length_hint
+from typing import NamedTuple
+
+import numpy as np
+
+from covary.codec import ipc
+from covary.rows import Array
+from covary_workers.connectors.kafka.clients.base import Fetched
+
+RECORD = np.dtype(
+    [("offset", "i8"), ("timestamp", "i8"), ("size", "i8"), ("rows", "i8"), ("batch", "?")]
+)
+_OBJECT_BYTES = 100  # what holding a record costs, beside its value
+
+
+class Slice(NamedTuple):
+    records: Array  # of RECORD
+    values: list[bytes | None]
+
+
+class Tail:
+    """Holds every record with `start <= offset < next`."""
+
+    def __init__(self, start: int) -> None:
+        self.start = self.next = start
+        self.end: int | None = None  # of the partition, as last heard
+        self.records = np.empty(0, RECORD)
+        self.values: list[bytes | None] = []
+        self.size = self.rows = 0
+        self.latest = 0  # the last timestamp seen
+        self.paused = False
+        self.held = False  # at an open transaction: what follows cannot be read yet
+        self.silent = False  # behind, but its leader does not answer
+        self.stranded = False  # past the partition's end, and no longer fetched
+
+    @property
+    def behind(self) -> bool:
+        """Whether more can be fetched. Before the first answer, it must be assumed."""
+        return not self.held and (self.end is None or self.next < self.end)
+
+    def extend(self, fetched: Fetched) -> None:
+        new = np.zeros(len(fetched.values), RECORD)
+        new["offset"], new["timestamp"], new["rows"] = fetched.offsets, fetched.timestamps, 1
+        new["size"] = np.fromiter(map(length_hint, fetched.values), np.int64)  # 0 for None
+        new["size"] += _OBJECT_BYTES
+        if any(fetched.headers):
+            for position, headers in enumerate(fetched.headers):
+                if headers and ipc.marks_batch(headers):
+                    new["batch"][position] = True
+                    new["rows"][position] = ipc.count_rows(fetched.values[position])
+        self.records = np.concatenate([self.records, new])
+        self.values += fetched.values
+        self.size += int(new["size"].sum())
+        self.rows += int(new["rows"].sum())
+        self.next, self.latest = fetched.offsets[-1] + 1, fetched.timestamps[-1]
+        self.held = self.silent = False
+
+    def advance(self, start: int) -> None:
+        """Forget the records before `start`."""
+        if start > self.start:
+            count = self._before(start)
+            self.size -= int(self.records["size"][:count].sum())
+            self.rows -= int(self.records["rows"][:count].sum())
+            self.start, self.records = start, self.records[count:]
+            del self.values[:count]
+
+    def head(self, rows: int, size: int) -> Array:
+        """The first records, within these limits; but at least one."""
+        head = self.records[: max(1, rows)]
+        if self.rows <= rows and self.size <= size:
+            return head
+        fits = (head["rows"].cumsum() <= rows) & (head["size"].cumsum() <= size)
+        return head[: max(1, np.count_nonzero(fits))]
+
+    def until(self, end: int) -> Slice:
+        count = self._before(end)
+        return Slice(self.records[:count], self.values[:count])
+
+    def _before(self, offset: int) -> int:
+        return bisect_left(self.records["offset"], offset)  # numpy would copy the strided column

@@ -1,0 +1,71 @@
+"""The four topics: making sure of them, and what to say when records have gone from one."""
+
+import contextlib
+import logging
+import time
+
+from covary.errors import GapError, UnavailableError
+from covary.settings import seconds
+from covary.stream.source import Partition
+from covary_workers.connectors.kafka.clients import library
+from covary_workers.connectors.kafka.clients.base import (
+    RECORD_OVERHEAD,
+    Admin,
+    Bounds,
+    Topic,
+    unavailable,
+)
+from covary_workers.connectors.kafka.settings import KafkaSettings
+
+_USUAL_MAX_BYTES = 2**20
+
+
+def ensure_topics(
+    admin: Admin, settings: KafkaSettings, names: tuple[str, ...]
+) -> dict[str, Topic]:
+    """Describe the topics, first creating any that is missing."""
+    found = admin.topics(names)
+    missing = {
+        name: 1 if name == settings.rejects_topic else settings.partitions
+        for name in names
+        if name not in found
+    }
+    if not missing:
+        return found
+    needed = settings.max_record_bytes + RECORD_OVERHEAD
+    admin.create(missing, needed if needed > _USUAL_MAX_BYTES else None)
+    logging.getLogger("covary").info("created %s", ", ".join(missing))
+    deadline = time.monotonic() + 2 * seconds(settings.timeout)
+    while True:  # a new topic takes a moment to be known, and another to have leaders
+        try:
+            found = admin.topics(names)
+            if len(found) < len(names):
+                raise unavailable(settings, "it does not show the topics that it created")
+            admin.bounds([Partition(t, n) for t in missing for n in range(found[t].partitions)])
+            return found
+        except UnavailableError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
+def ensure_inputs(settings: KafkaSettings) -> dict[str, Topic]:
+    """The topics that a publisher needs; it may have no right to the others."""
+    with contextlib.closing(library(settings).Admin(settings)) as admin:
+        return ensure_topics(admin, settings, (settings.features_topic, settings.labels_topic))
+
+
+def describe_gap(partition: Partition, position: int, bounds: Bounds) -> str:
+    place = f"{partition.topic} partition {partition.number}"
+    if position < bounds.first:
+        return f"offsets {position} to {bounds.first - 1} of {place} were deleted too soon"
+    return (
+        f"{place} was read up to offset {position}, but has since been truncated or recreated, "
+        f"and ends at {bounds.end}"
+    )
+
+
+def stop_or_skip(settings: KafkaSettings, gap: str) -> None:
+    if not settings.skip_gaps:
+        raise GapError(f"{gap}. Set kafka.skip_gaps = true to go on without what is lost")
+    logging.getLogger("covary").warning("skipping a gap: %s", gap)

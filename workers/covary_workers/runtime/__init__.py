@@ -1,0 +1,1 @@
+"""The coordinator: its loop, one round, recovery, commands, snapshots and start-up."""

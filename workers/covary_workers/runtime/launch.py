@@ -1,0 +1,82 @@
+"""Brings up a pipeline and everything around it, and takes it all down again."""
+
+import contextlib
+import logging
+import signal
+import tempfile
+from collections.abc import Callable, Iterator
+
+from covary.snapshots.store import Store
+from covary_workers.actors.cluster import ray_cluster
+from covary_workers.config import Config
+from covary_workers.connectors.wiring import Feed, Files
+from covary_workers.runtime.coordinator import Coordinator
+from covary_workers.runtime.startup import prepare_state
+from covary_workers.telemetry.observer import Watch
+
+_SIGNALS = signal.SIGINT, signal.SIGTERM
+
+
+@contextlib.contextmanager
+def launched(
+    config: Config,
+    feed: Feed,
+    init_model: str | None = None,
+    *,
+    note: str | None = None,
+    on_serving: Callable[[str], object] = lambda url: None,
+) -> Iterator[Coordinator]:
+    """A coordinator that is ready to `run`. With no `config.state`, its state is thrown away.
+
+    HTTP is served until the context ends. The `note` goes in every status, for the dashboard.
+    """
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(on_signal(_interrupt))
+        stack.callback(feed.catalogue.close)
+        if isinstance(feed, Files):
+            stack.callback(feed.outlet.close)
+        location = config.state or stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="covary-")
+        )
+        store = Store(location, durable=config.state is not None)
+        stack.enter_context(store.lock())
+        prepare_state(store, feed, config.pipeline, Store(init_model) if init_model else None)
+
+        # The server comes first: a port that is taken is told at once, and health checks answer.
+        setting = None if config.http == "off" else config.http
+        watch = Watch(endless=not isinstance(feed, Files), publish=bool(setting), note=note)
+        if setting:
+            from covary_workers.http.server import serving
+
+            # It submits nothing before the first view, and so before there is a coordinator.
+            server = serving(setting, lambda: watch.view, lambda it: coordinator.submit(it), store)
+            on_serving(f"http://{stack.enter_context(server)}/")
+
+        stack.enter_context(ray_cluster(config.ray))
+        from covary_workers.actors.ray_pool import RayCrew
+
+        coordinator = Coordinator(RayCrew(), feed, store, config.pipeline, config.snapshots)
+        coordinator.watchers.append(watch)
+
+        def stop() -> None:
+            if coordinator.stopping:
+                raise KeyboardInterrupt
+            logging.getLogger("covary").info("finishing the round; ask again to stop at once")
+            coordinator.stop()
+
+        stack.enter_context(on_signal(stop))  # after Ray has put in handlers of its own
+        yield coordinator
+
+
+def _interrupt() -> None:
+    raise KeyboardInterrupt
+
+
+@contextlib.contextmanager
+def on_signal(handle: Callable[[], None]) -> Iterator[None]:
+    before = [signal.signal(number, lambda *_: handle()) for number in _SIGNALS]
+    try:
+        yield
+    finally:
+        for number, handler in zip(_SIGNALS, before, strict=True):
+            signal.signal(number, handler)

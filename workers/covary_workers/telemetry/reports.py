@@ -1,0 +1,154 @@
+"""A pipeline at one moment, running or stored, and the reports that are made from it."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import msgspec
+
+from covary.errors import DamageError
+from covary.join.ledger import ACCEPTED, JOINED, named
+from covary.monitor.monitor import Monitor
+from covary.monitor.shapes import WINDOWS, Alarm, Event, Window
+from covary.settings.pipeline import PipelineSettings
+from covary.snapshots.manifest import Manifest, manifests, open_snapshot
+from covary.snapshots.parquet import read_state
+from covary.snapshots.store import Store
+from covary.state import State
+from covary.stream.progress import Progress
+from covary_workers.telemetry.replies import (
+    ControlStatus,
+    ModelStatus,
+    NoveltyStatus,
+    Pulse,
+    Runtime,
+    Snapshot,
+    SnapshotStatus,
+    Status,
+    Timeline,
+)
+
+T = TypeVar("T")
+
+
+def stored_rows(tables: State, name: str, kind: type[T]) -> list[T]:
+    rows = tables[name].to_pylist() if name in tables else []
+    return [msgspec.convert(row, kind) for row in rows]
+
+
+@dataclass(frozen=True)
+class Books:
+    """The coordinator's state after a round. The reader pays for what is worked out from it."""
+
+    settings: PipelineSettings
+    progress: Progress
+    tables: State  # the monitor's
+
+    @staticmethod
+    def stored(store: Store, manifest: Manifest) -> "Books":
+        settings = msgspec.convert(manifest.settings, PipelineSettings)
+        tables = read_state(store, manifest.tables, "monitor")
+        return Books(settings, Progress.stored(manifest), tables)
+
+    @cached_property
+    def monitor(self) -> Monitor:
+        return Monitor(self.settings, self.tables)
+
+    @cached_property
+    def windows(self) -> dict[str, Window]:
+        return self.monitor.windows(self.progress.controls.champion)
+
+
+@dataclass(frozen=True)
+class View:
+    """Nothing in it is shared with the coordinator, so any thread may read it."""
+
+    state: str
+    time: float
+    books: Books
+    manifest: Manifest  # the newest
+    runtime: Runtime | None = None
+    alarms: tuple[Alarm, ...] = ()  # these and the events are the run's, beside the monitor's
+    events: tuple[Event, ...] = ()
+    pulse: tuple[Pulse, ...] = ()
+
+    @staticmethod
+    def stored(store: Store) -> "View":
+        return open_snapshot(store, lambda m: View("stored", m.time, Books.stored(store, m), m))
+
+    def status(self) -> Status:
+        settings, progress, monitor = self.books.settings, self.books.progress, self.books.monitor
+        controls, manifest, ledger = progress.controls, self.manifest, progress.ledger
+        shift = monitor.shift
+        return Status(
+            state=self.state,  # type: ignore[arg-type]
+            time=self.time,
+            round=progress.round,
+            examples=ledger[ACCEPTED],
+            rejected=progress.rejected,
+            mistakes=progress.mistakes,
+            error_rate=progress.mistakes / ledger[JOINED] if ledger[JOINED] else None,
+            alarms=list(({a.name: a for a in self.alarms} | monitor.notes.alarms).values()),
+            windows=self.books.windows,
+            ledger=named(ledger),
+            sources=monitor.tally.arrived,
+            flagged=monitor.history.last.flagged,
+            rejects=monitor.notes.rejects,
+            label_delay=monitor.delays.quantiles(),
+            novelty=NoveltyStatus(monitor.history.recent_novelty(), shift.statistic, shift.limit)
+            if settings.novelty.enabled
+            else None,
+            model=ModelStatus(
+                controls.champion,
+                [name for name in settings.learners if name != controls.champion],
+                max(monitor.history.last.model_version, manifest.model_version),
+                monitor.notes.diagnostics,
+            ),
+            controls=ControlStatus(
+                progress.threshold,
+                controls.budget,
+                controls.paused,
+                progress.relearning.owed,
+                list(controls.excluded),
+                len(controls.overrides.url) + len(controls.overrides.domain),
+            ),
+            shards=settings.shard_count,
+            snapshot=SnapshotStatus(
+                manifest.round, manifest.time, time.time() - manifest.time, manifest.model_hash
+            ),
+            runtime=self.runtime,
+        )
+
+    def timeline(self, points: int, seconds: float | None = None) -> Timeline:
+        monitor, start = self.books.monitor, self.time - seconds if seconds else 0
+        events = sorted([*monitor.notes.events, *self.events], key=lambda event: event.time)
+        pulse = [beat for beat in self.pulse if beat.time >= start]
+        return Timeline(
+            monitor.history.points(points, start),
+            [event for event in events if event.time >= start],
+            pulse[:: -(len(pulse) // points + 1)][::-1],
+        )
+
+
+def snapshots(store: Store) -> list[Snapshot]:
+    """Those that can be read, newest first."""
+    open_snapshot(store, lambda manifest: manifest)  # says so if there is none
+    found = []
+    for manifest in manifests(store):
+        with contextlib.suppress(DamageError):  # a running pipeline may prune it meanwhile
+            books = Books.stored(store, manifest)
+            recent = books.monitor.tally.window(WINDOWS["1k"])
+            found.append(
+                Snapshot(
+                    manifest.round,
+                    manifest.time,
+                    manifest.model_version,
+                    books.progress.controls.champion,
+                    books.progress.ledger[ACCEPTED],
+                    recent.overall.error_rate,
+                    list(books.monitor.notes.alarms),
+                )
+            )
+    return found
