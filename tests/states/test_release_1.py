@@ -1,0 +1,67 @@
+"""States that release 1 stored, against what release 1 itself made of them. See `make.py`."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.states import observe
+from tests.without_ray import without_ray
+
+STATES = [
+    "joined-by-url",
+    "joined-by-domain",
+    "blend-on-trial",
+    "rolled-back",
+    "replay-midway",
+    "logged-plans",
+]
+
+
+@pytest.fixture(params=STATES)
+def folder(request, tmp_path):
+    with tarfile.open(Path(__file__).parent / f"release-1/{request.param}.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+def assert_same(now, then, place=""):
+    """An object may have gained keys, and a float's last digits depend on the CPU."""
+    if isinstance(then, dict):
+        assert not then.keys() - now.keys(), place
+        for key in then:
+            assert_same(now[key], then[key], f"{place}.{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), place
+        for i, pair in enumerate(zip(now, then, strict=True)):
+            assert_same(*pair, f"{place}[{i}]")
+    elif isinstance(then, float):
+        assert now == pytest.approx(then, rel=1e-5, abs=1e-6), place
+    else:
+        assert now == then, place
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_it_reads_and_scores_as_it_did(folder):
+    now, then = observe.read(folder), expected(folder)["read"]
+    assert_same(now, then)
+    assert now["status"]["time"] == then["status"]["time"]  # too large for a relative tolerance
+
+
+def test_reading_it_changes_nothing_on_disk(folder):
+    before = contents(folder)
+    observe.read(folder)
+    assert contents(folder) == before
+
+
+def test_it_resumes_as_it_did(folder):
+    with without_ray():
+        assert_same(observe.resume(folder), expected(folder)["resumed"])
