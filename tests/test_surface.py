@@ -13,12 +13,20 @@ import covary
 import covary_workers
 from covary_workers import cli
 from covary_workers.config import keys
-from tests.http.live import running
+from tests.http.live import eventually, running
+from tests.pipeline.streams import example
+from tests.states.observe import printed
+from tests.without_ray import without_ray
 
 ROOT = Path(__file__).parent.parent
 LISTED = ROOT / "tests/surface.txt"
 # The metrics' labels whose values alerts and dashboards may name.
 FIXED_LABELS = {"account", "alarm", "entry", "kind", "outcome", "percentile", "state", "window"}
+# The objects in `--json` output whose keys depend on the data. Their keys are listed as `*`.
+KEYED_BY_DATA = {
+    *("by_label_source", "by_source", "diagnostics", "learners", "rejects", "sources", "tokens"),
+    *("domain", "url"),  # the overrides
+}
 
 
 def python():
@@ -91,14 +99,85 @@ def served():
                     yield f"metric label {label} = {value}"
 
 
+def paths(value, path=""):
+    """
+    >>> list(paths({"alarms": [{"name": "error_rate"}], "tokens": {"login": 0.5}}))
+    ['alarms', 'alarms[].name', 'tokens']
+    """
+    if isinstance(value, list):
+        for item in value:
+            yield from paths(item, f"{path}[]")
+    elif isinstance(value, dict) and path.rpartition(".")[2] in KEYED_BY_DATA:
+        for item in value.values():
+            yield from paths(item, f"{path}.*")
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield (inner := f"{path}.{key}" if path else key)
+            yield from paths(item, inner)
+
+
+def json_keys(command, *arguments):
+    outputs = printed(command, *arguments, "--json")
+    return {f"json {command} {path}" for output in outputs for path in paths(output)}
+
+
+def json_of_files(folder):
+    file, state = Path(folder, "examples.jsonl"), f"--state={folder}/state"
+    rows = (example(i, i % 2, label=i % 2, source="mail", time=1.7e9 + i) for i in range(100))
+    file.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    small = "--learner=cw-diag", "--set=features.bits=10"
+    optional = "--set=predictions.variance=true", "--set=novelty.publish_coordinates=true"
+    novelty = "--set=novelty.landmarks=16", "--set=novelty.warm_up=32"
+    yield from json_keys("evaluate", file, *small)
+    with without_ray():
+        yield from json_keys("replay", file, state, *small, *optional, *novelty)
+        yield from json_keys("demo", file, *small, *novelty, "--http=off", "--rate=1000000")
+    yield from json_keys("explain", file, state)
+
+
+def json_of_a_pipeline(folder):
+    with running(folder, {"novelty.enabled": True, "join.silence": "1s"}) as live:
+        # Examples with no labels raise an alarm, so that an alarm's keys show.
+        live.topics.now += 60_000
+        live.topics.send("features", *(example(i, True) for i in range(300, 400)))
+        eventually(lambda: live.status()["alarms"])
+        for line in [
+            "status",
+            "snapshots",
+            "pause",
+            "resume",
+            "threshold 0.9",
+            "override block a.example",
+            "override list",
+            "rollback 0 --without analyst",
+            "admit analyst",
+            "promote pa",
+            "rescale 1",
+        ]:
+            yield from json_keys(*line.split(), "--state", folder)
+    yield from json_keys("explain", "http://a.example/", "--state", folder)  # with an override
+
+
+def json_output():
+    for run in json_of_files, json_of_a_pipeline:
+        with tempfile.TemporaryDirectory() as folder:
+            yield from run(folder)
+
+
 def surface():
-    return {*python(), *commands(), *settings(), *messages(), *served()}
+    return {*python(), *commands(), *settings(), *messages(), *served(), *json_output()}
 
 
 def test_nothing_public_has_gone_and_nothing_new_is_unlisted():
     listed, found = set(LISTED.read_text().splitlines()), surface()
     assert not listed - found, "programs rely on these"
     assert not found - listed, "if these are meant to be public: python -m tests.test_surface"
+
+
+def test_every_command_with_json_output_has_its_keys_listed():
+    listed = LISTED.read_text()
+    with_flag = set(re.findall(r"^command (\S+) --json$", listed, re.MULTILINE))
+    assert with_flag == set(re.findall(r"^json (\S+) ", listed, re.MULTILINE))
 
 
 if __name__ == "__main__":
