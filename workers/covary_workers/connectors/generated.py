@@ -1,8 +1,8 @@
 """A generated feed of labelled URLs, for the demo, the tests and the benchmarks.
 
-Every host is under a name that RFC 2606 reserves. Good traffic and steady abuse go on for ever;
-campaigns, each with a kit of its own, come and go. Good and bad share hosts, words and shapes, so
-no model is right every time, even before some labels are made wrong.
+Every host is under a name that RFC 2606 reserves. Good traffic and steady abuse never stop.
+Campaigns, each with its own URL pattern, come and go. Good and bad URLs share hosts, words and
+shapes, so no model is right every time, even before some labels are made wrong.
 """
 
 import functools
@@ -21,7 +21,7 @@ from covary.inputs.reader import Chunk
 from covary.rows import Array
 
 BLOCK = 2048
-"""Rows in a chunk. Each block has its own generator, so a shorter feed begins a longer one."""
+"""Rows in a block. Each is seeded separately, so a short feed is a prefix of a longer one."""
 
 GOOD, STEADY = -2, -1
 """The `campaigns` value of good traffic, and of bad traffic that belongs to no campaign."""
@@ -54,7 +54,7 @@ _BAD_SHAPES = {
     "https://s.example.org/{hex6}": 0.1,
 }
 
-# A kit is one host and one path. Its <own> words are coined once, and stay for the campaign.
+# A campaign's pattern (its kit) is a host and a path. Each <field> is drawn once per campaign.
 _KIT_HOSTS = (
     "https://<own>-{word}.<ending>",
     "https://{hex6}.<own><own>.<ending>",
@@ -90,7 +90,7 @@ class Campaign(NamedTuple):
     source: int
 
 
-class Block(NamedTuple):
+class GeneratedBlock(NamedTuple):
     examples: pa.RecordBatch  # with labels, a few of them wrong
     campaigns: Array  # each row's campaign number, or GOOD, or STEADY
 
@@ -118,11 +118,11 @@ class GeneratedFeed:
         """The first `count` examples, or an endless feed, as a file's reader would give them."""
         return (Chunk(block.examples, []) for block in self.blocks(count))
 
-    def blocks(self, count: int | None = None) -> Iterator[Block]:
+    def blocks(self, count: int | None = None) -> Iterator[GeneratedBlock]:
         for start in itertools.count(0, BLOCK) if count is None else range(0, count, BLOCK):
             examples, campaigns = self._block(start)
             size = BLOCK if count is None else count - start
-            yield Block(examples[:size], campaigns[:size])
+            yield GeneratedBlock(examples[:size], campaigns[:size])
 
     def campaign(self, number: int) -> Campaign:
         random = np.random.default_rng([self.seed, 1, number])
@@ -130,14 +130,18 @@ class GeneratedFeed:
         shape = random.choice(_KIT_HOSTS) + random.choice(_KIT_PATHS)
         for name in "own", "ending", "hosting", "section":
             while f"<{name}>" in shape:
-                word = _coin(random, 1)[0] if name == "own" else _pick(random, name, 1)[0].as_py()
+                word = (
+                    _invent_words(random, 1)[0]
+                    if name == "own"
+                    else _pick(random, name, 1)[0].as_py()
+                )
                 shape = shape.replace(f"<{name}>", word, 1)
         start = (number + 1) * self.campaign_every
         end = start + (1 if wave else 2) * self.campaign_every
         share = 0.35 if wave else random.uniform(0.02, 0.05)
         return Campaign(number, start, end, share, shape, int(random.integers(1, len(_SOURCES))))
 
-    def _block(self, start: int) -> Block:
+    def _block(self, start: int) -> GeneratedBlock:
         random = np.random.default_rng([self.seed, 0, start])
         places = start + np.arange(BLOCK)
         campaigns = np.where(random.random(BLOCK) < self.steady_share, STEADY, GOOD)
@@ -166,7 +170,7 @@ class GeneratedFeed:
             url=urls.take(np.argsort(np.argsort(chosen, kind="stable"))),
             label=labels.astype(np.int8),
         )
-        return Block(examples, campaigns)
+        return GeneratedBlock(examples, campaigns)
 
 
 def _choose(random: np.random.Generator, odds: Array | list[float], count: int) -> Array:
@@ -199,13 +203,13 @@ def _pick(random: np.random.Generator, field: str, count: int) -> pa.Array:
 def _pools() -> dict[str, pa.Array]:
     random = np.random.default_rng(0)
     pools = {name: words.split() for name, words in _LISTS.items()}
-    pools["word"] = _coin(random, 8000)
-    pools["site"] = [f"{word}.example" for word in _coin(random, 4000)]
+    pools["word"] = _invent_words(random, 8000)
+    pools["site"] = [f"{word}.example" for word in _invent_words(random, 4000)]
     return {name: pa.array(words) for name, words in pools.items()}
 
 
-def _coin(random: np.random.Generator, count: int) -> list[str]:
-    """Words that can be said aloud and mean nothing."""
+def _invent_words(random: np.random.Generator, count: int) -> list[str]:
+    """Pronounceable nonsense words."""
     syllables = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
     drawn, lengths = random.choice(syllables, (count, 4)), random.integers(2, 5, count)
     return ["".join(word[:length]) for word, length in zip(drawn.tolist(), lengths, strict=True)]

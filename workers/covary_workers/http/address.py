@@ -1,4 +1,4 @@
-"""Where to listen, and where to call."""
+"""Parses HOST:PORT, and opens the server's listening socket."""
 
 import ipaddress
 import re
@@ -33,12 +33,12 @@ class Address(NamedTuple):
 
     @property
     def local(self) -> "Address":
-        """How this machine reaches a server that is bound here."""
+        """The address at which this machine can call a server bound to this one."""
         return self._replace(host={"0.0.0.0": LOOPBACK, "::": "::1"}.get(self.host, self.host))
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone: what a name resolves to is in the hands of whoever owns it."""
+    """Judged without DNS, since a name's owner could make it resolve to anything."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -59,11 +59,11 @@ def _bind(address: Address) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
         listener = socket.create_server(address, family=family)
-    except (OSError, TypeError) as error:  # the second is for a name that IDNA cannot encode
+    except (OSError, TypeError) as error:  # TypeError: a name that IDNA cannot encode
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise ConfigError(
             f"cannot listen on {address}: {cause}; give --http another address, or off"
         ) from None
-    # Connections inherit it. Without it a reply's body waits 40 ms for its head's acknowledgement.
+    # Connections inherit TCP_NODELAY. Without it, Nagle's algorithm delays each reply by 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

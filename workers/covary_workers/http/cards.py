@@ -1,6 +1,6 @@
-"""How commands find a running pipeline: it leaves a card, which only its own user can read.
+"""How commands find a running pipeline: it writes its address to a private file, its card.
 
-A card is locked for as long as its pipeline lives, so one that was left by a crash is ignored.
+The pipeline locks its card while it runs. An unlocked card was left by a crash, and is ignored.
 """
 
 import contextlib
@@ -9,7 +9,6 @@ import hashlib
 import logging
 import os
 import re
-import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,7 +23,7 @@ TOKEN_VARIABLE = "COVARY_TOKEN"
 class Card(msgspec.Struct, frozen=True):
     state: str
     address: str
-    token: str | None  # unless it came from the environment, where it stays
+    token: str | None  # None if it came from the environment: that one is never written
 
 
 def given_token() -> str | None:
@@ -33,7 +32,7 @@ def given_token() -> str | None:
         return None
     try:
         text = token or Path(path or "").read_text("utf-8-sig", "replace")
-    except OSError as error:  # its value is not shown, in case it is the token by mistake
+    except OSError as error:  # the path is not shown, in case it is the token by mistake
         raise ConfigError(f"cannot read {TOKEN_VARIABLE}_FILE: {error.strerror}") from None
     if not re.fullmatch("[!-~]+", text.strip()):
         place = TOKEN_VARIABLE if token else f"{TOKEN_VARIABLE}_FILE"
@@ -41,12 +40,8 @@ def given_token() -> str | None:
     return text.strip()
 
 
-def new_token() -> str:
-    return secrets.token_urlsafe(32)
-
-
 def state_name(location: str) -> str:
-    """The same for every spelling of one state."""
+    """A canonical name for a state's location, however its path or URL was written."""
     if "://" in location:
         return location.partition("?")[0].rstrip("/")
     return os.path.realpath(os.path.expanduser(location))
@@ -54,11 +49,11 @@ def state_name(location: str) -> str:
 
 @contextlib.contextmanager
 def left(card: Card) -> Iterator[Path | None]:
-    """Gives the card's path, or None if it cannot be written."""
+    """Keep the card on disk during the block. Yields its path, or None if it cannot be written."""
     with contextlib.ExitStack() as stack:
         try:
             path = _write(card, stack)
-        except (OSError, RuntimeError) as error:  # the second is for a user with no home
+        except (OSError, RuntimeError) as error:  # RuntimeError: the user has no home folder
             logging.getLogger("covary").warning(
                 "commands will need --http and %s to reach this pipeline: %s", TOKEN_VARIABLE, error
             )

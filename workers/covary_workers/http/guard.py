@@ -1,4 +1,4 @@
-"""Who may ask what. Every request passes here before it is routed."""
+"""Checks each request's origin and token before it is routed, and adds security headers."""
 
 import hmac
 from urllib.parse import urlsplit
@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from covary_workers.http.address import is_loopback
 
-_HOLD_NO_DATA = ("/", "/healthz", "/readyz")
+_OPEN_PATHS = ("/", "/healthz", "/readyz")
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self' data:; font-src 'self'; connect-src 'self'; base-uri 'none'; "
@@ -22,7 +22,7 @@ _HEADERS = {
 
 
 class Guard:
-    """Reading and scoring need no token only on a `loopback` server that is called by that name."""
+    """Reads and /score need no token if both the server's address and `Host` are loopback."""
 
     def __init__(self, app: ASGIApp, token: str, loopback: bool) -> None:
         self._app, self._token, self._loopback = app, token.encode(), loopback
@@ -38,11 +38,11 @@ class Guard:
     def _refusal(self, scope: Scope) -> JSONResponse | None:
         path, headers = scope["path"], Headers(scope=scope)
         reads = scope["method"] in ("GET", "HEAD")
-        if reads and (path in _HOLD_NO_DATA or path.startswith("/static/")):
+        if reads and (path in _OPEN_PATHS or path.startswith("/static/")):
             return None
         if _from_another_origin(headers):
             return JSONResponse({"detail": "pages of other origins may not call this"}, 403)
-        # A page whose name was rebound to 127.0.0.1 is of the same origin, but sends that name.
+        # DNS rebinding passes the origin check, but leaves the attacker's own name in `Host`.
         trusted = self._loopback and is_loopback(_host(headers.get("host", "")))
         if (trusted and (reads or path == "/score")) or self._has_token(headers):
             return None
@@ -56,7 +56,7 @@ class Guard:
 
 
 def _from_another_origin(headers: Headers) -> bool:
-    """Browsers' own word comes first, since a proxy may have rewritten Host."""
+    """Sec-Fetch-Site is preferred to Origin and Host, since a proxy may have rewritten Host."""
     if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = headers.get("origin")

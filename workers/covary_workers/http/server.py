@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import secrets
 import threading
 from collections.abc import Callable, Iterator
 
@@ -21,9 +22,9 @@ log = logging.getLogger("covary")
 def serving(
     setting: str, latest: Callable[[], View | None], submit: Submit, store: Store
 ) -> Iterator[Address]:
-    """Gives the address at which this machine reaches the server."""
+    """Serve during the block. Yields the address at which this machine can call the server."""
     given = cards.given_token()
-    token = given or cards.new_token()
+    token = given or secrets.token_urlsafe(32)
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(listen(setting))
         bound = Address(*listener.getsockname()[:2])
@@ -39,11 +40,11 @@ def serving(
             ws="none",
             lifespan="off",
             log_config=None,
-            log_level="error",  # a stranger's malformed request is not worth a line
+            log_level="error",  # do not log malformed requests
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            limit_concurrency=512,  # which bounds the bodies that wait to be scored
+            limit_concurrency=512,  # bounds the memory of requests that wait to be scored
             timeout_graceful_shutdown=2,
         )
         server = uvicorn.Server(config)

@@ -1,4 +1,4 @@
-"""The API's description of itself."""
+"""Builds the schemas in /openapi.json."""
 
 from typing import Any
 

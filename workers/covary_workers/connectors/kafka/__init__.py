@@ -1,1 +1,1 @@
-"""Apache Kafka: the log, the outlet, the publisher and a local broker."""
+"""Apache Kafka: the source, the sink, the publisher and a local broker."""

@@ -77,7 +77,7 @@ class Broker:
         self.stop()
 
     def start(self) -> None:
-        """Return once the broker serves."""
+        """Return once the broker is ready for clients."""
         serve = java_command("kafka.Kafka", *_LOGGING)
         try:
             with self._claim_folder() as lock, self.log.open("wb") as log:

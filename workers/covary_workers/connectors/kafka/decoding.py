@@ -1,4 +1,4 @@
-"""A topic's fetched records, JSON and Arrow alike, to one batch and its rejects."""
+"""Decodes a topic's fetched records, JSON and Arrow alike, into one batch and its rejects."""
 
 from collections.abc import Collection, Sequence
 from itertools import chain

@@ -24,7 +24,7 @@ _INSTALL = "`apt install {}` on Debian or Ubuntu, `brew install {}` on macOS"
 
 
 class MissingToolError(CovaryError):
-    """Java, Maven or the jars cannot be had."""
+    """Java or Maven is missing, or Kafka's jars cannot be fetched."""
 
 
 def java_command(main_class: str, *options: str) -> list[str]:
@@ -75,7 +75,7 @@ def _fetch(folder: Path) -> None:
             said = (done.stdout + done.stderr).strip().partition("\n")[0]
             raise MissingToolError(f"Maven could not fetch Kafka's jars: {said:.600}")
         try:
-            Path(scratch, "jars").rename(folder)  # whole or not at all
+            Path(scratch, "jars").rename(folder)  # atomic: the folder is never half filled
         except OSError:
             if not any(folder.glob("kafka_*.jar")):  # else another process got there first
                 raise

@@ -24,12 +24,12 @@ from covary_workers.connectors.kafka.tail import Slice, Tail
 from covary_workers.connectors.kafka.topics import describe_gap, stop_or_skip
 
 OFFER_BYTES = 2**24
-"""The budget of one call, shared among its partitions."""
+"""The most bytes that one `offer` covers, shared among its partitions."""
 _PARTITION_BYTES = range(2**20, 2**22)
 
-_GLANCE = 0.01  # a poll ends early for records, but not for news that there are none
-_SUSPICION = 0.5  # a partition that is behind and yields nothing may be at an open transaction
-_PATIENCE = 3.0  # after this its leader is taken to be down
+_SHORT_POLL = 0.01  # seconds; short, because a poll does not end early when a partition is empty
+_ASK_AFTER = 0.5  # seconds without records, before asking whether a transaction is open
+_GIVE_UP_AFTER = 3.0  # seconds without records, before taking the partition's leader to be down
 
 
 class KafkaLog:
@@ -49,27 +49,27 @@ class KafkaLog:
         if not positions:
             time.sleep(wait)
             return []
-        self._follow(positions)
+        self._seek(positions)
         self._top_up(limit)
-        self._await_laggards()
+        self._await_lagging()
         while not any(tail.next > tail.start for tail in self._tails.values()):
             remaining = deadline - time.monotonic()
             if remaining <= 0:
                 break
             if self._poll(remaining):
-                self._await_laggards()
+                self._await_lagging()
         return [self._offer(partition, limit) for partition in positions]
 
     def read(self, spans: Sequence[Span], skip: Collection[tuple[Partition, int]]) -> Records:
         spans = [span for span in spans if span.start < span.end]
-        self._follow({span.partition: span.start for span in reversed(spans)})
+        self._seek({span.partition: span.start for span in reversed(spans)})
         slices = [(span.partition, self._fetch(span)) for span in spans]
         features, labels = self._settings.features_topic, self._settings.labels_topic
-        (examples, bad_examples), (verdicts, bad_labels) = (
+        (examples, bad_examples), (label_rows, bad_labels) = (
             decode(topic, schema, [part for part in slices if part[0].topic == topic], skip)
             for topic, schema in ((features, EXAMPLES), (labels, LABELS))
         )
-        return Records(examples, verdicts, bad_examples + bad_labels)
+        return Records(examples, label_rows, bad_examples + bad_labels)
 
     def close(self) -> None:
         self._tails.clear()
@@ -96,8 +96,8 @@ class KafkaLog:
             partition, head["offset"].copy(), head["timestamp"].copy(), behind, is_labels, rows
         )
 
-    def _follow(self, positions: Positions) -> None:
-        """Move each tail to its position, starting again where it does not cover that."""
+    def _seek(self, positions: Positions) -> None:
+        """Move each tail to its position. If it does not hold that offset, fetch from there."""
         elsewhere = {}
         for partition, position in positions.items():
             tail = self._tails.get(partition)
@@ -112,7 +112,7 @@ class KafkaLog:
             self._tails |= {partition: Tail(position) for partition, position in elsewhere.items()}
 
     def _drop(self, partitions: Collection[Partition]) -> None:
-        if fetched := [p for p in partitions if not self._tails.pop(p).stranded]:
+        if fetched := [p for p in partitions if not self._tails.pop(p).past_end]:
             self._consumer.drop(fetched)
 
     def _top_up(self, limit: int) -> None:
@@ -125,35 +125,35 @@ class KafkaLog:
         while wanted and self._poll(0):
             wanted = any(tail.behind for tail in short())
 
-    def _await_laggards(self) -> None:
+    def _await_lagging(self) -> None:
         """Wait until each partition has a record or is known to have none, or gives no answer."""
         since, asked = time.monotonic(), False
-        while laggards := {
+        while lagging := {
             partition: tail
             for partition, tail in self._tails.items()
-            if tail.behind and not (tail.values or tail.silent or tail.stranded)
+            if tail.behind and not (tail.values or tail.silent or tail.past_end)
         }:
             waited = time.monotonic() - since
-            if waited > _PATIENCE:
-                for tail in laggards.values():
+            if waited > _GIVE_UP_AFTER:
+                for tail in lagging.values():
                     tail.silent = True
-            elif waited > _SUSPICION and not asked:
+            elif waited > _ASK_AFTER and not asked:
                 asked = True
                 with contextlib.suppress(UnavailableError):
-                    for partition, tail in laggards.items():
+                    for partition, tail in lagging.items():
                         if tail.end is not None:
-                            tail.held = self._consumer.bounds(partition).end == tail.next
-            elif self._poll(_GLANCE) >= POLL_RECORDS:  # others' backlog is ahead in the queue
+                            tail.blocked = self._consumer.bounds(partition).end == tail.next
+            elif self._poll(_SHORT_POLL) >= POLL_RECORDS:  # busy with other partitions' backlog
                 since = time.monotonic()
 
     def _fetch(self, span: Span) -> Slice:
         partition = span.partition
-        self._follow({partition: span.start})
+        self._seek({partition: span.start})
         tail = self._tails[partition]
         reached, since = tail.next, time.monotonic()
-        while tail.next < span.end and not tail.stranded:
+        while tail.next < span.end and not tail.past_end:
             self._pause(partition, False)
-            self._poll(_GLANCE)
+            self._poll(_SHORT_POLL)
             if tail.next > reached:
                 reached, since = tail.next, time.monotonic()
             elif time.monotonic() > since + seconds(self._settings.timeout):
@@ -172,14 +172,14 @@ class KafkaLog:
             for part in fetched:
                 tail = self._tails[part.partition]
                 tail.extend(part)
-                # Well above the size at which it resumes: librdkafka discards what it has queued.
+                # Pause rarely, well above the budget: a pause makes librdkafka discard its queue.
                 if tail.size > 3 * self._budget:
                     self._pause(part.partition, True)
             for partition, tail in self._tails.items():
-                if not tail.stranded:
+                if not tail.past_end:
                     position, tail.end = self._consumer.progress(partition)
                     if position > tail.next:
-                        tail.next, tail.held = position, False
+                        tail.next, tail.blocked = position, False
                     tail.silent &= tail.behind
         except OffsetsLostError as lost:
             for partition in self._tails.keys() & lost.partitions:
@@ -190,8 +190,8 @@ class KafkaLog:
     def _cross_gap(self, partition: Partition) -> None:
         tail, bounds = self._tails[partition], self._consumer.bounds(partition)
         stop_or_skip(self._settings, describe_gap(partition, tail.next, bounds))
-        if tail.next > bounds.end:  # offsets cannot run backwards: the catalogue will move them
-            tail.stranded, tail.end = True, None
+        if tail.next > bounds.end:  # the topic shrank: wait for the source to give a new position
+            tail.past_end, tail.end = True, None
             self._consumer.drop([partition])
         else:
             tail.next, tail.paused = max(tail.next, bounds.first), False
@@ -199,6 +199,6 @@ class KafkaLog:
 
     def _pause(self, partition: Partition, paused: bool) -> None:
         tail = self._tails[partition]
-        if tail.paused != paused and not tail.stranded:
+        if tail.paused != paused and not tail.past_end:
             tail.paused = paused
             self._consumer.pause(partition, paused)

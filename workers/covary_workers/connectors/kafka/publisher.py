@@ -28,12 +28,10 @@ class Publisher:
     def __init__(self, kafka: str | KafkaSettings, *, batch: int | None = BATCH_ROWS) -> None:
         if batch is not None and batch < 1:
             raise ValueError(f"batch must be at least 1, or None; not {batch}")
-        self._settings = settings = (
-            KafkaSettings(servers=kafka) if isinstance(kafka, str) else kafka
-        )
+        self._settings = KafkaSettings(servers=kafka) if isinstance(kafka, str) else kafka
         self._batch = batch
-        self._writer = Writer(settings)
-        ensure_inputs(settings)
+        self._writer = Writer(self._settings)
+        ensure_inputs(self._settings)
 
     def __enter__(self) -> Self:
         return self
@@ -48,7 +46,7 @@ class Publisher:
         self._send(_checked(examples, EXAMPLES))
 
     def labels(self, labels: Messages) -> None:
-        """As `examples`."""
+        """Start to send labels, in the same way as `examples`."""
         self._send(_checked(labels, LABELS))
 
     def flush(self) -> None:

@@ -12,7 +12,7 @@ from covary_workers.connectors.kafka.settings import (
 
 
 class _Secret(str):
-    """kafka-python logs its whole configuration at debug level."""
+    """Hides its value in logs: kafka-python logs its whole configuration at debug level."""
 
     def __repr__(self) -> str:
         return "'...'"

@@ -12,11 +12,11 @@ PASSWORD_VARIABLE = "COVARY_KAFKA_PASSWORD"
 KEY_PASSWORD_VARIABLE = "COVARY_KAFKA_KEY_PASSWORD"
 
 BATCH_ROWS = 1024
-"""The usual rows in a batch of input: a round cannot split one, and a young model wants few."""
+"""Default rows in an Arrow batch. A round cannot split one, and a new model needs small rounds."""
 
 _SERVER = re.compile(r"\s*(?:[\w.-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})\s*")
 
-Topic = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+_TopicName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 
 class KafkaSettings(Settings, frozen=True, kw_only=True):
@@ -25,12 +25,12 @@ class KafkaSettings(Settings, frozen=True, kw_only=True):
     servers: Annotated[str, Meta(description="HOST:PORT of a broker, or several with commas")] = (
         "127.0.0.1:9092"
     )
-    features_topic: Annotated[Topic, Meta(description="Examples to score")] = "covary.features"
-    labels_topic: Annotated[Topic, Meta(description="Their labels")] = "covary.labels"
-    predictions_topic: Annotated[Topic, Meta(description="Scores, keyed by id")] = (
+    features_topic: Annotated[_TopicName, Meta(description="Examples to score")] = "covary.features"
+    labels_topic: Annotated[_TopicName, Meta(description="Their labels")] = "covary.labels"
+    predictions_topic: Annotated[_TopicName, Meta(description="Scores, keyed by id")] = (
         "covary.predictions"
     )
-    rejects_topic: Annotated[Topic, Meta(description="Unusable records")] = "covary.rejects"
+    rejects_topic: Annotated[_TopicName, Meta(description="Unusable records")] = "covary.rejects"
     group: Annotated[
         str, Meta(min_length=1, description="The consumer group in which lag tools see progress")
     ] = "covary"

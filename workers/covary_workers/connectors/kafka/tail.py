@@ -1,4 +1,4 @@
-"""The records of one partition that have been fetched, but not yet passed by its reader."""
+"""A buffer of one partition's records that have been fetched, but not yet consumed."""
 
 from bisect import bisect_left
 from operator import length_hint
@@ -26,20 +26,20 @@ class Tail:
 
     def __init__(self, start: int) -> None:
         self.start = self.next = start
-        self.end: int | None = None  # of the partition, as last heard
+        self.end: int | None = None  # the partition's end offset, at the last fetch
         self.records = np.empty(0, RECORD)
         self.values: list[bytes | None] = []
         self.size = self.rows = 0
         self.latest = 0  # the last timestamp seen
         self.paused = False
-        self.held = False  # at an open transaction: what follows cannot be read yet
+        self.blocked = False  # at an open transaction: what follows cannot be read yet
         self.silent = False  # behind, but its leader does not answer
-        self.stranded = False  # past the partition's end, and no longer fetched
+        self.past_end = False  # the partition was truncated below `next`, so fetching has stopped
 
     @property
     def behind(self) -> bool:
-        """Whether more can be fetched. Before the first answer, it must be assumed."""
-        return not self.held and (self.end is None or self.next < self.end)
+        """Whether more can be fetched. True until the broker first reports the end."""
+        return not self.blocked and (self.end is None or self.next < self.end)
 
     def extend(self, fetched: Fetched) -> None:
         new = np.zeros(len(fetched.values), RECORD)
@@ -56,7 +56,7 @@ class Tail:
         self.size += int(new["size"].sum())
         self.rows += int(new["rows"].sum())
         self.next, self.latest = fetched.offsets[-1] + 1, fetched.timestamps[-1]
-        self.held = self.silent = False
+        self.blocked = self.silent = False
 
     def advance(self, start: int) -> None:
         """Forget the records before `start`."""

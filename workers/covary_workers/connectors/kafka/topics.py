@@ -1,4 +1,4 @@
-"""The four topics: making sure of them, and what to say when records have gone from one."""
+"""Creates missing topics, and reports gaps: records that went before they were read."""
 
 import contextlib
 import logging
@@ -50,7 +50,7 @@ def ensure_topics(
 
 
 def ensure_inputs(settings: KafkaSettings) -> dict[str, Topic]:
-    """The topics that a publisher needs; it may have no right to the others."""
+    """Ensure only the features and labels topics: a publisher may have no access to the others."""
     with contextlib.closing(library(settings).Admin(settings)) as admin:
         return ensure_topics(admin, settings, (settings.features_topic, settings.labels_topic))
 

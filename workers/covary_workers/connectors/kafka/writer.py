@@ -1,4 +1,4 @@
-"""Rows to records on a topic, as JSON or as Arrow batches."""
+"""Writes rows to a topic, as JSON or as Arrow batches."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -15,7 +15,7 @@ from covary_workers.connectors.kafka.settings import KafkaSettings
 
 
 class Writer:
-    """Connects when first used. Rows too large for a record are returned by position, not sent."""
+    """Connects when first used. A send skips oversized rows, and returns their indices."""
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
@@ -45,7 +45,7 @@ class Writer:
         return oversized
 
     def send_arrow(self, topic: str, rows: pa.RecordBatch) -> list[int]:
-        """As few records as will hold the rows."""
+        """Send the rows as Arrow batches, in as few records as will hold them."""
         limit, position, oversized = self._settings.max_record_bytes, 0, []
         for count, value in ipc.encode_batch(rows, limit):
             if len(value) > limit:
@@ -56,7 +56,7 @@ class Writer:
         return oversized
 
     def send_input(self, rows: pa.RecordBatch, batch: int | None) -> list[int]:
-        """`EXAMPLES` or `LABELS` to their topic, in batches of this many rows or else as JSON."""
+        """Send examples or labels to their topic: `batch` rows to a record, or JSON if None."""
         topic, encode = self._settings.features_topic, codec.encode_examples
         if rows.schema == LABELS:
             topic, encode = self._settings.labels_topic, codec.encode_labels

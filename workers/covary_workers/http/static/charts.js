@@ -22,7 +22,7 @@ const map = new ExampleMap($("map"));
 
 const columns = (rows, ...names) => names.map((name) => rows.map((row) => row[name]));
 
-/** Alarms that were raised, and commands. With `only`, that alarm alone. */
+/** Chart marks for raised alarms and for commands. With `only`, for just that alarm. */
 function marks(events, place, only) {
   return events
     .filter(({ kind, name }) => kind !== "cleared" && (!only || name === only))
@@ -40,7 +40,7 @@ export function showHistory(status, { points, events, pulse }, byExample) {
     marks(events, place),
     {
       byExample,
-      excuse: status.error_rate == null ? "No labels yet" : "No labels in this span",
+      whyEmpty: status.error_rate == null ? "No labels yet" : "No labels in this span",
     },
   );
   novelty.show(

@@ -36,7 +36,7 @@ export function inert(text) {
   return element;
 }
 
-/** What fills `share` of a bar. */
+/** A coloured segment that fills `share` (0 to 1) of a bar. */
 export function part(share, tone) {
   const element = el(`i.${tone}`);
   element.style.width = `${100 * Math.min(share, 1)}%`;

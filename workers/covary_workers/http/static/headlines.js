@@ -1,4 +1,4 @@
-// What must be read from across a room: the state, the alarms, and six figures.
+// The top of the page, in large type: the state, the alarms, and six figures.
 
 import { $, el, fill, spelled } from "./dom.js";
 import { clock, compact, count, duration, fixed, percent } from "./format.js";

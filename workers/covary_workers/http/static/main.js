@@ -1,4 +1,4 @@
-// Polls the pipeline, and is plain about it when that fails.
+// Polls the pipeline, and shows when contact is lost.
 
 import { Failure, get, token } from "./api.js";
 import { showExamples, showHistory } from "./charts.js";
@@ -9,7 +9,7 @@ import { showHeadlines, showState } from "./headlines.js";
 import { showLists, showTables } from "./tables.js";
 
 const POLL_MS = 1000;
-// The choice is kept in the address, so that a wall can be given its own.
+// The charts' span is kept in the URL's fragment, so that a link can choose it.
 const SPANS = {
   "#5m": { title: "5 min", seconds: 300 },
   "#1h": { title: "1 h", seconds: 3600 },
@@ -48,7 +48,7 @@ function show(status, history, examples) {
   showHeadlines(status);
   showTables(status);
   showLists(status, examples);
-  // A feed with a note is being played, not received: its wall time says little.
+  // A note marks a feed that is played back, not live, so chart it by example, not by time.
   usualSpan = status.runtime.note ? "#examples" : "#1h";
   for (const button of $("spans").children) button.ariaPressed = SPANS[button.value] === span();
   showHistory(status, history, span().byExample);

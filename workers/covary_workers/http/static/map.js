@@ -1,4 +1,4 @@
-// Recent examples at their first two kernel PCA coordinates. The older, the fainter.
+// Recent examples at their first two kernel PCA coordinates. Older ones are fainter.
 
 import { colour, fill, inert } from "./dom.js";
 import { Plot, axis, key, rem } from "./plot.js";
@@ -25,10 +25,10 @@ export class ExampleMap {
   }
 
   /** Oldest first. */
-  show(points, excuse) {
+  show(points, whyEmpty) {
     this.#points = points;
     const across = points.toSorted((a, b) => a.x - b.x);
-    this.plot.draw([across.map(({ x }) => x), across.map(({ y }) => y)], !points.length && excuse);
+    this.plot.draw([across.map((p) => p.x), across.map((p) => p.y)], !points.length && whyEmpty);
     this.#describe();
   }
 

@@ -24,10 +24,10 @@ export class Plot {
     );
   }
 
-  /** `excuse` says why there is nothing to draw, if that is so. */
-  draw(data, excuse) {
-    this.empty.hidden = !excuse;
-    this.empty.textContent = excuse || "";
+  /** `whyEmpty` says why there is nothing to draw, if that is so. */
+  draw(data, whyEmpty) {
+    this.empty.hidden = !whyEmpty;
+    this.empty.textContent = whyEmpty || "";
     this.chart.setData(data);
   }
 }

@@ -21,7 +21,7 @@ export class Timeline {
 
   /**
    * Lines are `{ name, tone, format }`, and may be `filled`, `dashed` or on an axis to the `right`.
-   * An axis runs from 0 to at `least` some value, unless its line is `zoomed`.
+   * An axis runs from 0 to at least the line's `least`. If the line is `zoomed`, it fits the data.
    */
   constructor(holder, lines) {
     this.lines = lines;
@@ -56,11 +56,11 @@ export class Timeline {
    * `columns` are the places along the axis, then each line's values. A place is a time, or a
    * count if `byExample`. A mark is `{ place, name, tone }`.
    */
-  show(columns, marks, { byExample = false, excuse = "No data yet" } = {}) {
+  show(columns, marks, { byExample = false, whyEmpty = "No data yet" } = {}) {
     this.#marks = marks;
     this.#byExample = byExample;
     const enough = columns.slice(1).some((values) => values.some((value) => value != null));
-    this.plot.draw(columns, !enough && excuse);
+    this.plot.draw(columns, !enough && whyEmpty);
     this.#describe();
   }
 
@@ -95,7 +95,7 @@ export class Timeline {
     ctx.textAlign = "left";
     ctx.textBaseline = "middle";
     const [height, gap] = [1.15 * rem() * scale, 4 * scale];
-    const ends = [0, 0, 0]; // of the last name in each row; one that fits in no row is left out
+    const ends = [0, 0, 0]; // where each row's last name ends; a name that fits no row is left out
     for (const { x, name, tone } of marks) {
       const { width } = ctx.measureText(name);
       const left = x - gap - width < bbox.left ? x + gap : x - gap - width;

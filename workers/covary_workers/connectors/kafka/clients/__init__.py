@@ -1,4 +1,4 @@
-"""Two client libraries behind the few verbs in `base`."""
+"""kafka-python and confluent-kafka, each behind the protocols in `base`."""
 
 import importlib
 from typing import cast

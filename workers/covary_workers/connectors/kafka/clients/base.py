@@ -1,6 +1,6 @@
 """What Covary asks of a Kafka client.
 
-Any verb may raise `UnavailableError`, or `ConfigError` if the broker refuses us. None blocks for
+Any method may raise `UnavailableError`, or `ConfigError` if the broker refuses us. None blocks
 much longer than the settings' timeouts, and `close` is quick even when the broker is dead.
 """
 
@@ -66,10 +66,10 @@ class Consumer(Protocol):
         """Return as soon as there are records. Raises `OffsetsLostError`, and never resets."""
 
     def progress(self, partition: Partition) -> tuple[int, int | None]:
-        """The next offset, past any transaction markers, and the end as of the last fetch."""
+        """The next offset, past any transaction markers, and the end offset at the last fetch."""
 
     def bounds(self, partition: Partition) -> Bounds:
-        """It ends at any open transaction."""
+        """The readable offsets: `end` stops at the first open transaction."""
 
     def close(self) -> None: ...
 
@@ -82,7 +82,7 @@ class Producer(Protocol):
         values: Sequence[bytes],
         headers: list[Header],
     ) -> None:
-        """Start to send, waiting while too much is unacknowledged. Raises if any has failed."""
+        """Start to send, waiting while too much is unacknowledged. Raises if a send failed."""
 
     def flush(self) -> None: ...
 
@@ -92,13 +92,13 @@ class Producer(Protocol):
 
 class Admin(Protocol):
     def topics(self, names: Collection[str]) -> dict[str, Topic]:
-        """Those that exist."""
+        """Describe the named topics, leaving out any that do not exist."""
 
     def create(self, partitions: Mapping[str, int], max_bytes: int | None) -> None:
-        """Create topics. It is no error if another client just has."""
+        """Create topics. A topic that already exists is not an error."""
 
     def bounds(self, partitions: Collection[Partition]) -> dict[Partition, Bounds]:
-        """They take in what an open transaction holds back, so that it shows as lag."""
+        """`end` includes records in open transactions, so that they show as lag."""
 
     def commit(self, positions: Positions) -> None: ...
 

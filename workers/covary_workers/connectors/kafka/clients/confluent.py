@@ -1,4 +1,4 @@
-"""The client verbs on confluent-kafka."""
+"""The protocols of `base`, implemented with confluent-kafka."""
 
 import base64
 import contextlib
@@ -37,20 +37,20 @@ _TRANSIENT = {
     KafkaError._UNKNOWN_TOPIC,
 }
 
-Message: Any = ck.Message  # its methods' types allow for the errors that are filtered out first
+Message: Any = ck.Message  # untyped: its methods return None only for errors, which we filter out
 
 _logger = logging.getLogger("confluent_kafka")
 _logger.addHandler(logging.NullHandler())  # librdkafka would otherwise write to standard error
 
 
-class _Client:
+class _ConfluentClient:
     def __init__(self, settings: KafkaSettings, kind: type, options: dict[str, object]) -> None:
         self._settings = settings
         self._timeout = seconds(settings.timeout)
         # Why connections failed. A callback bound to `self` would keep the client alive.
         self._failures: list[KafkaError] = []
         self._client: Any = None
-        with self._translated():
+        with self._covary_errors():
             self._client = kind(self._options() | options)
 
     def _options(self) -> dict[str, object]:
@@ -89,21 +89,20 @@ class _Client:
         return explain(self._settings, error.str())
 
     @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _covary_errors(self) -> Iterator[None]:
         try:
             yield
         except KafkaException as error:
-            self._hear()
+            self._run_callbacks()
             raise self._error(error.args[0]) from None
 
-    def _hear(self) -> None:
-        """Let librdkafka run its callbacks."""
+    def _run_callbacks(self) -> None:
         if self._client is not None:
-            with contextlib.suppress(KafkaException):  # a fatal error, which the next call meets
+            with contextlib.suppress(KafkaException):  # a fatal error: the next call raises it too
                 self._client.poll(0)
 
 
-class Consumer(_Client):
+class Consumer(_ConfluentClient):
     def __init__(self, settings: KafkaSettings) -> None:
         options = {
             "group.id": settings.group,  # required, but never joined
@@ -121,12 +120,12 @@ class Consumer(_Client):
         self._assigned: set[Partition] = set()
         self._lost: list[Partition] = []
 
-    def _hear(self) -> None:
-        """A consumer's `poll` would take a record too."""
+    def _run_callbacks(self) -> None:
+        """Do nothing: a consumer's `poll` would also consume a record."""
 
     def start(self, positions: Positions) -> None:
         self.drop(positions.keys() & self._assigned)
-        with self._translated():
+        with self._covary_errors():
             places = [TopicPartition(*partition, at) for partition, at in positions.items()]
             self._client.incremental_assign(places)
         self._assigned.update(positions)
@@ -134,20 +133,20 @@ class Consumer(_Client):
     def drop(self, partitions: Collection[Partition]) -> None:
         places = [TopicPartition(*partition) for partition in partitions]
         if places:
-            with self._translated():
+            with self._covary_errors():
                 self._client.resume(places)  # a pause would outlast the assignment
                 self._client.incremental_unassign(places)
         self._assigned.difference_update(partitions)
         self._lost = [partition for partition in self._lost if partition not in partitions]
 
     def pause(self, partition: Partition, paused: bool) -> None:
-        with self._translated():
+        with self._covary_errors():
             (self._client.pause if paused else self._client.resume)([TopicPartition(*partition)])
 
     def poll(self, wait: float) -> list[Fetched]:
         if self._lost:
             raise base.OffsetsLostError(self._lost)
-        with self._translated():
+        with self._covary_errors():
             first = self._client.poll(wait)  # `consume` would wait until it had its full number
             polled = [] if first is None else [first, *self._client.consume(base.POLL_RECORDS, 0)]
         if any(map(Message.error, polled)):
@@ -173,13 +172,13 @@ class Consumer(_Client):
         return not error
 
     def progress(self, partition: Partition) -> tuple[int, int | None]:
-        with self._translated():
+        with self._covary_errors():
             [place] = self._client.position([TopicPartition(*partition)])
             _, end = self._client.get_watermark_offsets(place, cached=True)
         return place.offset, None if end < 0 else end
 
     def bounds(self, partition: Partition) -> Bounds:
-        with self._translated():
+        with self._covary_errors():
             found = self._client.get_watermark_offsets(TopicPartition(*partition), self._timeout)
         if found is None:
             raise base.unavailable(self._settings, "it did not answer in time")
@@ -189,9 +188,9 @@ class Consumer(_Client):
         self._client.close()
 
 
-class Producer(_Client):
+class Producer(_ConfluentClient):
     def __init__(self, settings: KafkaSettings) -> None:
-        self._patience = seconds(settings.delivery_timeout)
+        self._delivery_seconds = seconds(settings.delivery_timeout)
         undelivered: list[KafkaError] = []
         self._undelivered = undelivered
 
@@ -208,7 +207,7 @@ class Producer(_Client):
             "linger.ms": base.LINGER_MS,
             "message.max.bytes": settings.max_record_bytes + base.RECORD_OVERHEAD,
             "queue.buffering.max.kbytes": base.SEND_BYTES // 1024,
-            "delivery.timeout.ms": round(1000 * self._patience),
+            "delivery.timeout.ms": round(1000 * self._delivery_seconds),
             "delivery.report.only.error": True,
             "on_delivery": report,
         }
@@ -225,7 +224,7 @@ class Producer(_Client):
             partial(self._client.produce, headers=headers) if headers else self._client.produce
         )
         self._check(0)
-        with self._translated():
+        with self._covary_errors():
             for value, key in zip(values, keys, strict=False):
                 while True:
                     try:
@@ -235,26 +234,26 @@ class Producer(_Client):
                         self._check(0.01)
 
     def flush(self) -> None:
-        deadline = time.monotonic() + self._patience + self._timeout
-        with self._translated():
+        deadline = time.monotonic() + self._delivery_seconds + self._timeout
+        with self._covary_errors():
             while self._client.flush(0.1) and not self._undelivered:
                 if time.monotonic() > deadline:
                     raise base.undelivered(self._settings, "it was not acknowledged in time")
         self._check(0)
 
     def _check(self, wait: float) -> None:
-        with self._translated():  # a fatal error is raised from here, and reaches no callback
+        with self._covary_errors():  # a fatal error is raised from here, and reaches no callback
             self._client.poll(wait)
         if self._undelivered:
             raise base.undelivered(self._settings, self._undelivered[0].str())
 
     def close(self) -> None:
         self._client.purge(blocking=False)
-        self._hear()
+        self._run_callbacks()
         self._client = None
 
 
-class Admin(_Client):
+class Admin(_ConfluentClient):
     def __init__(self, settings: KafkaSettings) -> None:
         super().__init__(settings, AdminClient, {})
 
@@ -301,21 +300,21 @@ class Admin(_Client):
 
     def _results(self, answers: dict[Any, Any], harmless: int | None = None) -> dict[Any, Any]:
         results = {}
-        with self._translated():
+        with self._covary_errors():
             for key, answer in answers.items():
                 try:
                     results[key] = answer.result()
                 except KafkaException as error:
                     if error.args[0].code() != harmless:
                         raise
-        self._hear()
+        self._run_callbacks()
         return results
 
 
 def _headers(messages: list[Any]) -> list[Sequence[Header] | None]:
-    """Brokers take a header whose name is not UTF-8. Its record is read as having none."""
+    """Each message's headers, or None if one's name is not UTF-8, which brokers allow."""
     found: list[Sequence[Header] | None] = []
-    rest = map(Message.headers, messages)  # asked twice, such a record gives a corrupt list
+    rest = map(Message.headers, messages)  # ask once: a retry would give a corrupt list
     while len(found) < len(messages):
         try:
             found.extend(rest)
@@ -325,6 +324,6 @@ def _headers(messages: list[Any]) -> list[Sequence[Header] | None]:
 
 
 def _identity(topic_id: object) -> str:
-    """Spelled as kafka-python does, so that a state can move between clients."""
+    """The topic id as kafka-python writes it, so that a state can move between clients."""
     identity = uuid.UUID(bytes=base64.urlsafe_b64decode(f"{topic_id}=="))
     return str(identity) if identity.int else ""

@@ -1,4 +1,4 @@
-"""The client verbs on kafka-python."""
+"""The protocols of `base`, implemented with kafka-python."""
 
 import contextlib
 import logging
@@ -39,7 +39,7 @@ class _LastFailure(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if str(record.msg).startswith("Bootstrap connection to") and isinstance(record.args, tuple):
             cause = record.args[1]
-            # The last attempt is cut off by the deadline, which says less than those before it.
+            # The last attempt only times out, so prefer an earlier attempt's cause.
             if self.cause is None or not isinstance(cause, _TIMEOUTS):
                 self.cause = self.cause if isinstance(self.cause, _REFUSALS) else cause
 
@@ -48,12 +48,12 @@ def _above_debug(record: logging.LogRecord) -> bool:
     return record.levelno > logging.DEBUG
 
 
-class _Client:
+class _PythonClient:
     def __init__(self, settings: KafkaSettings, kind: type, **options: object) -> None:
         self._settings = settings
         self._timeout_ms = round(1000 * seconds(settings.timeout))
         servers = [server.strip() for server in settings.servers.split(",")]
-        # It picks one at random, and waits out the whole timeout if that one's host is silent.
+        # kafka-python may spend its whole timeout on one silent server, so then try each alone.
         attempts = [servers, *([server] for server in servers)] if servers[1:] else [servers]
         for attempt in attempts[:-1]:
             with contextlib.suppress(UnavailableError):
@@ -92,7 +92,7 @@ class _Client:
             options["ssl_context"] = security.tls_context(settings)
         if settings.sasl != "none":
             for name in ("kafka.net.connection", "kafka.protocol.parser"):
-                logging.getLogger(name).addFilter(_above_debug)  # they trace the login's bytes
+                logging.getLogger(name).addFilter(_above_debug)  # debug logs show the password
             options["sasl_mechanism"] = settings.sasl
             options["sasl_plain_username"] = settings.username
             options["sasl_plain_password"] = security.password()
@@ -103,7 +103,7 @@ class _Client:
         return explain(self._settings, cause)
 
     @contextlib.contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _covary_errors(self) -> Iterator[None]:
         try:
             yield
         except errors.OffsetOutOfRangeError as error:
@@ -114,7 +114,7 @@ class _Client:
             raise self._error(error) from None
 
 
-class Consumer(_Client):
+class Consumer(_PythonClient):
     def __init__(self, settings: KafkaSettings) -> None:
         super().__init__(
             settings,
@@ -145,7 +145,7 @@ class Consumer(_Client):
         (self._client.pause if paused else self._client.resume)(TopicPartition(*partition))
 
     def poll(self, wait: float) -> list[Fetched]:
-        with self._translated():
+        with self._covary_errors():
             polled = self._client.poll(1000 * wait, base.POLL_RECORDS)
         return [
             Fetched(
@@ -160,12 +160,12 @@ class Consumer(_Client):
 
     def progress(self, partition: Partition) -> tuple[int, int | None]:
         place = TopicPartition(*partition)
-        with self._translated():
+        with self._covary_errors():
             return self._client.position(place, 0) or 0, self._client.highwater(place)
 
     def bounds(self, partition: Partition) -> Bounds:
         place = TopicPartition(*partition)
-        with self._translated():
+        with self._covary_errors():
             first = self._client.beginning_offsets([place], self._timeout_ms)
             return Bounds(first[place], self._client.end_offsets([place], self._timeout_ms)[place])
 
@@ -173,11 +173,11 @@ class Consumer(_Client):
         self._client.close(autocommit=False, timeout_ms=0)
 
 
-class Producer(_Client):
+class Producer(_PythonClient):
     """kafka-python's producer has no backpressure, and its `flush` does not report failures."""
 
     def __init__(self, settings: KafkaSettings) -> None:
-        self._patience = seconds(settings.delivery_timeout)
+        self._delivery_seconds = seconds(settings.delivery_timeout)
         super().__init__(
             settings,
             kafka.KafkaProducer,
@@ -187,12 +187,12 @@ class Producer(_Client):
             linger_ms=base.LINGER_MS,
             max_request_size=settings.max_record_bytes + base.RECORD_OVERHEAD,
             max_block_ms=1000 * seconds(settings.timeout),
-            request_timeout_ms=round(500 * self._patience),
-            delivery_timeout_ms=round(1000 * self._patience),
+            request_timeout_ms=round(500 * self._delivery_seconds),
+            delivery_timeout_ms=round(1000 * self._delivery_seconds),
             metrics_enabled=False,
         )
-        self._unsettled: deque[tuple[list[Any], int]] = deque()
-        self._held = 0
+        self._unacknowledged: deque[tuple[list[Any], int]] = deque()
+        self._pending_bytes = 0
 
     def send(
         self,
@@ -203,32 +203,32 @@ class Producer(_Client):
     ) -> None:
         send, keys = self._client.send, iter(keys)
         for start in range(0, len(values), _SEND_RECORDS):
-            self._settle(base.SEND_BYTES)
+            self._await_acks(base.SEND_BYTES)
             some = values[start : start + _SEND_RECORDS]
-            with self._translated():
+            with self._covary_errors():
                 futures = [send(topic, v, key, headers) for v, key in zip(some, keys, strict=False)]
             size = sum(map(len, some)) + _FUTURE_BYTES * len(some)
-            self._unsettled.append((futures, size))
-            self._held += size
+            self._unacknowledged.append((futures, size))
+            self._pending_bytes += size
 
     def flush(self) -> None:
-        self._settle(0)
+        self._await_acks(0)
 
-    def _settle(self, room: int) -> None:
-        """Check what has been answered, waiting until at most `room` bytes have not."""
-        while self._unsettled:
-            futures, size = self._unsettled[0]
+    def _await_acks(self, room: int) -> None:
+        """Wait until at most `room` bytes are unacknowledged. Raises if any send has failed."""
+        while self._unacknowledged:
+            futures, size = self._unacknowledged[0]
             while futures:
                 if not futures[-1].succeeded():
-                    if not futures[-1].is_done and self._held <= room:
+                    if not futures[-1].is_done and self._pending_bytes <= room:
                         return
                     try:
-                        futures[-1].get(self._patience)
+                        futures[-1].get(self._delivery_seconds)
                     except (errors.KafkaError, OSError) as error:
                         raise base.undelivered(self._settings, error) from None
                 futures.pop()
-            self._unsettled.popleft()
-            self._held -= size
+            self._unacknowledged.popleft()
+            self._pending_bytes -= size
 
     def close(self) -> None:
         # `close` flushes first, and if that times out it raises and leaves its thread running.
@@ -239,12 +239,12 @@ class Producer(_Client):
         self._client._closed = True  # or its finaliser would flush again, and print the failure
 
 
-class Admin(_Client):
+class Admin(_PythonClient):
     def __init__(self, settings: KafkaSettings) -> None:
         super().__init__(settings, kafka.KafkaAdminClient)
 
     def topics(self, names: Collection[str]) -> dict[str, Topic]:
-        with self._translated():
+        with self._covary_errors():
             found = self._client.describe_topics(list(names))
             for topic in found:
                 _check(topic, errors.UnknownTopicOrPartitionError)
@@ -257,13 +257,13 @@ class Admin(_Client):
     def create(self, partitions: Mapping[str, int], max_bytes: int | None) -> None:
         configs = {"max.message.bytes": str(max_bytes)} if max_bytes else {}
         topics = {name: {"num_partitions": n, "configs": configs} for name, n in partitions.items()}
-        with self._translated():
+        with self._covary_errors():
             for topic in self._client.create_topics(topics, raise_errors=False)["topics"]:
                 _check(topic, errors.TopicAlreadyExistsError)
 
     def bounds(self, partitions: Collection[Partition]) -> dict[Partition, Bounds]:
         places = {partition: TopicPartition(*partition) for partition in partitions}
-        with self._translated():
+        with self._covary_errors():
             first, end = (
                 self._client.list_partition_offsets(
                     dict.fromkeys(places.values(), spec), "read_uncommitted"
@@ -274,7 +274,7 @@ class Admin(_Client):
 
     def commit(self, positions: Positions) -> None:
         offsets = {TopicPartition(*p): OffsetAndMetadata(at, "", -1) for p, at in positions.items()}
-        with self._translated():
+        with self._covary_errors():
             for error in self._client.alter_group_offsets(self._settings.group, offsets).values():
                 if error is not errors.NoError:
                     raise error()
