@@ -33,9 +33,10 @@ def test_a_variable_may_spell_a_boolean_in_any_case(monkeypatch, text, value):
     assert (kafka.skip_gaps, kafka.group) == (value, text)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_saved_on_windows_reads_like_a_clean_one(toml, encoding):
-    assert load_config(toml("shards = 3\r\n", encoding), {}).shards == 3
+    config = load_config(toml('shards = 3\r\nstate = "données"\r\n', encoding), {})
+    assert (config.shards, config.state) == (3, "données")
 
 
 @pytest.mark.parametrize(

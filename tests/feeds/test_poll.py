@@ -126,7 +126,11 @@ def test_a_fetch_logs_in_heeds_retry_after_and_is_bounded(server):
         with pytest.raises(FetchError, match=words) as caught:
             address.fetch({})
         assert caught.value.retry_after == delay
-    server.replies.put((302, b"", {"Location": "/moved"}))
+    for _ in range(11):
+        server.replies.put((302, b"", {"Location": "/again"}))
+    with pytest.raises(FetchError, match="too many times"):
+        address.fetch({})
+    server.replies.put((302, b"", {"Location": "/moved", "Content-Length": 2**40}))
     assert address.fetch({}) is None
     assert [asked["Authorization"] for _, asked in server.requests[-2:]] == [
         "Basic YWRhOnBAc3M=",

@@ -129,6 +129,28 @@ def test_a_folder_of_pages(tmp_path):
     assert (result["id"][0], result["label"], len(result.chunks)) == ("0.html", [1] * 5, 1)
 
 
+@pytest.mark.parametrize(
+    "declared, encoding, text",
+    [
+        ("", "cp1252", "“é”"),
+        ("iso-8859-1", "cp1252", "“é”"),
+        ("no-such-thing", "cp1252", "é"),
+        ("base64", "cp1252", "é"),
+        ("shift_jis", "cp932", "①"),
+        ("cp1251", "utf-8", "Банк"),
+    ],
+)
+def test_a_page_whose_declaration_is_missing_or_wrong(read, declared, encoding, text):
+    page = f'<html><meta charset="{declared}"><p>{text}'
+    assert read(page.encode(encoding))["html"] == [page]
+
+
+@pytest.mark.parametrize("declared", [b"", b'<meta charset="utf-8">'])
+def test_a_page_that_does_not_decode_is_rejected(read, declared):
+    with pytest.raises(InputError, match="--encoding"):
+        read(b"<html>" + declared + b"<p>\xc3\xa9\n<p>\xff\n")
+
+
 @pytest.mark.parametrize("packed", [False, True])
 def test_warc(read, packed):
     writer = WARCWriter(out := io.BytesIO(), gzip=packed)

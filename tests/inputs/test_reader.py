@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from covary.errors import InputError
-from covary.inputs import order, sources
+from covary.inputs import order, unpacking
 from covary.inputs.growing import GrowingFile
 from covary.inputs.options import ReadOptions
 from covary.inputs.reader import read_bytes, read_examples
@@ -138,11 +138,11 @@ def test_limits_on_nesting_and_features(read):
 
 def test_limits_on_unpacking(read, monkeypatch):
     data = b"a.example\n"
-    for _ in range(sources.MAX_LAYERS + 1):
+    for _ in range(unpacking.MAX_LAYERS + 1):
         data = gzip.compress(data)
     with pytest.raises(InputError, match="inside more than"):
         read(data)
-    monkeypatch.setattr(sources, "FREE_BYTES", 1 << 20)
+    monkeypatch.setattr(unpacking, "UNCHECKED_BYTES", 1 << 20)
     with pytest.raises(InputError, match="500 times"):
         read(gzip.compress(b"a.example\n" + b"\n" * (8 << 20)))
 

@@ -126,7 +126,7 @@ def test_times(read, written):
     assert result["time"] == [datetime(2025, 2, 13, 14, 5, tzinfo=UTC)]
 
 
-def test_one_clear_date_settles_the_order(read):
+def test_one_clear_date_decides_the_order(read):
     result = read("url,date,time\na.example,01/02/2025,10:30\nb.example,13/02/2025,11:00\n")
     assert result["time"][0] == datetime(2025, 2, 1, 10, 30, tzinfo=UTC)
 
@@ -200,6 +200,45 @@ def test_another_encoding_by_flag(read):
     assert read("text,label\n銀行,1\n".encode("cp932"), encoding="cp932")["text"] == ["銀行"]
     with pytest.raises(InputError, match="--encoding"):
         read(CLEAN, encoding="zlib")
+
+
+@pytest.mark.parametrize("row", ["a.example", "http://a.example/" + "x" * 30])
+def test_a_stray_byte_never_garbles_later_utf8_rows(read, row):
+    content = (
+        b"url\nz.example/\xe9\n" + (f"{row}\n" * 60_000 + "b.example/é\nb.example/銀\n").encode()
+    )
+    result = read(content)
+    assert result["url"] == ["z.example/é"] + [row] * 60_000
+    assert result.faults == [(60_003, "syntax"), (60_004, "syntax")]
+    assert all("--encoding" in reject.reason for reject in result.rejects)
+    result = read(content, encoding="utf-8")
+    assert (result["url"][-2:], result.faults) == (["b.example/é", "b.example/銀"], [(2, "syntax")])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("plain_rows", [0, 1000])
+@pytest.mark.parametrize("texts", [["é"], ["5 €", "§±×÷"], ["„Gruß“", "«\xa0café\xa0»"]])
+def test_an_encoding_is_found_wherever_it_first_shows(
+    read, monkeypatch, encoding, plain_rows, texts
+):
+    monkeypatch.setattr(formats, "READ_BYTES", 501)
+    texts = ["plain"] * plain_rows + texts
+    result = read(("label,text\n" + "\n".join(f"1,{text}" for text in texts)).encode(encoding))
+    assert (result["text"], result.faults) == (texts, [])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"a,kind,label\n1,\xc3\xa9,1\n1,x\xff,0\n",
+        b"url,source\na.example,\xc3\xa9\nb.example,x\xff\n",
+        b'[\n{"text": "\xc3\xa9"},\n{"text": "x\xff"}]',
+    ],
+)
+def test_bytes_that_are_not_text_reject_their_row_in_any_field(read, content):
+    result = read(content)
+    assert (len(result.rows), result.faults) == (1, [(3, "syntax")])
+    assert "--encoding" in result.rejects[0].reason
 
 
 def test_a_list_of_urls(read):

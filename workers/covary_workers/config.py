@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Meta, inspect
 
 from covary.errors import ConfigError
+from covary.inputs.encoding import encoding_of
 from covary.settings import DURATION, Settings
 from covary.settings.pipeline import PipelineSettings
 from covary.settings.snapshots import SnapshotSettings
@@ -101,8 +102,7 @@ def load_config(
 def _read(path: str) -> dict[str, Any]:
     try:
         content = Path(path).read_bytes()
-        wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")  # as Windows PowerShell saves text
-        return tomllib.loads(content.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(content.decode(encoding_of(content)))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

@@ -100,8 +100,8 @@ def _claimed_rows(record: bytes) -> int:
     """pyarrow would decompress a body of any size, and shows a batch's metadata only as bytes."""
     if len(record) > MAX_RECORD_BYTES:
         raise ValueError(f"over {MAX_RECORD_BYTES >> 20} MiB")
-    rows, source = 0, pa.BufferReader(record)
-    for count, message in enumerate(pa.ipc.MessageReader.open_stream(source)):
+    rows, buffer = 0, pa.BufferReader(record)
+    for count, message in enumerate(pa.ipc.MessageReader.open_stream(buffer)):
         if count > _MAX_PARTS:
             raise ValueError(f"the Arrow stream has over {_MAX_PARTS} parts")
         if message.type not in ("record batch", "dictionary"):
@@ -116,7 +116,7 @@ def _claimed_rows(record: bytes) -> int:
             raise ValueError(
                 "the Arrow body is compressed; let the Kafka producer compress instead"
             )
-    if source.tell() < len(record):
+    if buffer.tell() < len(record):
         raise ValueError("there are bytes after the end of the Arrow stream")
     if rows > MAX_BATCH_ROWS:
         raise ValueError(f"over {MAX_BATCH_ROWS:,} rows")

@@ -44,18 +44,17 @@ class Reading:
     quiet: bool = False
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     """Whole lines of valid UTF-8, each ending in a line feed."""
 
     data: bytes
     ends: np.ndarray  # the position of each line feed
     first: int  # the number of the first line
-    damaged: bool = False  # some bytes were not text, and became U+FFFD
 
     @classmethod
-    def joined(cls, blocks: list["Block"]) -> "Block":
+    def joined(cls, blocks: list["TextBlock"]) -> "TextBlock":
         data = b"".join(block.data for block in blocks)
-        return cls(data, line_ends(data), blocks[0].first, any(block.damaged for block in blocks))
+        return cls(data, line_ends(data), blocks[0].first)
 
     def line(self, number: int) -> bytes:
         at = number - self.first
@@ -65,48 +64,42 @@ class Block(NamedTuple):
         """Each line with its line feed, without a copy."""
         return strings(np.concatenate([[0], self.ends + 1]).astype(np.int32), self.data)
 
-    def since(self, number: int) -> "Block":
+    def since(self, number: int) -> "TextBlock":
         """The lines from this one on."""
         at = min(number - self.first, len(self.ends))
         if at <= 0:
             return self
         start = self.ends[at - 1] + 1
-        return Block(self.data[start:], self.ends[at:] - start, self.first + at, self.damaged)
+        return TextBlock(self.data[start:], self.ends[at:] - start, self.first + at)
 
 
 @dataclass
-class Parsed:
+class ParsedRows:
     """Every record of a stretch of a file, good or bad, in some of the columns of `EXAMPLES`."""
 
     columns: Columns
     lines: np.ndarray  # where each record starts
     record: Callable[[int], bytes | str]  # the text of the record at a position, for a reject
     problems: Problems = field(default_factory=Problems)
-    damaged: bool = False
 
     @classmethod
     def of_block(
-        cls, block: Block, columns: Columns, lines: Iterable[int], problems: Problems
-    ) -> "Parsed":
+        cls, block: TextBlock, columns: Columns, lines: Iterable[int], problems: Problems
+    ) -> "ParsedRows":
         numbers = np.asarray(lines, np.int64)
-        return cls(columns, numbers, lambda at: block.line(numbers[at]), problems, block.damaged)
+        return cls(columns, numbers, lambda at: block.line(numbers[at]), problems)
 
     @classmethod
-    def bad(cls, line: int, reason: str, record: bytes | str) -> "Parsed":
+    def bad(cls, line: int, reason: str, record: bytes | str) -> "ParsedRows":
         return cls({}, np.array([line]), lambda _: record, Problems({0: reason}))
 
 
 class Parser(Protocol):
     """Reads one text format. It is made from a file's head, then given all its blocks."""
 
-    @staticmethod
-    def line_ends(data: bytes) -> np.ndarray:
-        """A parser that loads numba anyway has a quicker way."""
-        return line_ends(data)
+    def parse(self, block: TextBlock) -> Iterable[ParsedRows]: ...
 
-    def parse(self, block: Block) -> Iterable[Parsed]: ...
-
-    def finish(self) -> Iterable[Parsed]:
+    def finish(self) -> Iterable[ParsedRows]:
         """Give up on a record that is still open. More blocks may follow."""
         return ()
 
@@ -138,7 +131,9 @@ def positions(mask: pa.Array) -> list[int]:
     return np.flatnonzero(mask.fill_null(False).to_numpy(zero_copy_only=False)).tolist()
 
 
-def blame(problems: Problems, mask: pa.Array, reason: str, cells: pa.Array | None = None) -> None:
+def flag_rows(
+    problems: Problems, mask: pa.Array, reason: str, cells: pa.Array | None = None
+) -> None:
     """Give the masked rows a reason, unless they have one. `{}` stands for the row's cell."""
     for at in positions(mask):
         if at not in problems:

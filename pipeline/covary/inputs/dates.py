@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from covary.batches import TIME
 from covary.codec.checks import Problems
 from covary.errors import InputError
-from covary.inputs.base import blame, shown
+from covary.inputs.base import flag_rows, shown
 from covary.times import LATEST, parse_time
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -57,9 +57,9 @@ class DateReader:
             self._order = self._order or _order_of(texts)
             times = pa.array(map(self._read_one, texts), pa.int64()).take(distinct.indices)
             unread = pc.and_(cells.is_valid(), times.is_null())
-            blame(problems, unread, "time: {} is not a date from 1970 to 2199", cells)
+            flag_rows(problems, unread, "time: {} is not a date from 1970 to 2199", cells)
         outside = pc.or_(pc.less(times, 0), pc.greater_equal(times, LATEST))
-        blame(problems, outside, "time: not a date from 1970 to 2199")
+        flag_rows(problems, outside, "time: not a date from 1970 to 2199")
         return times.cast(TIME)
 
     @staticmethod

@@ -10,18 +10,18 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from covary.codec.checks import Problems
-from covary.inputs.base import CHUNK_ROWS, Block, Parsed, Parser, Reading, trimmed
+from covary.inputs.base import CHUNK_ROWS, ParsedRows, Parser, Reading, TextBlock, trimmed
 from covary.inputs.dialect import find_dialect
 from covary.inputs.records import Record, Splitter
 from covary.inputs.table import Table
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
-_PATIENCE = 1 << 18
+_LONG_RECORD_BYTES = 1 << 18
 """An open record longer than this is looked at again only when it has doubled."""
 
 
 class DelimitedParser(Parser):
-    def __init__(self, reading: Reading, head: Block) -> None:
+    def __init__(self, reading: Reading, head: TextBlock) -> None:
         separator, self._names, skip, self._width, rows = find_dialect(reading, head.data.decode())
         self._first = head.first + skip
         samples = [[row[at] for row in rows] for at in range(self._width)]
@@ -32,10 +32,10 @@ class DelimitedParser(Parser):
         self._least = self._width  # cells under no name may be left off
         while self._names and self._least > 1 and not self._names[self._least - 1]:
             self._least -= 1
-        self._held: list[Block] = []
+        self._held: list[TextBlock] = []
         self._held_size = self._retry_at = 0
 
-    def parse(self, block: Block) -> Iterator[Parsed]:
+    def parse(self, block: TextBlock) -> Iterator[ParsedRows]:
         block = block.since(self._first)
         if not self._held and block.data.isspace():
             return
@@ -48,10 +48,10 @@ class DelimitedParser(Parser):
         if self._held_size >= self._retry_at:
             yield from self._split_held(final=False)
 
-    def finish(self) -> Iterator[Parsed]:
+    def finish(self) -> Iterator[ParsedRows]:
         return self._split_held(final=True)
 
-    def _split_at_once(self, block: Block) -> list[pa.Array] | None:
+    def _split_at_once(self, block: TextBlock) -> list[pa.Array] | None:
         """Arrow's parser, where each line is plainly one record and so both parsers agree."""
         data, separator = block.data, self._splitter.separator
         if not data or separator == " ":
@@ -83,21 +83,23 @@ class DelimitedParser(Parser):
             return None
         return table.to_batches()[0].columns if len(table) == len(block.ends) else None
 
-    def _split_held(self, final: bool) -> Iterator[Parsed]:
+    def _split_held(self, final: bool) -> Iterator[ParsedRows]:
         if not self._held:
             return
-        block = Block.joined(self._held)
+        block = TextBlock.joined(self._held)
         text = block.data.decode()
         records = self._splitter.split(text, final)
         done = 0
         while some := list(itertools.islice(records, CHUNK_ROWS)):
             done = some[-1].end + 1
-            yield self._from_records([r for r in some if not self._is_aside(r, text)], block)
+            yield self._from_records(
+                [r for r in some if not self._is_blank_or_comment(r, text)], block
+            )
         rest = block.since(block.first + text.count("\n", 0, done))
         self._held, self._held_size = [rest] if rest.data else [], len(rest.data)
-        self._retry_at = 2 * self._held_size if self._held_size > _PATIENCE else 0
+        self._retry_at = 2 * self._held_size if self._held_size > _LONG_RECORD_BYTES else 0
 
-    def _is_aside(self, record: Record, text: str) -> bool:
+    def _is_blank_or_comment(self, record: Record, text: str) -> bool:
         """Whether a record is blank or a comment. A text, unlike a URL, may start with #."""
         if text.startswith("```", record.start) and len(record.cells) < self._width:
             return True
@@ -108,7 +110,7 @@ class DelimitedParser(Parser):
             return True
         return roles.get("text") != 0 and not re.match(r"#\w", record.cells[0])
 
-    def _from_records(self, records: list[Record], block: Block) -> Parsed:
+    def _from_records(self, records: list[Record], block: TextBlock) -> ParsedRows:
         problems = Problems()
         rows = []
         for at, (*_, cells, fault) in enumerate(records):
@@ -127,8 +129,8 @@ class DelimitedParser(Parser):
         return self._convert(columns, lines, problems, block)
 
     def _convert(
-        self, columns: list[pa.Array], lines: np.ndarray, problems: Problems, block: Block
-    ) -> Parsed:
+        self, columns: list[pa.Array], lines: np.ndarray, problems: Problems, block: TextBlock
+    ) -> ParsedRows:
         columns = list(map(trimmed, columns))
         idle = np.ones(len(lines), bool)  # rows of empty cells, and the header over again
         idle[list(problems)] = False
@@ -147,4 +149,4 @@ class DelimitedParser(Parser):
         if len(lines) and _TOTAL.fullmatch(columns[0][-1].as_py() or ""):
             problems[len(lines) - 1] = "shape: a row of totals is not an example"
         found = self._table.convert(dict(enumerate(columns)), len(lines), problems)
-        return Parsed.of_block(block, found, lines, problems)
+        return ParsedRows.of_block(block, found, lines, problems)

@@ -13,7 +13,7 @@ from covary.inputs.table import SAMPLE_ROWS
 _SEPARATORS = "\t;|, "  # a tie goes to the first: commas and spaces also occur inside cells
 
 _ERRORS = ("#DIV/0!", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#NUM!")  # of a spreadsheet
-_TELLING = ("number", "date", "url", "class")
+_TYPED = ("number", "date", "url", "class")
 
 
 class Dialect(NamedTuple):
@@ -29,8 +29,8 @@ def find_dialect(reading: Reading, text: str) -> Dialect:
     given = reading.options.separator or (hint and hint[1])
     known = known_names(reading)
     trials = [_Trial(text, separator, known) for separator in given or _SEPARATORS]
-    best = max(trials, key=_Trial.merit)
-    if not given and not best.merit()[0]:
+    best = max(trials, key=_Trial.score)
+    if not given and not best.score()[0]:
         best = _Trial(text, NO_SEPARATOR, known)
     if best.width > MAX_COLUMNS:
         raise NoExamplesError(f"has more than {MAX_COLUMNS:,} columns")
@@ -79,7 +79,7 @@ class _Trial:
             return False, False, 0, 0
         return True, filled >= min(self.width - 1, 1000) and filled > 1, count, filled
 
-    def merit(self) -> tuple[bool, bool, float, float]:
+    def score(self) -> tuple[bool, bool, float, float]:
         """Whether this is a table at all, has usual names, is even, and has telling cells."""
         typed = sum(kind != "other" for kind in self.kinds) / max(1, len(self.kinds))
         named = bool(self.named and len(self.named.cells) > 1)
@@ -94,7 +94,7 @@ class _Trial:
         pairs = list(zip(map(kind_of, cells), self.kinds, strict=False))
         if ("url", "url") in pairs and len(cells) == self.width:
             return True
-        typed = [own != "other" for own, usual in pairs if own != "empty" and usual in _TELLING]
+        typed = [own != "other" for own, usual in pairs if own != "empty" and usual in _TYPED]
         return 2 * sum(typed) > len(typed) and 2 * len(filled) > min(self.width, 3)
 
     def header(self, wanted: bool | None) -> Record | None:

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from covary.features.heap import keep_freed_pages
-from covary.inputs.base import Block, Parsed, Parser, Reading
+from covary.inputs.base import ParsedRows, Parser, Reading
 from covary.inputs.json_text import read_document
 from covary.inputs.options import Format
-from covary.inputs.sources import Stream
-from covary.inputs.text import Decoder, Lines, LongLine
+from covary.inputs.sniff import HEAD_BYTES
+from covary.inputs.text import Decoder, LineCutter, LongLine
+from covary.inputs.unpacking import ByteStream
 from covary.limits import MAX_RECORD_BYTES
 
 READ_BYTES = 1 << 20
@@ -33,20 +34,20 @@ def _load(module: str, name: str) -> Any:
     return getattr(importlib.import_module(f"covary.inputs.{module}"), name)
 
 
-def parse(reading: Reading, format: Format, stream: Stream) -> Iterator[Parsed]:
+def parse(reading: Reading, format: Format, stream: ByteStream) -> Iterator[ParsedRows]:
     if format in _FILE_READERS:
         yield from _load(*_FILE_READERS[format])(reading, stream)
     elif format == "json":
-        decoder = Decoder(reading, stream.head(512))
-        pieces = ((decoder.feed(data, not data), decoder.damaged) for data in _reads(stream))
-        yield from read_document(reading, pieces)
+        decoder = Decoder(reading, stream.head(HEAD_BYTES))
+        pieces = (decoder.feed(data, not data) for data in _reads(stream))
+        yield from map(decoder.flag_undecodable, read_document(reading, pieces))
     else:
-        lines = LineReader(reading, format, stream.head(512))
+        lines = LineReader(reading, format, stream.head(HEAD_BYTES))
         for data in _reads(stream):
             yield from lines.feed(data, final=not data)
 
 
-def _reads(stream: Stream) -> Iterator[bytes]:
+def _reads(stream: ByteStream) -> Iterator[bytes]:
     """Pieces of fixed sizes, whatever the timing of a pipe, and last an empty one."""
     keep_freed_pages()
     data = stream.read(READ_BYTES)
@@ -63,22 +64,20 @@ class LineReader:
         self._reading = reading
         self._make = _load(*LINE_PARSERS[format])
         self._decoder = Decoder(reading, head)
-        self._lines = Lines(self._make.line_ends)
+        self._lines = LineCutter()
         self._parser: Parser | None = None
 
-    def feed(self, data: bytes, final: bool = False) -> Iterator[Parsed]:
-        text = self._decoder.feed(data, final)
-        for block in self._lines.feed(text, self._decoder.damaged, final):
+    def feed(self, data: bytes, final: bool = False) -> Iterator[ParsedRows]:
+        return map(self._decoder.flag_undecodable, self._parse(data, final))
+
+    def _parse(self, data: bytes, final: bool) -> Iterator[ParsedRows]:
+        for block in self._lines.feed(self._decoder.feed(data, final), final):
             if isinstance(block, LongLine):
                 yield from self._parser.finish() if self._parser else ()
                 reason = f"limit: the line is over {MAX_RECORD_BYTES >> 20} MiB"
-                yield Parsed.bad(block.number, reason, block.start)
-            elif parser := self._parser_for(block):
-                yield from parser.parse(block)
+                yield ParsedRows.bad(block.number, reason, block.start)
+            elif self._parser or not block.data.isspace():
+                self._parser = self._parser or self._make(self._reading, block)
+                yield from self._parser.parse(block)
         if final and self._parser:
             yield from self._parser.finish()
-
-    def _parser_for(self, block: Block) -> Parser | None:
-        if self._parser is None and not block.data.isspace():
-            self._parser = self._make(self._reading, block)
-        return self._parser

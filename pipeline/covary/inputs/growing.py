@@ -5,16 +5,15 @@ from covary.inputs.base import Chunk, NoExamplesError, Reading, log
 from covary.inputs.formats import LINE_PARSERS, READ_BYTES, LineReader
 from covary.inputs.options import ReadOptions
 from covary.inputs.sniff import HEAD_BYTES, sniff
-from covary.inputs.sources import naming
-from covary.inputs.text import marked_encoding
-from covary.inputs.vetting import Vetter
+from covary.inputs.unpacking import naming
+from covary.inputs.validation import Validator
 from covary.limits import MAX_RECORD_BYTES
 
 
 class GrowingFile:
     """Takes a file's bytes from its start, cut anywhere, and gives the rows that are whole.
 
-    The layout is settled by what has come when the first usable row has.
+    The format and the columns are chosen as soon as the first usable row has come.
 
     >>> file = GrowingFile("log.csv", ReadOptions())
     >>> file.feed(b"url,label\\nhttp://a.exam")
@@ -29,7 +28,8 @@ class GrowingFile:
         self._notes: list[str] = []
         self._reading = Reading(name, options, self._notes.append, label, labels)
         self._head = b""
-        self._settled: tuple[LineReader, Vetter] | None = None
+        self._lines: LineReader | None = None
+        self._validator = Validator(self._reading)
 
     def feed(self, data: bytes) -> list[Chunk]:
         pieces = (data[at : at + READ_BYTES] for at in range(0, len(data), READ_BYTES))
@@ -42,33 +42,32 @@ class GrowingFile:
     def _read(self, data: bytes, final: bool) -> list[Chunk]:
         with naming(self._reading.name):
             chunks = (
-                _chunks(*self._settled, data, final) if self._settled else self._settle(data, final)
+                self._parse(self._lines, data, final) if self._lines else self._start(data, final)
             )
-        while self._settled and self._notes:
+        while self._lines and self._notes:
             log.info("%s: %s", self._reading.name, self._notes.pop(0))
         return chunks
 
-    def _settle(self, data: bytes, final: bool) -> list[Chunk]:
-        """Try the head afresh: a banner or a header alone does not show what the file is."""
+    def _start(self, data: bytes, final: bool) -> list[Chunk]:
+        """Read from the first byte again: a banner or header alone does not show the format."""
         head = self._head = self._head + data
         self._notes.clear()
-        whole = head if final else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
-        if marked_encoding(head) in ("utf-16", "utf-16-le") and len(whole) % 2:
-            whole += b"\0"
+        self._validator = Validator(self._reading)
         try:
-            format = sniff(self._reading, whole[:HEAD_BYTES])
+            format = sniff(self._reading, head[:HEAD_BYTES], not final and len(head) < HEAD_BYTES)
             if format not in LINE_PARSERS:
                 raise InputError(f"is {format}; only a format of lines can be followed")
-            lines, vetter = LineReader(self._reading, format, head), Vetter(self._reading)
-            chunks = _chunks(lines, vetter, head, final)
-            vetter.finish()
+            lines = LineReader(self._reading, format, head)
+            chunks = self._parse(lines, head, final)
+            self._validator.finish()
         except NoExamplesError:
-            if len(head) > MAX_RECORD_BYTES or whole.count(b"\n") > 100:
+            if len(head) > MAX_RECORD_BYTES or head.count(b"\n") > 100:
                 raise
             return []
-        self._settled, self._head = (lines, vetter), b""
+        self._lines, self._head = lines, b""
         return chunks
 
-
-def _chunks(lines: LineReader, vetter: Vetter, data: bytes, final: bool) -> list[Chunk]:
-    return [chunk for parsed in lines.feed(data, final) for chunk in vetter.vet(parsed)]
+    def _parse(self, lines: LineReader, data: bytes, final: bool) -> list[Chunk]:
+        return [
+            chunk for rows in lines.feed(data, final) for chunk in self._validator.validate(rows)
+        ]

@@ -22,7 +22,7 @@ def numbered(name: str, first: int, size: int) -> pa.Array:
     return pc.binary_replace_slice(rows, 0, 0, f"{name}:")
 
 
-class Names:
+class FileNames:
     """Gives the second file called a.csv the name a.csv#2."""
 
     def __init__(self) -> None:

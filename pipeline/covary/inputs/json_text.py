@@ -8,7 +8,7 @@ import numpy as np
 
 from covary.codec.checks import Problems
 from covary.errors import InputError
-from covary.inputs.base import CHUNK_ROWS, Block, Parsed, Parser, Reading
+from covary.inputs.base import CHUNK_ROWS, ParsedRows, Parser, Reading, TextBlock
 from covary.inputs.objects import ObjectReader
 from covary.limits import MAX_DEPTH, MAX_RECORD_BYTES
 
@@ -22,10 +22,10 @@ _CONTENT_KEYS = {b"url", b"text", b"domain", b"link"}
 
 
 class JsonLinesParser(Parser):
-    def __init__(self, reading: Reading, head: Block) -> None:
+    def __init__(self, reading: Reading, head: TextBlock) -> None:
         self._objects = ObjectReader(reading)
 
-    def parse(self, block: Block) -> Iterator[Parsed]:
+    def parse(self, block: TextBlock) -> Iterator[ParsedRows]:
         if block.data.isspace():
             return
         lines = (line.strip(b" \t,\x1e\n") for line in io.BytesIO(block.data))
@@ -36,7 +36,7 @@ class JsonLinesParser(Parser):
         }
         problems = Problems()
         columns = self._objects.convert(list(records.values()), problems)
-        yield Parsed.of_block(block, columns, list(records), problems)
+        yield ParsedRows.of_block(block, columns, list(records), problems)
 
 
 def wraps_records(head: bytes) -> bool:
@@ -59,20 +59,20 @@ def wraps_records(head: bytes) -> bool:
     return b"{" in listed or (b'"' in listed and not keys & _CONTENT_KEYS)
 
 
-def read_document(reading: Reading, pieces: Iterable[tuple[bytes, bool]]) -> Iterator[Parsed]:
-    """Read decoded pieces of text, each with whether it is damaged."""
+def read_document(reading: Reading, pieces: Iterable[bytes]) -> Iterator[ParsedRows]:
+    """Read a JSON document from pieces of UTF-8, which may be cut anywhere."""
     objects, cutter = ObjectReader(reading), _Cutter()
-    for data, damaged in pieces:
+    for data in pieces:
         found = cutter.feed(data)
         for at in range(0, len(found), CHUNK_ROWS):
             lines, records = zip(*found[at : at + CHUNK_ROWS], strict=True)
             problems = Problems()
             columns = objects.convert(list(records), problems)
-            yield Parsed(columns, np.array(lines), records.__getitem__, problems, damaged)
+            yield ParsedRows(columns, np.array(lines), records.__getitem__, problems)
         if cutter.fault:
             raise InputError(f"line {cutter.line}: {cutter.fault}")
     if cutter.open or cutter.text.strip():
-        yield Parsed.bad(cutter.line, "syntax: the JSON is cut short", cutter.text)
+        yield ParsedRows.bad(cutter.line, "syntax: the JSON is cut short", cutter.text)
 
 
 class _Cutter:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from covary.codec.checks import Problems
 from covary.errors import InputError
-from covary.inputs.base import blame, shown
+from covary.inputs.base import flag_rows, shown
 from covary.inputs.options import ReadOptions
 
 BAD_WORDS = frozenset(
@@ -82,7 +82,7 @@ class LabelReader:
             self._check(words, meanings.tolist(), counts.tolist())
         if _UNKNOWN in meanings:
             reason = "label: {} is not known; name it with --bad-labels or --good-labels"
-            blame(problems, pa.array(labels == _UNKNOWN), reason, cells)
+            flag_rows(problems, pa.array(labels == _UNKNOWN), reason, cells)
         return pa.array(labels, mask=labels < 0)
 
     def _check(self, words: list[str], meanings: list[int], counts: list[int]) -> None:

@@ -45,7 +45,7 @@ class NumberReader:
         self._mark = {"point": ".", "comma": ","}.get(decimal or "")
         self._separator = separator
 
-    def _settle(self, cells: pa.Array) -> None:
+    def _choose_mark(self, cells: pa.Array) -> None:
         votes, unclear = {".": 0, ",": 0}, dict[str, str]()
         marked = pc.unique(cells.filter(pc.match_substring_regex(cells, "[.,]")))
         for cell in filter(is_number, marked.to_pylist()):
@@ -73,7 +73,7 @@ class NumberReader:
             numbers = cells.cast(pa.float64(), safe=False)
         else:
             if not self._mark:
-                self._settle(cells)
+                self._choose_mark(cells)
             numbers = None if self._mark == "," else plain_numbers(cells)
             if numbers is None or pc.is_finite(numbers).false_count:
                 numbers = plain_numbers(self._tidy(cells))

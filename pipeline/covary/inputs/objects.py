@@ -46,7 +46,7 @@ class ObjectReader:
             problems.flag(np.ones(len(objects)), "content: the record is empty")
             return {}
         if not self._keys:
-            self._settle([found for found in objects if found])
+            self._choose_fields([found for found in objects if found])
         messages = [self._message(found) for found in objects]
         labels = pa.array([_text(message.pop("label", None)) for message in messages], pa.string())
         dates = [
@@ -71,7 +71,7 @@ class ObjectReader:
             columns["label"] = self._labels.read(labels, problems)
         return columns
 
-    def _settle(self, objects: list[dict[str, Any]]) -> None:
+    def _choose_fields(self, objects: list[dict[str, Any]]) -> None:
         options = self._reading.options
         counts = Counter(key for found in objects for key in found)
         vectors = any(key in counts for key in VECTORS[:2])

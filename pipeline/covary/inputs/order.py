@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from covary.errors import InputError
 from covary.inputs.base import CHUNK_BYTES, CHUNK_ROWS, Chunk, log
-from covary.inputs.sources import scratch_space
+from covary.inputs.unpacking import scratch_space
 from covary.rows import Array
 
 RUN_BYTES = 48 << 20
@@ -123,7 +123,7 @@ def gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     yield from joined()
 
 
-def watched(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def warn_if_sorted(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     """Warn when both classes come in a few long stretches, which flatters an online learner."""
     counts, changes, last, warned = np.zeros(2, np.int64), 0, np.empty(0, np.int8), False
     for chunk in chunks:

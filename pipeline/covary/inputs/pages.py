@@ -1,5 +1,6 @@
 """Web pages: one to a file, or many in a WARC."""
 
+import codecs
 import contextlib
 import re
 import zlib
@@ -11,54 +12,64 @@ import pyarrow as pa
 
 from covary.batches import TIME
 from covary.errors import InputError
-from covary.inputs.base import Parsed, Reading
-from covary.inputs.sources import Stream
-from covary.inputs.text import checked_encoding, looks_like_utf8, marked_encoding
+from covary.inputs.base import ParsedRows, Reading
+from covary.inputs.encoding import UNDECODABLE, encoding_of, is_garbled_utf8, known_encoding
+from covary.inputs.unpacking import ByteStream
 from covary.limits import MAX_RECORD_BYTES
 from covary.times import parse_time
 
 _TOO_LARGE = f"limit: the page is over {MAX_RECORD_BYTES >> 20} MiB"
 _CHARSET = re.compile(r"""(?:charset|encoding)\s*=\s*["']?([\w-]{1,30})""", re.I | re.ASCII)
+_READ_AS = {"shift_jis": "cp932", "gb2312": "gbk"} | dict.fromkeys(
+    ("iso8859-1", "ascii", "utf-7", "utf-16", "utf-32"), "cp1252"
+)
+"""Declarations that are not taken at their word, and the encoding that such pages are in."""
 _SAVED_FROM = re.compile(r"<!-- saved from url=\(\d+\)(http\S+) -->")
-_BROWSERS_READ = {"iso8859-1": "cp1252", "ascii": "cp1252", "shift_jis": "cp932", "gb2312": "gbk"}
-_NOT_FOR_PAGES = re.compile(r"utf-(7|16|32)|punycode|idna|.*escape|undefined")
 
 
-def decode_page(data: bytes, given: str | None, content_type: str = "") -> str:
+def _page_encoding(data: bytes, content_type: str) -> str:
     """Valid UTF-8 outweighs what a page declares, since saving a page often converts it."""
-    encoding = marked_encoding(data) or (given and checked_encoding(given))
-    if not encoding and not data.isascii() and not looks_like_utf8(data):
-        encoding = "cp1252"
-        if match := _CHARSET.search(f"{content_type} {data[:4096].decode('latin-1')}"):
-            with contextlib.suppress(InputError):
-                if not _NOT_FOR_PAGES.match(name := checked_encoding(match[1])):
-                    encoding = _BROWSERS_READ.get(name, name)
-    return data.decode(encoding or "utf-8", "replace").removeprefix("\ufeff")
+    if declared := _CHARSET.search(f"{content_type} {data[:4096].decode('latin-1')}"):
+        with contextlib.suppress(LookupError, ValueError):  # a name that is not known
+            name = codecs.lookup(declared[1]).name
+            return encoding_of(data, _READ_AS.get(name, name))
+    return encoding_of(data)
 
 
-def _page(number: int, data: bytes, html: str, **fields: object) -> Parsed:
+def _page(
+    reading: Reading, number: int, data: bytes, content_type: str = "", **fields: object
+) -> ParsedRows:
+    known = known_encoding(data, reading.options.encoding)
+    encoding = known or _page_encoding(data, content_type)
+    try:
+        html = data.decode(encoding)
+        if not known and encoding == "cp1252" and any(map(is_garbled_utf8, html.split("\n"))):
+            raise UnicodeError
+    except UnicodeError:
+        return ParsedRows.bad(number, UNDECODABLE.format(encoding), data)
+    if "url" not in fields:  # a saved file, in which a browser may have noted the URL
+        html = html.replace("\r\n", "\n")
+        fields["url"] = saved[1] if (saved := _SAVED_FROM.search(html[:4096])) else None
     columns = {
         name: pa.array([value], TIME if name == "time" else pa.string())
         for name, value in (fields | {"html": html}).items()
     }
-    return Parsed(columns, np.array([number]), lambda _: data)
+    return ParsedRows(columns, np.array([number]), lambda _: data)
 
 
-def read_html(reading: Reading, stream: Stream) -> Iterator[Parsed]:
+def read_html(reading: Reading, stream: ByteStream) -> Iterator[ParsedRows]:
     reading.note("an HTML page")
     data = stream.read(MAX_RECORD_BYTES + 1)
     if len(data) > MAX_RECORD_BYTES:
-        yield Parsed.bad(1, _TOO_LARGE, data)
-        return
-    html = decode_page(data, reading.options.encoding).replace("\r\n", "\n")
-    saved = _SAVED_FROM.search(html[:4096])
-    yield _page(1, data, html, id=reading.name, url=saved and saved[1])
+        yield ParsedRows.bad(1, _TOO_LARGE, data)
+    else:
+        yield _page(reading, 1, data, id=reading.name)
 
 
 class _BoundedHeaders:
     """warcio would hold a header of any length, so it gets only so much between records."""
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: ByteStream) -> None:
         self.stream = stream
         self.allowance = MAX_RECORD_BYTES
 
@@ -69,7 +80,7 @@ class _BoundedHeaders:
         return self.stream.read(size)
 
 
-def read_warc(reading: Reading, stream: Stream) -> Iterator[Parsed]:
+def read_warc(reading: Reading, stream: ByteStream) -> Iterator[ParsedRows]:
     """The HTML responses and resources. A reject's line is the record's number."""
     from warcio.archiveiterator import WARCIterator
     from warcio.exceptions import ArchiveLoadFailed
@@ -81,7 +92,7 @@ def read_warc(reading: Reading, stream: Stream) -> Iterator[Parsed]:
         for number, record in enumerate(WARCIterator(bounded), 1):
             bounded.allowance = (record.length or 0) + (1 << 20)
             if record.rec_type in ("response", "resource") and (
-                page := _of(reading, record, number)
+                page := _warc_page(reading, record, number)
             ):
                 yield page
     except InputError:
@@ -91,7 +102,7 @@ def read_warc(reading: Reading, stream: Stream) -> Iterator[Parsed]:
         raise InputError(f"is not a valid WARC after record {number}: {cause}") from error
 
 
-def _of(reading: Reading, record: Any, number: int) -> Parsed | None:
+def _warc_page(reading: Reading, record: Any, number: int) -> ParsedRows | None:
     header = record.rec_headers.get_header
     http = record.http_headers
     kind = (http.get_header("Content-Type") if http else record.content_type) or ""
@@ -100,20 +111,19 @@ def _of(reading: Reading, record: Any, number: int) -> Parsed | None:
     url = header("WARC-Target-URI") or ""
     packing = ((http and http.get_header("Content-Encoding")) or "").lower()
     if packing in ("br", "zstd", "compress"):
-        return Parsed.bad(number, f"syntax: the page is compressed with {packing}", url)
+        return ParsedRows.bad(number, f"syntax: the page is compressed with {packing}", url)
     if (record.length or 0) > MAX_RECORD_BYTES:
-        return Parsed.bad(number, _TOO_LARGE, url)
+        return ParsedRows.bad(number, _TOO_LARGE, url)
     data = record.content_stream().read(MAX_RECORD_BYTES + 1)
     if len(data) > MAX_RECORD_BYTES:
-        return Parsed.bad(number, _TOO_LARGE, url)
+        return ParsedRows.bad(number, _TOO_LARGE, url)
     record.raw_stream.read()
     if getattr(record.raw_stream, "limit", 0) > 0:
-        return Parsed.bad(number, "syntax: the record is cut short", url)
+        return ParsedRows.bad(number, "syntax: the record is cut short", url)
     if not kind and not data.lstrip().startswith(b"<"):
         return None
     try:
         time = parse_time(date) if (date := header("WARC-Date")) else None
     except ValueError as error:
-        return Parsed.bad(number, f"time: {error}", url)
-    html = decode_page(data, reading.options.encoding, kind)
-    return _page(number, data, html, url=url, time=time)
+        return ParsedRows.bad(number, f"time: {error}", url)
+    return _page(reading, number, data, kind, url=url, time=time)

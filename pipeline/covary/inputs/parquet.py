@@ -11,16 +11,17 @@ import pyarrow.parquet as pq
 from covary.batches import EXAMPLES
 from covary.codec.checks import BAD_INDEX, Columns, Problems, cells, floats
 from covary.errors import InputError
-from covary.inputs.base import CHUNK_BYTES, CHUNK_ROWS, Parsed, Reading, shown
+from covary.inputs.base import CHUNK_BYTES, CHUNK_ROWS, ParsedRows, Reading, shown
+from covary.inputs.encoding import encoding_of
 from covary.inputs.objects import VECTORS
-from covary.inputs.sources import Meter, Stream
 from covary.inputs.table import SAMPLE_ROWS, Table
+from covary.inputs.unpacking import ByteStream, ExpansionLimit
 
 _STEP = 64
 """Rows decoded at once. Few, as a dictionary can give each row the same huge cell."""
 
 
-def read_parquet(reading: Reading, stream: Stream) -> Iterator[Parsed]:
+def read_parquet(reading: Reading, stream: ByteStream) -> Iterator[ParsedRows]:
     with stream.random_access() as file:
         try:
             yield from _read(reading, file)
@@ -28,7 +29,7 @@ def read_parquet(reading: Reading, stream: Stream) -> Iterator[Parsed]:
             raise InputError(f"cannot be read as Parquet: {error!s:.200}") from error
 
 
-def _read(reading: Reading, file: IO[bytes]) -> Iterator[Parsed]:
+def _read(reading: Reading, file: IO[bytes]) -> Iterator[ParsedRows]:
     table, first = None, 1
     for batch in _batches(file):
         while any(map(pa.types.is_struct, batch.schema.types)):
@@ -50,7 +51,7 @@ def _read(reading: Reading, file: IO[bytes]) -> Iterator[Parsed]:
         }
         found = table.convert(used, len(batch), problems) | _vectors(vectors, problems)
         lines = np.arange(first, first + len(batch))
-        yield Parsed(found, lines, lambda at, used=used: _row(used, at), problems)  # type: ignore[misc]
+        yield ParsedRows(found, lines, lambda at, used=used: _row(used, at), problems)  # type: ignore[misc]
         first += len(batch)
 
 
@@ -60,7 +61,7 @@ def _batches(file: IO[bytes]) -> Iterator[pa.Table]:
         file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
     )
     groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-    Meter(lambda: size).add(sum(group.total_byte_size for group in groups))
+    ExpansionLimit(lambda: size).add(sum(group.total_byte_size for group in groups))
     held, held_bytes = [], 0
     for batch in parquet.iter_batches(_STEP, use_threads=False):
         batch.validate(full=True)
@@ -80,7 +81,10 @@ def _as_text(column: pa.Array) -> pa.Array:
         return pc.utf8_trim_whitespace(column.cast(pa.string()))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # bytes that are not UTF-8, a UUID
         values = column.to_pylist()
-        texts = [v.decode("cp1252", "replace") if isinstance(v, bytes) else v for v in values]
+        texts = [
+            v.decode(encoding_of(v + b"\n"), "replace") if isinstance(v, bytes) else v
+            for v in values
+        ]
         return pa.array([None if text is None else str(text) for text in texts], pa.string())
 
 

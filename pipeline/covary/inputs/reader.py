@@ -10,11 +10,11 @@ from covary.errors import InputError
 from covary.inputs import order
 from covary.inputs.base import Chunk, NoExamplesError, Reading, log
 from covary.inputs.formats import parse
-from covary.inputs.ids import EarlierIds, Names
+from covary.inputs.ids import EarlierIds, FileNames
 from covary.inputs.options import ReadOptions
-from covary.inputs.sniff import HEAD_BYTES, is_aside, sniff
-from covary.inputs.sources import Source, check_exists, find_sources, naming, split_label, unpack
-from covary.inputs.vetting import Vetter
+from covary.inputs.sniff import HEAD_BYTES, is_not_data, sniff
+from covary.inputs.unpacking import InputFile, check_exists, find_files, naming, split_label, unpack
+from covary.inputs.validation import Validator
 
 __all__ = ["Chunk", "read_bytes", "read_examples", "read_labels"]
 
@@ -27,7 +27,7 @@ def read_examples(inputs: Sequence[str], options: ReadOptions) -> Iterator[Chunk
     An input may end in =1 or =0 to label its rows. A bad row becomes a reject; an input that is
     ambiguous or has no usable row raises `InputError`.
     """
-    return order.watched(_read_paths(inputs, options, labels=False))
+    return order.warn_if_sorted(_read_paths(inputs, options, labels=False))
 
 
 def read_labels(inputs: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
@@ -54,7 +54,7 @@ def _read_paths(inputs: Sequence[str], options: ReadOptions, labels: bool) -> It
     for path, _ in given:  # now, rather than an hour into the first file
         check_exists(path)
     run = _Run(options, labels, several=len(given) > 1)
-    each = (run.read_input(path, find_sources(path), label) for path, label in given)
+    each = (run.read_input(path, find_files(path), label) for path, label in given)
     return _ordered((chunk for chunks in each for chunk in chunks), options)
 
 
@@ -79,49 +79,49 @@ class _Run:
     ) -> None:
         self.options, self.labels, self.several = options, labels, several
         self.quiet, self.pages = quiet, pages
-        self.names, self.earlier = Names(), EarlierIds()
+        self.names, self.earlier = FileNames(), EarlierIds()
         self.said: set[str] = set()
 
     def read_input(
-        self, path: str, sources: Iterable[Source], label: int | None
+        self, path: str, files: Iterable[InputFile], label: int | None
     ) -> Iterator[Chunk]:
         found, skipped, first_cause = False, 0, ""
-        for source in sources:
-            with naming(source.path):
+        for file in files:
+            with naming(file.path):
                 try:
-                    for chunk in self._read_source(source, label):
+                    for chunk in self._read_file(file, label):
                         found = True
                         yield chunk
                 except NoExamplesError as error:
-                    if source.named:
+                    if file.named:
                         raise
                     skipped += 1
-                    first_cause = first_cause or f" ({source.name} {error})"
+                    first_cause = first_cause or f" ({file.name} {error})"
                     if skipped <= _MOST_NOTES and not self.quiet:
-                        log.info("skipped %s: %s", source.path, error)
+                        log.info("skipped %s: %s", file.path, error)
         if not found:
             raise InputError(f"{path}: holds no file that can be read{first_cause}")
         if skipped > _MOST_NOTES and not self.quiet:
             log.info("%s: skipped %d files in all", path, skipped)
 
-    def _read_source(self, source: Source, label: int | None) -> Iterator[Chunk]:
-        if not source.named and is_aside(source.name):
+    def _read_file(self, file: InputFile, label: int | None) -> Iterator[Chunk]:
+        if not file.named and is_not_data(file.name):
             raise NoExamplesError("is not named like data")
         notes: list[str] = []
-        several = self.several or not source.named
-        name = self.names.distinct(source.name)
+        several = self.several or not file.named
+        name = self.names.distinct(file.name)
         reading = Reading(name, self.options, notes.append, label, self.labels, several, self.quiet)
-        format = sniff(reading, source.stream.head(HEAD_BYTES))
-        if format == "html" and source.named and not self.pages:
+        format = sniff(reading, file.stream.head(HEAD_BYTES))
+        if format == "html" and file.named and not self.pages:
             raise NoExamplesError("is a web page, not a feed")
         self.earlier.next_file()
-        vetter = Vetter(reading, self.earlier if several else None)
-        for parsed in parse(reading, format, source.stream):
-            for chunk in vetter.vet(parsed):
+        validator = Validator(reading, self.earlier if several else None)
+        for parsed in parse(reading, format, file.stream):
+            for chunk in validator.validate(parsed):
                 while notes:
-                    self._say(source.path, notes.pop(0))
+                    self._say(file.path, notes.pop(0))
                 yield chunk
-        vetter.finish()
+        validator.finish()
 
     def _say(self, path: str, note: str) -> None:
         """Once, however many files it holds for."""

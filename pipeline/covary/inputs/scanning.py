@@ -14,11 +14,10 @@ import pyarrow.compute as pc
 
 from covary.codec.checks import Columns, Problems
 from covary.features.buffers import strings_at
-from covary.features.packed import find_byte
-from covary.inputs.base import Block, Parsed, Parser, Reading
+from covary.inputs.base import ParsedRows, Parser, Reading, TextBlock
 from covary.inputs.labels import LabelReader
 from covary.inputs.numbers import plain_numbers
-from covary.jit import inner, kernel, u
+from covary.jit import inner, u
 from covary.rows import Array
 
 ONE, TEN, ZERO = np.uint64(1), np.uint64(10), np.uint64(ord("0"))
@@ -83,40 +82,24 @@ def short_decimal(text: Array, start: np.uint64, end: np.uint64) -> float:
     return -value if negative else value
 
 
-@kernel
-def _line_ends(text: Array) -> Array:
-    ends, count = np.empty(1024, np.int64), 0
-    at = find_byte(text, 0, len(text), NEWLINE)
-    while at < len(text):
-        if count == len(ends):
-            ends = np.concatenate((ends, ends))
-        ends[count] = at
-        count, at = count + 1, find_byte(text, at + 1, len(text), NEWLINE)
-    return ends[:count]
-
-
 class ScanningParser(Parser):
     """A format that a kernel reads."""
 
     NAME: ClassVar[str]
     FAULTS: ClassVar[dict[int, str]]
 
-    def __init__(self, reading: Reading, head: Block) -> None:
+    def __init__(self, reading: Reading, head: TextBlock) -> None:
         reading.note(self.NAME)
         self._labels = LabelReader(reading.options)
 
-    @staticmethod
-    def line_ends(data: bytes) -> Array:
-        return _line_ends(np.frombuffer(data, np.uint8))
-
-    def parse(self, block: Block) -> Iterator[Parsed]:
+    def parse(self, block: TextBlock) -> Iterator[ParsedRows]:
         text = np.frombuffer(block.data, np.uint8)
         rows, columns = self.scan(text, block.ends)
         problems = Problems()
         for code, reason in self.FAULTS.items():
             problems.flag(rows["fault"] == code, reason)
         columns["label"] = self._labels.read(words(text, rows["label"]), problems)
-        yield Parsed.of_block(block, columns, rows["line"] + block.first, problems)
+        yield ParsedRows.of_block(block, columns, rows["line"] + block.first, problems)
 
     @abstractmethod
     def scan(self, text: Array, ends: Array) -> tuple[Array, Columns]:

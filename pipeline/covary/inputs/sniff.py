@@ -6,9 +6,9 @@ from collections.abc import Callable
 from covary.inputs.base import NoExamplesError, Reading
 from covary.inputs.columns import kind_of
 from covary.inputs.dialect import Dialect, find_dialect
+from covary.inputs.encoding import known_encoding
 from covary.inputs.json_text import wraps_records
 from covary.inputs.options import Format
-from covary.inputs.text import marked_encoding
 from covary.inputs.url_list import COMMENTS, HOSTS_LINE, entries, is_url
 
 HEAD_BYTES = 1 << 16
@@ -27,12 +27,13 @@ _NOT_DATA = re.compile(
 )
 
 
-def is_aside(name: str) -> bool:
+def is_not_data(name: str) -> bool:
     """Whether a name in a folder marks notes or a page's assets. These can resemble data."""
     return bool(_NOT_DATA.search(name))
 
 
-def sniff(reading: Reading, head: bytes) -> Format:
+def sniff(reading: Reading, head: bytes, growing: bool = False) -> Format:
+    """If the file is still `growing`, its last line may be unfinished and is left out."""
     if reading.options.format:
         return reading.options.format
     for magic, binary in _BINARY.items():
@@ -41,14 +42,17 @@ def sniff(reading: Reading, head: bytes) -> Format:
     suffix = reading.name.lower().split("#")[0].rpartition(".")[2]
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise NoExamplesError("is a spreadsheet or a document; save it as CSV")
-    text = head.decode(marked_encoding(head) or "utf-8", "replace").lstrip("\ufeff")
+    encoding = known_encoding(head, reading.options.encoding) or "utf-8"
+    text = re.sub("\r\n?", "\n", head.decode(encoding, "replace").lstrip("\ufeff"))
+    if growing:
+        text = text[: text.rfind("\n") + 1]
     if not text.strip():
         raise NoExamplesError("is empty")
     if len(re.findall("[\0-\x08\x0e-\x19]", text[:4096])) > 2 + min(len(text), 4096) / 50:
         raise NoExamplesError("is binary, and not Parquet, WARC or a known archive")
     if suffix in ("html", "htm", "xhtml") or (text.lstrip()[0] == "<" and _MARKUP.search(text)):
         return "html"
-    text = re.sub("\r\n?", "\n", text) + "\n"
+    text += "\n"
     lines = [
         line.strip() for line in text.split("\n", 400)[: 400 if len(head) < HEAD_BYTES else -1]
     ]

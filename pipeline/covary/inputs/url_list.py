@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.codec.checks import Problems
-from covary.inputs.base import Block, Parsed, Parser, Reading, positions, shown
+from covary.inputs.base import ParsedRows, Parser, Reading, TextBlock, positions, shown
 
 COMMENTS = ("#", "!", ";", "// ", "```")
 
@@ -55,10 +55,10 @@ def entries(line: str) -> list[str]:
 
 
 class UrlListParser(Parser):
-    def __init__(self, reading: Reading, head: Block) -> None:
+    def __init__(self, reading: Reading, head: TextBlock) -> None:
         reading.note("a list of URLs")
 
-    def parse(self, block: Block) -> Iterator[Parsed]:
+    def parse(self, block: TextBlock) -> Iterator[ParsedRows]:
         if block.data.isspace():
             return
         urls = pc.ascii_trim_whitespace(block.strings())
@@ -74,4 +74,4 @@ class UrlListParser(Parser):
                 if not is_url(found[at]) or "\t" in found[at]:
                     problems[at] = f"syntax: {shown(found[at])} is not a URL or a domain"
             urls = pa.array(found, pa.string())
-        yield Parsed.of_block(block, {"url": urls}, lines + block.first, problems)
+        yield ParsedRows.of_block(block, {"url": urls}, lines + block.first, problems)

@@ -112,7 +112,7 @@ def _play(arguments: argparse.Namespace, feeder: "Feeder") -> None:
 
 def _follow(arguments: argparse.Namespace, feeder: "Feeder", destination: str) -> None:
     from covary.inputs.growing import GrowingFile
-    from covary.inputs.sources import split_label
+    from covary.inputs.unpacking import split_label
     from covary_workers.feeds.follow import follow, follow_pipe
     from covary_workers.feeds.memory import remembering
 

@@ -87,7 +87,7 @@ def can_read_again(inputs: Sequence[str]) -> bool:
 
 
 def _paths(inputs: Sequence[str]) -> list[str]:
-    from covary.inputs.sources import split_label
+    from covary.inputs.unpacking import split_label
 
     return [split_label(given)[0] for given in inputs]
 

@@ -1,19 +1,19 @@
 """Fetches the one address that the user named. Nothing that a list holds is ever requested."""
 
-import base64
 import email.utils
-import http.client
+import ssl
 import time
-import urllib.error
-import urllib.parse
-import urllib.request
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+import httpx
 
 from covary.errors import ConfigError
 
 MAX_BODY_BYTES = 2**29
 _SILENCE_SECONDS = 30
 _TOTAL_SECONDS = 900
+_MAX_REDIRECTS = 10
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 
 
@@ -33,71 +33,66 @@ class RemoteList:
 
     def __init__(self, text: str) -> None:
         try:
-            parts = urllib.parse.urlsplit(text)
+            parts = urlsplit(text)
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
                 raise ValueError
-        except ValueError:
+            self._url = httpx.URL(text.strip(), userinfo=b"")
+        except (ValueError, httpx.InvalidURL):
             raise ConfigError(
                 "--poll needs an address that starts with http:// or https://"
             ) from None
         self.host = parts.hostname
         self.name = parts.path.rpartition("/")[2] or self.host
-        login, _, server = parts.netloc.rpartition("@")
-        self._login = base64.b64encode(urllib.parse.unquote_to_bytes(login)).decode()
-        path, query = (urllib.parse.quote(part, "%/:=&?+@,;$!*'()[]") for part in parts[2:4])
-        self._url = urllib.parse.urlunsplit((parts.scheme, server, path, query, ""))
+        login = unquote(parts.username or ""), unquote(parts.password or "")
+        self._login = login if any(login) else None
 
     def fetch(self, conditions: dict[str, str]) -> Reply | None:
         """The list, or None if it has not changed."""
         headers = {"User-Agent": "covary", "Accept-Encoding": "gzip"} | conditions
-        request = urllib.request.Request(self._url, headers=headers)
-        if self._login:
-            request.add_unredirected_header("Authorization", f"Basic {self._login}")
+        trusted = ssl.create_default_context()  # the system's certificates, not httpx's own
         try:
-            with urllib.request.build_opener(_Redirects).open(
-                request, None, _SILENCE_SECONDS
-            ) as reply:
-                said = reply.headers
-                return Reply(
-                    _body(reply), {ask: said[h] for h, ask in _CONDITIONS.items() if said[h]}
-                )
-        except urllib.error.HTTPError as error:
-            with error:
-                if error.code == http.HTTPStatus.NOT_MODIFIED:
-                    return None
-                raise FetchError(
-                    f"HTTP {error.code}", _delay(error.headers["Retry-After"])
-                ) from None
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise FetchError(getattr(error, "reason", error)) from None
+            with httpx.Client(headers=headers, timeout=_SILENCE_SECONDS, verify=trusted) as client:
+                return self._follow_redirects(client)
+        except (httpx.HTTPError, httpx.InvalidURL, ValueError, ImportError) as error:
+            raise FetchError(error) from None  # the last two come of proxy variables
+
+    def _follow_redirects(self, client: httpx.Client) -> Reply | None:
+        """httpx would read a redirect's body with no limit, and go from https to http."""
+        url, login = self._url, self._login
+        for _ in range(_MAX_REDIRECTS + 1):
+            with client.stream("GET", url, auth=login) as response:
+                if not response.next_request:
+                    return _reply(response)
+                if response.next_request.url.scheme not in ("https", url.scheme):
+                    raise FetchError("it redirects to a less safe protocol")
+                url, login = response.next_request.url, None
+        raise FetchError("it redirects too many times")
 
 
-class _Redirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, request: Any, *reply: Any) -> Any:
-        if urllib.parse.urlsplit(reply[-1]).scheme not in ("https", request.type):
-            reply[0].close()
-            raise FetchError("it redirects to a less safe protocol")
-        return super().redirect_request(request, *reply)
-
-
-def _body(reply: http.client.HTTPResponse) -> bytes:
+def _reply(response: httpx.Response) -> Reply | None:
+    headers = response.headers
+    if response.status_code == httpx.codes.NOT_MODIFIED:
+        return None
+    if not response.is_success:
+        raise FetchError(f"HTTP {response.status_code}", _delay(headers.get("Retry-After", "")))
     body, deadline = bytearray(), time.monotonic() + _TOTAL_SECONDS
-    while more := reply.read1(2**20):
-        body += more
-        if len(body) + (reply.length or 0) > MAX_BODY_BYTES:
-            raise FetchError(f"the list is over {MAX_BODY_BYTES >> 20} MiB")
-        if time.monotonic() > deadline:
-            raise FetchError(f"the list takes over {_TOTAL_SECONDS} s to arrive")
-    if reply.length:  # its last line would pass for another URL
-        raise FetchError("the reply was cut short")
-    return bytes(body)
+    try:
+        for more in response.iter_raw():  # still compressed: the readers unpack within limits
+            body += more
+            if max(len(body), int(headers.get("Content-Length", 0))) > MAX_BODY_BYTES:
+                raise FetchError(f"the list is over {MAX_BODY_BYTES >> 20} MiB")
+            if time.monotonic() > deadline:
+                raise FetchError(f"the list takes over {_TOTAL_SECONDS} s to arrive")
+    except httpx.RemoteProtocolError:
+        raise FetchError("the reply was cut short") from None
+    return Reply(bytes(body), {ask: headers[h] for h, ask in _CONDITIONS.items() if headers.get(h)})
 
 
-def _delay(retry_after: str | None) -> float:
+def _delay(retry_after: str) -> float:
     """The header gives seconds, or a date."""
-    if retry_after and retry_after.strip().isdecimal():
+    if retry_after.strip().isdecimal():
         return float(retry_after)
     try:
-        return email.utils.parsedate_to_datetime(retry_after or "").timestamp() - time.time()
+        return email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time()
     except (ValueError, OverflowError):
         return 0.0

@@ -11,7 +11,7 @@ import pyarrow as pa
 from covary.errors import InputError
 from covary.inputs.options import ReadOptions
 from covary.inputs.reader import Chunk, read_bytes
-from covary.inputs.sources import unpack
+from covary.inputs.unpacking import unpack
 from covary_workers.feeds.feeder import Feeder
 from covary_workers.feeds.fetch import FetchError, RemoteList, Reply
 from covary_workers.feeds.memory import Memory
@@ -105,5 +105,5 @@ class Poller:
 
 def _numbered_ids(name: str, body: bytes) -> re.Pattern[str]:
     """Matches the ids that the reader makes up for rows with none: NAME:ROW."""
-    names = "|".join(re.escape(source.name) for source in unpack(name, io.BytesIO(body)))
+    names = "|".join(re.escape(file.name) for file in unpack(name, io.BytesIO(body)))
     return re.compile(f"({names})(#[0-9]+)?:[0-9]+")

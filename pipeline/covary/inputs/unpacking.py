@@ -22,8 +22,8 @@ import pyarrow as pa
 from covary.errors import InputError
 
 MAX_EXPANSION = 500
-"""How many times its packed size a file may unpack to, once it is past `FREE_BYTES`."""
-FREE_BYTES = 64 << 20
+"""How many times its packed size a file may unpack to, once it is past `UNCHECKED_BYTES`."""
+UNCHECKED_BYTES = 64 << 20
 MAX_LAYERS = 4
 """How many compressions and archives may lie around one file."""
 
@@ -39,10 +39,10 @@ _DAMAGE = (
 )
 _OFFICE = rb"\[Content_Types\]\.xml|_rels/|docProps/|xl/work|mimetypeapplication/vnd"
 _PACKED_SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd)$", re.IGNORECASE)
-_CLUTTER = re.compile(r"(^|/)(\.[^./]|__MACOSX(/|$)|_SUCCESS$|Thumbs\.db$|desktop\.ini$)")
+_HIDDEN = re.compile(r"(^|/)(\.[^./]|__MACOSX(/|$)|_SUCCESS$|Thumbs\.db$|desktop\.ini$)")
 
 
-class Meter:
+class ExpansionLimit:
     """Stops a decompression bomb, by weighing what came out against what has gone in."""
 
     def __init__(self, packed: Callable[[], int]) -> None:
@@ -51,21 +51,21 @@ class Meter:
 
     def add(self, size: int) -> None:
         self.unpacked += size
-        if self.unpacked > FREE_BYTES and self.unpacked > MAX_EXPANSION * self.packed():
+        if self.unpacked > UNCHECKED_BYTES and self.unpacked > MAX_EXPANSION * self.packed():
             raise InputError(
                 f"unpacks to over {MAX_EXPANSION} times its size; if that is meant, unpack it first"
             )
 
 
-class Stream(io.RawIOBase):
+class ByteStream(io.RawIOBase):
     """Bytes whose start can be looked at first. A read is short only at the end, even on a pipe."""
 
-    def __init__(self, file: IO[bytes], meter: Meter | None = None) -> None:
+    def __init__(self, file: IO[bytes], limit: ExpansionLimit | None = None) -> None:
         self._file = file
-        self._meter = meter
+        self._limit = limit
         self._ahead = b""
         self._taken = 0
-        self._in_place = meter is None and file.seekable() and file.tell() == 0
+        self._in_place = limit is None and file.seekable() and file.tell() == 0
 
     def readable(self) -> bool:
         return True
@@ -88,8 +88,8 @@ class Stream(io.RawIOBase):
             while len(data) < size and (more := self._file.read(size - len(data))):
                 data += more
         self._taken += len(data)
-        if self._meter:
-            self._meter.add(len(data))
+        if self._limit:
+            self._limit.add(len(data))
         return data
 
     @contextlib.contextmanager
@@ -107,11 +107,11 @@ class Stream(io.RawIOBase):
             yield copy
 
 
-class Source(NamedTuple):
+class InputFile(NamedTuple):
     """One plain file."""
 
     path: str  # as the user would know it, for messages
-    stream: Stream
+    stream: ByteStream
     named: bool  # by the user, rather than found in a folder or an archive
 
     @property
@@ -190,7 +190,7 @@ def natural(name: str) -> list[Any]:
     return [[int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], name]
 
 
-def find_sources(path: str) -> Iterator[Source]:
+def find_files(path: str) -> Iterator[InputFile]:
     """The plain files at a path. Each is open only until the next is asked for."""
     if path == "-":
         yield from unpack("stdin", sys.stdin.buffer)
@@ -198,46 +198,46 @@ def find_sources(path: str) -> Iterator[Source]:
         yield from _walk(Path(path), ())
 
 
-def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Source]:
+def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[InputFile]:
     with naming(str(path)), _readable():
         if not path.is_dir():
             with path.open("rb") as file:
                 yield from unpack(str(path), file, named=not above)
         elif (real := path.resolve()) not in above:  # a link may lead back up
             for child in sorted(path.iterdir(), key=lambda child: natural(child.name)):
-                if not _CLUTTER.search(child.name) and (child.is_dir() or child.is_file()):
+                if not _HIDDEN.search(child.name) and (child.is_dir() or child.is_file()):
                     yield from _walk(child, (*above, real))
 
 
-def unpack(path: str, file: IO[bytes], named: bool = True) -> Iterator[Source]:
+def unpack(path: str, file: IO[bytes], named: bool = True) -> Iterator[InputFile]:
     """The plain files in an open one. Its content, not its name, says how it is packed."""
-    stream = Stream(file)
-    return _unpack(Source(path, stream, named), Meter(stream.tell), MAX_LAYERS)
+    stream = ByteStream(file)
+    return _unpack(InputFile(path, stream, named), ExpansionLimit(stream.tell), MAX_LAYERS)
 
 
-def _unpack(source: Source, meter: Meter, layers: int) -> Iterator[Source]:
-    with naming(source.path), _readable():
+def _unpack(outer: InputFile, limit: ExpansionLimit, layers: int) -> Iterator[InputFile]:
+    with naming(outer.path), _readable():
         if layers < 0:
             raise InputError(f"lies inside more than {MAX_LAYERS} archives or compressions")
-        head = source.stream.head(512)
+        head = outer.stream.head(512)
         for magic, unpacker in _UNPACKERS.items():
             if re.match(magic, head):
-                inner = Stream(unpacker(source.stream), meter)
-                yield from _unpack(source._replace(stream=inner), meter, layers - 1)
+                inner = ByteStream(unpacker(outer.stream), limit)
+                yield from _unpack(outer._replace(stream=inner), limit, layers - 1)
                 return
         is_zip = head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
         is_zip = is_zip and not re.search(_OFFICE, head)
         if not is_zip and head[257:263] not in (b"ustar\0", b"ustar "):
-            yield source
+            yield outer
             return
-        with source.stream.random_access() as file:
+        with outer.stream.random_access() as file:
             members = _zip_members(file) if is_zip else _tar_members(file)
-            members = [member for member in members if not _CLUTTER.search(member[0])]
+            members = [member for member in members if not _HIDDEN.search(member[0])]
             for name, opener in sorted(members, key=lambda member: natural(member[0])):
                 with opener() as member:
-                    named = source.named and len(members) == 1
-                    found = Source(f"{source.path}/{name}", Stream(member, meter), named)
-                    yield from _unpack(found, meter, layers - 1)
+                    named = outer.named and len(members) == 1
+                    found = InputFile(f"{outer.path}/{name}", ByteStream(member, limit), named)
+                    yield from _unpack(found, limit, layers - 1)
 
 
 def _zip_members(file: IO[bytes]) -> list[tuple[str, Callable[[], Any]]]:

@@ -9,15 +9,15 @@ import pyarrow.compute as pc
 from covary.batches import EXAMPLES, LABELS
 from covary.codec.checks import Columns, usable_rows
 from covary.errors import InputError
-from covary.inputs.base import Chunk, NoExamplesError, Parsed, Reading, blame, log
+from covary.inputs.base import Chunk, NoExamplesError, ParsedRows, Reading, flag_rows, log
 from covary.inputs.ids import EarlierIds, numbered
 from covary.messages import Reject, quote
 
-PATIENCE = 10_000
+MAX_LEADING_REJECTS = 10_000
 """How many bad rows a file may start with."""
 
 
-class Vetter:
+class Validator:
     """Makes one file's chunks. Rejects are held back until the file has shown a usable row."""
 
     def __init__(self, reading: Reading, earlier: EarlierIds | None = None) -> None:
@@ -29,7 +29,7 @@ class Vetter:
         self._warned: set[str] = set()
         self.usable = 0
 
-    def vet(self, parsed: Parsed) -> Iterator[Chunk]:
+    def validate(self, parsed: ParsedRows) -> Iterator[Chunk]:
         if not (size := len(parsed.lines)):
             return
         reading = self._reading
@@ -51,7 +51,7 @@ class Vetter:
         if self.usable:
             rejects, self._held = self._held, []
             yield Chunk(batch, rejects)
-        elif len(self._held) > PATIENCE:
+        elif len(self._held) > MAX_LEADING_REJECTS:
             self.finish()
 
     def finish(self) -> None:
@@ -61,7 +61,7 @@ class Vetter:
         if not self.usable:
             raise NoExamplesError("has no rows")
 
-    def _completed(self, parsed: Parsed, schema: pa.Schema) -> Columns:
+    def _completed(self, parsed: ParsedRows, schema: pa.Schema) -> Columns:
         reading, size = self._reading, len(parsed.lines)
         flags = reading.options.columns
         columns = {
@@ -69,13 +69,9 @@ class Vetter:
             for name, column in parsed.columns.items()
             if name in schema.names and flags.get(name) != "none"
         }
-        if parsed.damaged:
-            for name in {"id", "url", "html", "text"} & columns.keys():
-                reason = "syntax: some bytes are not text; --encoding names the file's encoding"
-                blame(parsed.problems, pc.match_substring(columns[name], "\ufffd"), reason)
         if reading.options.interleave:
             timeless = columns.get("time", pa.nulls(size)).is_null()
-            blame(
+            flag_rows(
                 parsed.problems, timeless, "time: there is none to --interleave by; try --shuffle"
             )
         is_list = "url" in columns and "label" not in columns
