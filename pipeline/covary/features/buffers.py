@@ -1,4 +1,4 @@
-"""Arrow strings as the plain arrays that kernels take, and back."""
+"""Converts between Arrow strings and the plain arrays that kernels take."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,4 +1,4 @@
-"""Spans for content that Python takes apart one example at a time: pages and text."""
+"""Builds `Spans` for pages and text, which Python splits into fields one example at a time."""
 
 from collections.abc import Callable, Iterable, Sequence
 

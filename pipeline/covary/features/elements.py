@@ -1,4 +1,4 @@
-"""What one pass over a page's links, forms, scripts and metadata finds."""
+"""Collects a page's links, form inputs, scripts and metadata in one pass."""
 
 import re
 from bisect import bisect_right
@@ -14,8 +14,8 @@ LONGEST_VALUE = 256  # characters of an attribute
 _SCRIPT_HEAD = 256  # characters of each inline script
 _ORIGINS = 4096  # characters of all the distinct hosts, since Unicode ones are slow to respell
 
-# Each element that points somewhere, and the attribute with which it does.
-_POINTERS = {
+# Each element that can hold a URL, and the attribute that holds it.
+_URL_KEYS = {
     f"{PREFIX}a": "href",
     "script": "src",
     "iframe": "src",
@@ -25,7 +25,7 @@ _POINTERS = {
     "link": "href",
 }
 _INPUTS = ("input", "select", "textarea")
-_WANTED = ",".join([*_POINTERS, *_INPUTS, "meta"])
+_WANTED = ",".join([*_URL_KEYS, *_INPUTS, "meta"])
 _TARGET = re.compile(
     r"(?P<absolute>(?:https?:)?[/\\]{2}[^/\\?#]*)|(?P<root>/)|(?P<fragment>#.)|(?P<nowhere>#|$)"
     r"|(?P<script>javascript:)|(?P<data>data:)|(?P<scheme>[a-z]+:)|(?P<relative>)",
@@ -34,7 +34,7 @@ _TARGET = re.compile(
 
 
 class Elements:
-    """Of a tamed page. Tags have the names that they had before taming."""
+    """Reads a page that `markup.tame` has prepared. Tags are reported without its prefix."""
 
     def __init__(self, tree: LexborHTMLParser) -> None:
         self.counts = {"input": 0, "password": 0}
@@ -44,8 +44,8 @@ class Elements:
         targets = defaultdict(list)
         for node in tree.css(_WANTED):
             tag, attributes = node.tag or "", node.attributes
-            if tag in _POINTERS and (tag != "script" or "src" in attributes):
-                targets[tag].append(_value(attributes, _POINTERS[tag]))
+            if tag in _URL_KEYS and (tag != "script" or "src" in attributes):
+                targets[tag].append(_value(attributes, _URL_KEYS[tag]))
             elif tag in _INPUTS:
                 self.form += (_value(attributes, key) for key in ("type", "name", "placeholder"))
                 self.counts["input"] += 1
@@ -54,12 +54,12 @@ class Elements:
                 self.meta += (_value(attributes, key) for key in ("name", "property", "http-equiv"))
             else:
                 self.code.append(node.text(deep=False)[:_SCRIPT_HEAD])
-        self.counts |= {tag.removeprefix(PREFIX): len(targets.get(tag, ())) for tag in _POINTERS}
+        self.counts |= {tag.removeprefix(PREFIX): len(targets.get(tag, ())) for tag in _URL_KEYS}
         self._targets = {tag.removeprefix(PREFIX): found for tag, found in targets.items()}
         self.kinds, self._origins = _classify(self._targets)
 
     def targets(self, *tags: str) -> list[str]:
-        """The URLs to which these tags point, but for those that hold their own data."""
+        """The URLs to which these tags point, except `data:` URLs."""
         return [url for tag in tags for url in self._targets.get(tag, ()) if url[:5] != "data:"]
 
     def origins(self, *tags: str) -> set[str]:
@@ -72,7 +72,7 @@ def _value(attributes: dict[str, str | None], key: str) -> str:
 
 
 def _classify(targets: dict[str, list[str]]) -> tuple[dict[str, int], dict[str, set[str]]]:
-    """How often each tag points in each way, and its origins as far as the budget goes."""
+    """Each tag's count of each kind of URL, and its origins, up to `_ORIGINS` characters in all."""
     kinds, origins = {}, {}
     for tag, urls in targets.items():
         matches = list(filter(None, map(_TARGET.match, urls)))

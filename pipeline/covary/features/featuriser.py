@@ -1,4 +1,4 @@
-"""Examples to hashed sparse rows."""
+"""Turns examples into hashed sparse rows."""
 
 import numpy as np
 import pyarrow as pa

@@ -1,9 +1,9 @@
-"""Spares each batch the page faults of fresh memory, which can cost more than its work."""
+"""Makes glibc reuse freed memory: page faults on fresh memory can cost more than a batch's work."""
 
 import functools
 
 
 @functools.cache
 def keep_freed_pages() -> None:
-    """Once glibc has freed one large block, it stops handing back the pages of smaller ones."""
-    bytes(31 << 20)  # nearly the largest that it heeds
+    """Freeing one large block raises glibc's mmap threshold, so it keeps smaller freed blocks."""
+    bytes(31 << 20)  # the threshold rises only for blocks of up to 32 MiB

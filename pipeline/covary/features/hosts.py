@@ -1,4 +1,4 @@
-"""The rare spellings of a host, which are left to Python: Unicode names and IPv6 addresses."""
+"""Normalises the rare hosts that the compiled parser leaves: Unicode names and IPv6 addresses."""
 
 import contextlib
 import ipaddress
@@ -13,7 +13,7 @@ _IPV6 = re.compile(r"\[[0-9a-f:.]+\]")
 
 
 def respell(host: str) -> str:
-    """The plain spelling of a percent-escaped host, or the host itself if it has none.
+    """A percent-escaped host as punycode or compressed IPv6. Any other host is returned as given.
 
     >>> respell("b%C3%9Ccher.example"), respell("[0:0::1]")
     ('xn--bcher-kva.example', '[::1]')

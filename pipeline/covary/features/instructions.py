@@ -1,6 +1,6 @@
-"""Two things that a processor does at once, and numba does not offer.
+"""Two CPU instructions that numba lacks: count trailing zeros, and a SIMD byte comparison.
 
-The Python bodies say what they mean, and run under NUMBA_DISABLE_JIT.
+The Python bodies define their meaning, and run only under NUMBA_DISABLE_JIT.
 """
 
 from typing import Any

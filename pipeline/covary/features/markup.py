@@ -1,7 +1,7 @@
-"""Bounds the work that a page can ask of the HTML parser.
+"""Limits the time and memory that a hostile page can cost the HTML parser.
 
 HTML5 parsing is quadratic in the depth of nesting and in the attributes of one element. It also
-copies every unclosed formatting element into each later paragraph: 6 KB can ask for 100 MB.
+copies every unclosed formatting element into each later paragraph: 6 KB can grow to 100 MB.
 """
 
 import string
@@ -64,7 +64,7 @@ def tame(page: bytes) -> bytes:
     b'<p><x-B>bold</x-b>'
     """
     text = frozen(page)
-    return _rename(text[: _until_crowded(text)]).tobytes()
+    return _rename(text[: _attribute_limit_at(text)]).tobytes()
 
 
 @kernel
@@ -84,35 +84,35 @@ def _rename(page: Array) -> Array:
 
 
 @kernel
-def _until_crowded(page: Array) -> int:
-    """Where a tag first has too many attributes.
+def _attribute_limit_at(page: Array) -> int:
+    """The offset at which a tag first has too many attributes, or else the page's length.
 
-    Only the parser knows whether "<a" starts a tag or lies in a comment, script or value. So each
-    is followed as if it did, and of those that reach one state, the highest count is kept.
+    Only the parser knows whether "<a" starts a tag or lies in a comment, script or value. So every
+    candidate is scanned as a tag. When two reach the same state, the higher count is kept.
     """
     states, counts = np.empty(_OUTSIDE + 1, np.int64), np.empty(_OUTSIDE + 1, np.int64)
     live, start = 0, _next_name(page, 0)
     while start < len(page):
         states[live], counts[live] = _TAG, 0
         end = _next_name(page, start)
-        kept, crowded = 0, end
+        kept, limit_at = 0, end
         for t in range(live + 1):
-            state, count, crowded = _follow(page, start, crowded, states[t], counts[t])
+            state, count, limit_at = _follow(page, start, limit_at, states[t], counts[t])
             if state != _OUTSIDE:
                 same = 0
                 while same < kept and states[same] != state:
                     same += 1
                 states[same], counts[same] = state, max(count, counts[same] if same < kept else 0)
                 kept = max(kept, same + 1)
-        if crowded < end:
-            return crowded
+        if limit_at < end:
+            return limit_at
         live, start = kept, end
     return len(page)
 
 
 @inner
 def _follow(page: Array, at: int, end: int, state: int, count: int) -> tuple[int, int, int]:
-    """A tag's state and count of attributes by `end`, and `end` or else where it got crowded."""
+    """Scan a tag until `end` or too many attributes. Returns its state, count and that offset."""
     while at < end and state != _OUTSIDE:
         before, state = state, _NEXT[u(state), page[u(at)]]
         count += (state == _NAME) & (before != _NAME)

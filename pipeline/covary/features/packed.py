@@ -31,7 +31,7 @@ def four_at(text: Array, at: int) -> np.uint64:
 
 @inner
 def first_bytes(word: np.uint64, count: int) -> np.uint64:
-    """`count` is from 1 to 8."""
+    """Keep the first `count` bytes of a word, from 1 to 8, and zero the rest."""
     return word & ~u(0) >> u(64 - 8 * count)
 
 

@@ -43,8 +43,8 @@ _NOT_SHOWN = ["script", "style", "noscript", "template", "title", "iframe", "nof
 _GAP = byte_table(string.whitespace.encode())
 
 
-class _Page(NamedTuple):
-    """By field: its text, or the origins whose domains will be its text."""
+class _PageFields(NamedTuple):
+    """By field name: its text, or for a `.domain` field the origins that `_split` will look up."""
 
     texts: dict[str, bytes]
     origins: dict[str, set[str]]
@@ -67,7 +67,7 @@ def _split(sources: Iterable[bytes]) -> Iterator[list[bytes]]:
         yield [texts[name] for name in _CUTS]
 
 
-def _read(source: bytes) -> _Page:
+def _read(source: bytes) -> _PageFields:
     tree = LexborHTMLParser(tame(source), options=LexborDocumentOptions.WO_EVENTS)
     found, heading = Elements(tree), tree.css_first("title")
     title = fold_words(heading.text()[:LONGEST_VALUE] if heading else "")
@@ -91,7 +91,7 @@ def _read(source: bytes) -> _Page:
         "frame.domain": found.origins("iframe", "frame"),
         "other.domain": found.origins("form", "img", "link"),
     }
-    return _Page(texts, origins)
+    return _PageFields(texts, origins)
 
 
 @kernel

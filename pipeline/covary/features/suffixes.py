@@ -13,7 +13,7 @@ from covary.rows import Array
 LIST = Path(__file__).with_name("public_suffixes.txt")
 
 _DOT, _STAR, _BANG, _SLASH, _NEWLINE = b".*!/\n"
-# What the list says of a name. A name with none of these only leads to longer ones.
+# A name's flags in the list. A name with no flag is there only as the parent of longer ones.
 _SUFFIX, _WILDCARD, _EXCEPTION = 1, 2, 4
 _SLOTS = 1 << 15
 

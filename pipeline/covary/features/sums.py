@@ -1,4 +1,4 @@
-"""Makes cells into proper rows: each index once, and every value finite and not zero."""
+"""Sums cells (index, value) into rows with each index once, and every value finite and not zero."""
 
 import sys
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _LEAST_SLOTS = 4096  # so that a probe is rare, and its branch well predicted
 
 
 def sum_cells(parts: Sequence[Rows]) -> Rows:
-    """Add up batches of cells, row by row. The parts are used up."""
+    """Add up batches of cells, row by row. This may overwrite the parts."""
     indptr, indices, values = parts[0] if len(parts) == 1 else _side_by_side(parts)
     cells = _sum_repeats(indptr, indices, values)
     return Rows(indptr, indices[:cells], values[:cells])
@@ -32,7 +32,7 @@ def _sum_repeats(indptr: Array, indices: Array, values: Array) -> int:
     widest = 0
     for row in range(len(indptr) - 1):
         widest = max(widest, indptr[row + 1] - indptr[row])
-    # A slot holds the place after an index's cell, and is free unless that is in the current row.
+    # A slot holds 1 + a cell's position. Earlier rows' slots count as free, so none is cleared.
     table = np.zeros(max(slots_for(2 * widest), _LEAST_SLOTS), np.uint32)
     mask = u(len(table) - 1)
 

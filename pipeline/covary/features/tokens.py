@@ -31,7 +31,7 @@ class Field(NamedTuple):
     name: str
     cut: int
     weight: float = 1.0
-    root: int = 0  # 2 or 4 divides the weight by that root of the span's count of tokens
+    root: int = 0  # if 2 or 4, the weight is divided by that root of the span's token count
 
 
 class Spans(NamedTuple):
@@ -39,7 +39,7 @@ class Spans(NamedTuple):
 
     text: Array  # read-only bytes
     indptr: Array
-    table: Array  # field, start, end; a NUMBER is its own start and end
+    table: Array  # field, start, end; for a NUMBER field, start and end both hold the number
 
 
 class Tokeniser:
@@ -73,13 +73,13 @@ class Tokeniser:
         return f"{name}={''.join(c if c.isprintable() else ascii(c)[1:-1] for c in token)}"
 
 
-class _Sink(NamedTuple):
-    """Where tokens go."""
+class _Output(NamedTuple):
+    """The arrays that `_cut` fills, and its hash sets for dropping repeated tokens."""
 
     indices: Array
     values: Array
-    origins: Array  # empty unless they are wanted
-    seen_words: Array  # an owner and a hash in each slot
+    origins: Array  # each cell's field, start and end; empty unless explaining
+    seen_words: Array  # each slot holds an owner (a number unique to the span) and a hash
     seen_grams: Array
     low_bits: np.uint64
 
@@ -94,7 +94,7 @@ def _cut(
         total += spans[s, 2] - spans[s, 1]
         widest = max(widest, spans[s, 2] - spans[s, 1])
     indptr = np.zeros(len(span_indptr), np.int64)
-    sink = _Sink(
+    out = _Output(
         np.empty(total, np.int32),
         np.empty(total, np.float64),
         np.empty((total if explain else 0, 3), np.int64),
@@ -102,13 +102,13 @@ def _cut(
         np.zeros(slots_for(widest), np.uint64),
         u((1 << bits) - 1),
     )
-    at = _put_rows(sink, indptr, text, span_indptr, spans, fields)
-    return indptr, sink.indices[:at], sink.values[:at], sink.origins[:at]
+    at = _put_rows(out, indptr, text, span_indptr, spans, fields)
+    return indptr, out.indices[:at], out.values[:at], out.origins[:at]
 
 
 @inner
 def _put_rows(
-    sink: _Sink, indptr: Array, text: Array, span_indptr: Array, spans: Array, fields: Array
+    out: _Output, indptr: Array, text: Array, span_indptr: Array, spans: Array, fields: Array
 ) -> int:
     at = 0
     for row in range(len(indptr) - 1):
@@ -116,31 +116,31 @@ def _put_rows(
             field, start, end, first = fields[u(spans[s, 0])], spans[s, 1], spans[s, 2], at
             cut, seed, value = field["cut"], field["seed"], field["weight"]
             if cut == NUMBER:
-                at = _put(sink, at, hash_number(start, seed), value, start, end)
+                at = _put(out, at, hash_number(start, seed), value, start, end)
             elif cut == WHOLE:
-                at = _put(sink, at, hash_bytes(text, start, end, seed), value, start, end)
+                at = _put(out, at, hash_bytes(text, start, end, seed), value, start, end)
             elif cut == GRAMS:
-                at = _put_grams(sink, at, text, start, end, seed, value)
+                at = _put_grams(out, at, text, start, end, seed, value)
             else:
-                at = _put_words(sink, at, text, start, end, cut, seed, value)
-            if field["root"] and at > first:  # unlike a power, a square root is the same anywhere
+                at = _put_words(out, at, text, start, end, cut, seed, value)
+            if field["root"] and at > first:  # sqrt, unlike pow, rounds alike on every CPU
                 root = np.sqrt(at - first)
                 value /= root if field["root"] == 2 else np.sqrt(root)
                 for cell in range(u(first), u(at)):
-                    sink.values[cell] = value
-            for cell in range(first, min(at, len(sink.origins))):
-                sink.origins[cell, 0] = spans[s, 0]
+                    out.values[cell] = value
+            for cell in range(first, min(at, len(out.origins))):
+                out.origins[cell, 0] = spans[s, 0]
         indptr[row + 1] = at
     return at
 
 
 @inner
 def _put_grams(
-    sink: _Sink, at: int, text: Array, start: int, end: int, seed: np.uint64, value: float
+    out: _Output, at: int, text: Array, start: int, end: int, seed: np.uint64, value: float
 ) -> int:
-    """`hash_bytes` of each gram. One fits in a slot beside its owner, and so is its own key."""
+    """Add each distinct gram, hashed as by `hash_bytes`. A slot packs the owner and the gram."""
     owner, mask = u(at + 1) << u(32), u(slots_for(end - start) - 1)
-    salt, seen = hash_number(4, seed), sink.seen_grams
+    salt, seen = hash_number(4, seed), out.seen_grams
     for i in range(start, end - 3):
         gram = four_at(text, i)
         slot = gram * u(0x9E3779B97F4A7C15) >> u(40) & mask
@@ -148,15 +148,22 @@ def _put_grams(
             slot = (slot + u(1)) & mask
         if seen[slot] < owner:
             seen[slot] = owner | gram
-            at = _put(sink, at, mix(salt ^ gram), value, i, i + 4)
+            at = _put(out, at, mix(salt ^ gram), value, i, i + 4)
     return at
 
 
 @inner
 def _put_words(
-    sink: _Sink, at: int, text: Array, start: int, end: int, cut: int, seed: np.uint64, value: float
+    out: _Output,
+    at: int,
+    text: Array,
+    start: int,
+    end: int,
+    cut: int,
+    seed: np.uint64,
+    value: float,
 ) -> int:
-    """Each word, pair of words or line."""
+    """Add each distinct word, pair of words or line."""
     owner, mask = u(at + 1), u(slots_for(end - start) - 1)
     inside = _IN_LINE if cut == LINES else IN_WORD
     last, last_start = u(0), -1
@@ -167,8 +174,8 @@ def _put_words(
         if stop > start:
             word = hash_bytes(text, start, stop, seed)
             h, first = (mix(mix(last) ^ word), last_start) if cut == PAIRS else (word, start)
-            if first >= 0 and _is_new(sink.seen_words, mask, owner, h):
-                at = _put(sink, at, h, value, first, stop)
+            if first >= 0 and _is_new(out.seen_words, mask, owner, h):
+                at = _put(out, at, h, value, first, stop)
             last, last_start = word, start
         start = stop + 1
     return at
@@ -176,7 +183,7 @@ def _put_words(
 
 @inner
 def _is_new(seen: Array, mask: np.uint64, owner: np.uint64, h: np.uint64) -> bool:
-    """Add a hash to a span's set. Slots of another owner are free, so it is never cleared."""
+    """Add a hash to a span's set. Other spans' slots count as free, so it needs no clearing."""
     slot = h >> u(32) & mask
     while seen[slot, 0] == owner:
         if seen[slot, 1] == h:
@@ -187,10 +194,10 @@ def _is_new(seen: Array, mask: np.uint64, owner: np.uint64, h: np.uint64) -> boo
 
 
 @inner
-def _put(sink: _Sink, at: int, h: np.uint64, value: float, start: int, end: int) -> int:
-    sink.indices[u(at)], sink.values[u(at)] = h & sink.low_bits, value
-    if len(sink.origins):
-        sink.origins[at, 1], sink.origins[at, 2] = start, end
+def _put(out: _Output, at: int, h: np.uint64, value: float, start: int, end: int) -> int:
+    out.indices[u(at)], out.values[u(at)] = h & out.low_bits, value
+    if len(out.origins):
+        out.origins[at, 1], out.origins[at, 2] = start, end
     return at + 1
 
 

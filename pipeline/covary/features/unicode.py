@@ -32,7 +32,7 @@ class _Translation(dict[int, str]):
 
 
 def fold_words(text: str) -> bytes:
-    """UTF-8 in which only words are not ASCII, in lower case and compatibility form.
+    """UTF-8 in lower case and compatibility form, with non-ASCII punctuation turned to spaces.
 
     In scripts that use no spaces, each character is set apart as a word.
 

@@ -81,7 +81,7 @@ FIELDS = (
 _FIELD_COUNT = len(FIELDS)
 
 _DOT, _SLASH, _OPEN, _STAR, _ZERO, _W, _EDGE = b"./[*0w "
-_MARGIN = 16  # room for a URL's edges and its outline
+_MARGIN = 16  # extra bytes per URL, for the `_EDGE` markers and the outline
 
 
 def _classes() -> Array:
@@ -103,7 +103,7 @@ def url_spans(urls: pa.StringArray) -> Spans:
 
 @kernel
 def _spans(suffixes: Array, text: Array, marks: Array, kinds: Array) -> tuple[Array, Array, Array]:
-    """Spell each URL's parts and their shapes in a new text, and list the spans to cut from it."""
+    """Write each URL's parts and their shapes to a new buffer, and list the spans to tokenise."""
     out = np.empty(2 * len(text) + _MARGIN * len(marks), np.uint8)
     table = np.empty((_FIELD_COUNT * len(marks), 3), np.int64)
     indptr = np.zeros(len(marks) + 1, np.int64)
@@ -187,7 +187,7 @@ def _add_host(
 def _add_path(
     text: Array, m: Array, out: Array, start: int, table: Array, n: int
 ) -> tuple[int, int, int]:
-    """The path stands for all that follows the port, unescaped. Also returns its depth."""
+    """Here the path is all that follows the port, unescaped. Also returns its depth."""
     i, last, end = m[PATH], min(m[END], m[PATH] + LONGEST_PATH), start
     length = depth = word = longest = 0
     while i < last:

@@ -1,4 +1,4 @@
-"""The compiled URL parser. It splits any bytes as a browser would, and spells each part one way.
+"""The compiled URL parser. It splits any bytes as a browser would, and normalises each part.
 
 The result is ASCII, laid out as `scheme://host:port/path?query#fragment@user` with absent parts
 left out, so that all before the fragment is the normalised URL.
@@ -8,7 +8,7 @@ import string
 
 import numpy as np
 
-from covary.features.buffers import byte_table
+from covary.features.buffers import byte_table, frozen
 from covary.features.packed import find_byte
 from covary.jit import inner, kernel, u
 from covary.rows import Array
@@ -23,19 +23,15 @@ _OPEN, _CLOSE, _ZERO, _X = b"[]0x"
 _LONGEST_CHOICE = 5
 
 
-def _bytes(text: bytes) -> Array:
-    return np.frombuffer(text, np.uint8)
-
-
 def _choices(*words: bytes) -> Array:
     """Each word's length and packed bytes."""
     assert max(map(len, words)) <= _LONGEST_CHOICE
     return np.array([(len(word), int.from_bytes(word, "little")) for word in words])
 
 
-LOWER = _bytes(bytes(range(256)).lower())
+LOWER = frozen(bytes(range(256)).lower())
 DIGIT_VALUE = np.array([int(chr(c), 16) if chr(c) in string.hexdigits else 99 for c in range(256)])
-_HEX = _bytes(b"0123456789ABCDEF")
+_HEX = frozen(b"0123456789ABCDEF")
 _LETTER = byte_table(string.ascii_letters.encode())
 _IN_SCHEME = byte_table((string.ascii_letters + string.digits + "+-").encode())
 _IGNORED = byte_table(b"\t\n\r")
@@ -43,7 +39,7 @@ _BRACKET = byte_table(b"[({")
 _SLASHES = byte_table(b"/\\")
 _ENDS_AUTHORITY = byte_table(b"/\\?#")
 
-# How each part spells a byte: as itself, escaped, or as it came because the two differ in meaning.
+# How a part writes a byte: plain, %-escaped, or as given, where escaping changes the meaning.
 _PLAIN, _ESCAPED, _AS_GIVEN = range(3)
 
 
@@ -63,7 +59,7 @@ _DEFANGED_DOT = _choices(b"[.]", b"(.)", b"{.}", b"[dot]", b"(dot)", b"{dot}")
 _SCHEME_END = _choices(b":", b"[:]", b"[://]")
 _WEB = _choices(b"https", b"http", b"hxxps", b"hxxp")
 _FTP = _choices(b"ftp", b"fxp")
-_FTP_PREFIX = _bytes(b"ftp://")
+_FTP_PREFIX = frozen(b"ftp://")
 _GROWTH = 16  # the most that a URL gains beyond its escapes: "0" becomes "0.0.0.0", and so on
 
 
@@ -174,7 +170,7 @@ def _scheme(url: Array, out: Array, at: int) -> tuple[int, int, bool, int]:
         out[at + i] = LOWER[url[i]]
     at += name
     out[at] = _COLON
-    if url[rest - 2] != _SLASH:  # "[://]" has brought its own slashes
+    if url[rest - 2] != _SLASH:  # the defanged "[://]" includes the slashes
         if rest + 2 > size or url[rest] != _SLASH or url[rest + 1] != _SLASH:
             return rest, at + 1, False, -1
         rest += 2
@@ -289,7 +285,7 @@ def _respell(url: Array, start: int, end: int, spelling: Array, out: Array, at: 
 
 @inner
 def unescape(text: Array, start: int, end: int) -> tuple[int, int]:
-    """The byte that is spelt at `start`, and the length of its spelling."""
+    """The byte at `start`, decoded if it is a %XX escape, and its width in the text: 1 or 3."""
     if text[u(start)] == _PERCENT and start + 2 < end:
         high, low = DIGIT_VALUE[text[u(start + 1)]], DIGIT_VALUE[text[u(start + 2)]]
         if high < 16 and low < 16:

@@ -1,6 +1,4 @@
-"""One spelling for each URL, and its registered domain. No string is refused."""
-
-from typing import NamedTuple
+"""Normalises URLs, and finds their registered domains. Any string is accepted."""
 
 import numpy as np
 import pyarrow as pa
@@ -24,14 +22,6 @@ from covary.jit import kernel
 from covary.rows import Array
 
 
-class Parsed(NamedTuple):
-    """URLs as `url_parser` lays them out."""
-
-    text: Array
-    marks: Array
-    kinds: Array
-
-
 def normalise(urls: pa.StringArray) -> pa.StringArray:
     """The key under which spellings of one URL agree. Nulls stay null.
 
@@ -45,7 +35,7 @@ def normalise(urls: pa.StringArray) -> pa.StringArray:
 def registered_domains(urls: pa.StringArray) -> pa.StringArray:
     """The registered domain of each URL or bare host. Nulls stay null.
 
-    An address or a public suffix stands for itself, and so does a URL that has no host.
+    An IP address, a public suffix or a URL with no host is its own domain.
 
     >>> registered_domains(pa.array(["https://a.b.example.co.uk/x", "0x7f.1"])).to_pylist()
     ['example.co.uk', '127.0.0.1']
@@ -55,8 +45,8 @@ def registered_domains(urls: pa.StringArray) -> pa.StringArray:
     return strings_at(text, starts, ends, is_present(urls))
 
 
-def parse(source: Array, starts: Array, ends: Array) -> Parsed:
-    """Parse every URL in compiled code, then those with a rare host again, respelt."""
+def parse(source: Array, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
+    """As `parse_urls`, but URLs with a `RARE` host go through `respell` and are parsed again."""
     text, marks, kinds = parse_urls(source, starts, ends)
     rare = np.flatnonzero(kinds == RARE)
     if len(rare):
@@ -66,7 +56,7 @@ def parse(source: Array, starts: Array, ends: Array) -> Parsed:
         marks[rare] = more_marks + len(text)
         kinds[rare] = np.where(more_kinds == RARE, np.where(bracketed, ADDRESS, NAME), more_kinds)
         text = np.concatenate([text, more_text])
-    return Parsed(frozen(text), marks, kinds)
+    return frozen(text), marks, kinds
 
 
 def _with_plain_host(text: Array, marks: Array) -> str:

@@ -52,7 +52,7 @@ def _flatten(lists: pa.ListArray) -> tuple[Array, pa.Array]:
 
 
 def _cells(indptr: Array, indices: Array, values: pa.Array, bits: int) -> Rows:
-    """Writable copies."""
+    """The cells, as writable copies. Raises `InputError` if a value is not finite."""
     given = _read_only(indices, np.uint64)
     numbers = _read_only(values.to_numpy(zero_copy_only=False), np.float64)
     placed, copied, finite = _copy(given, numbers, bits)
@@ -68,7 +68,7 @@ def _read_only(array: Array, kind: type) -> Array:
 
 @kernel
 def _copy(indices: Array, values: Array, bits: int) -> tuple[Array, Array, bool]:
-    """An index that is too large is hashed. Also says whether every value is finite."""
+    """Copy cells, hashing any index of 2^bits or more. Also returns whether all are finite."""
     placed, copied = np.empty(len(indices), np.int32), np.empty(len(indices))
     all_bits, infinite = u(0), 0
     for cell in range(len(indices)):
