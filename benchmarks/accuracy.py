@@ -12,10 +12,10 @@ def main():
     print_head("data", *LEARNERS, "River PA-I", "VW", "VW best", "blend ÷ VW best")
     ratios = []
     for name in SETS:
-        lesson = load(name)
-        ours = [mistakes(learner(each).learn(lesson).score, lesson.y) for each in LEARNERS]
-        river = mistakes(river_pa_scores(as_dicts(lesson.rows, unit=True), lesson.y), lesson.y)
-        vowpal = [mistakes(scores, lesson.y) for scores in vowpal_scores(lesson)]
+        batch = load(name)
+        ours = [mistakes(learner(each).learn(batch).score, batch.y) for each in LEARNERS]
+        river = mistakes(river_pa_scores(as_dicts(batch.rows, unit=True), batch.y), batch.y)
+        vowpal = [mistakes(scores, batch.y) for scores in vowpal_scores(batch)]
         ratios.append(ours[-1] / min(vowpal))
         print_row(name, *ours, river, vowpal[0], min(vowpal), f"{ratios[-1]:.3f}")
     print(f"\nGeometric mean of blend ÷ VW best: {geometric_mean(ratios):.3f}")

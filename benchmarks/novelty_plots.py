@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from benchmarks.pca.streams import alternating, best_loss, leader_losses, near_subspace, shifting
 from covary.api.pca import BudgetedKernelPCA
 from covary.kpca.capping import tuned_rate
-from covary.kpca.online import DensityMatrix, regret_bound
+from covary.kpca.online import DensityMatrix
 
 FOLDER = Path(__file__).parent.parent / "docs" / "img"
 STYLES = {
@@ -19,6 +19,12 @@ STYLES = {
     "bound": {"color": "#444444", "linestyle": "--"},
     "best fixed subspace (batch)": {"color": "#444444", "linestyle": "--"},
 }
+
+
+def regret_bound(best_loss, k, n):
+    """√(2Lh) + h, which expected regret stays under at the tuned rate if every ‖x‖ ≤ 1."""
+    h = (n - k) * np.log(n / (n - k))
+    return np.sqrt(2 * best_loss * h) + h
 
 
 def online_losses(X, k, **options):

@@ -8,12 +8,12 @@ TRIALS = [("urls/mixed", 2048, (1, 2, 4, 16)), ("url-reputation", 16, (1, 4))]
 
 def main():
     for data, size, counts in TRIALS:
-        lesson = load(data)
+        batch = load(data)
         print_head(f"{data}, rounds of {size:,}", *(f"{n} shard{'s' * (n > 1)}" for n in counts))
         for name in ("cw-diag", "cw-fact", "blend"):
-            outcomes = [play(learner(name), learner(name), lesson, n, size) for n in counts]
+            outcomes = [play(learner(name), learner(name), batch, n, size) for n in counts]
             cells = (
-                f"{mistakes(scores, lesson.y):,} ({sent / len(scores):.0%})"
+                f"{mistakes(scores, batch.y):,} ({sent / len(scores):.0%})"
                 for scores, sent in outcomes
             )
             print_row(name, *cells)

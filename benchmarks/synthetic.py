@@ -18,12 +18,12 @@ def main():
 
     wrong, sizes = {name: [] for name in NAMES}, {}
     for run in range(arguments.runs):
-        lesson = streams.correlated(run)
+        batch = streams.correlated(run)
         for name in NAMES:
             # As in the paper, the buffer is as wide as the rank.
             buffer = int(name.partition("fact")[2] or 1)
             model = learner(name, bits=10, confidence=0.9, buffer=buffer)
-            wrong[name].append((model.learn(lesson).score > 0) != (lesson.y > 0))
+            wrong[name].append((model.learn(batch).score > 0) != (batch.y > 0))
             state = sum(table.nbytes for table in model.state().values())
             sizes[name] = max(sizes.get(name, 0), state)
 

@@ -29,12 +29,12 @@ def as_dicts(rows, unit=False):
         yield dict(zip(rows.indices[start:stop].tolist(), values.tolist(), strict=True))
 
 
-def vowpal_scores(lesson):
+def vowpal_scores(batch):
     """The progressive scores of each setting. VW scales features itself, so they are raw."""
     with tempfile.TemporaryDirectory() as folder:
         data, scores = Path(folder, "rows.vw"), Path(folder, "scores")
         with data.open("w") as file:
-            for y, row in zip(lesson.y, as_dicts(lesson.rows), strict=True):
+            for y, row in zip(batch.y, as_dicts(batch.rows), strict=True):
                 print(f"{y:.0f} |", *(f"{i}:{x:.6g}" for i, x in row.items()), file=file)
         for setting in VW_SETTINGS:
             flags = ["--quiet", "-b", str(BITS), "-d", data, "-c", "-p", scores, *setting.split()]

@@ -12,9 +12,9 @@ class Outcome(NamedTuple):
     sent: int  # examples that went to the compaction actor
 
 
-def play(compactor, replica, lesson, shards, size):
+def play(compactor, replica, batch, shards, size):
     """Learn in rounds of `size`. One replica stands for all, since they are alike."""
-    rows, y, weight = lesson
+    rows, y, weight = batch
     owners = np.random.default_rng(0).integers(shards, size=rows.size)
     scores, sent = np.empty(rows.size), 0
     for start in range(0, rows.size, size):

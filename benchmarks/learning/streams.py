@@ -6,7 +6,7 @@ from covary.learners.base import LabelledBatch
 from covary.rows import Rows
 
 
-def lesson_of(rows, y):
+def labelled(rows, y):
     return LabelledBatch(rows, y, np.ones(len(y)))
 
 
@@ -16,7 +16,7 @@ def correlated(seed, size=1000):
     truth, coins = random.normal(size=10), random.choice([-1.0, 1.0], (size, 10))
     x = np.tile(coins, 100) * np.where(random.random((size, 1000)) < 0.05, -1, 1)
     indices = np.tile(np.arange(1000, dtype=np.int32), size)
-    return lesson_of(Rows(np.arange(size + 1) * 1000, indices, x.ravel()), np.sign(coins @ truth))
+    return labelled(Rows(np.arange(size + 1) * 1000, indices, x.ravel()), np.sign(coins @ truth))
 
 
 def sparse(seed, size, *, fields=20, words=5000, noise=0.05):
@@ -28,7 +28,7 @@ def sparse(seed, size, *, fields=20, words=5000, noise=0.05):
     sums = truth[indices].sum(axis=1)
     y = np.where(sums > np.median(sums), 1.0, -1.0)
     rows = Rows(np.arange(size + 1) * fields, indices.ravel(), np.ones(indices.size))
-    return lesson_of(rows, flipped(y, noise, seed + 1))
+    return labelled(rows, flipped(y, noise, seed + 1))
 
 
 def flipped(y, share, seed=0):

@@ -4,7 +4,7 @@ import time
 
 from benchmarks.speed import inputs
 from benchmarks.speed.bench import Took, peer, ratio, say, timed
-from covary.evaluation.contest import lesson_of
+from covary.evaluation.contest import labelled_batch
 from covary.features.featuriser import Featuriser
 from covary.inputs.options import ReadOptions
 from covary.inputs.reader import read_examples
@@ -28,13 +28,13 @@ def say_updates(path, *names):
     featuriser, updates = Featuriser(inputs.BITS), dict.fromkeys(names, 0)
     rows = cells = sampled = 0
     for batch, _ in read_examples([str(path)], ReadOptions()):
-        lesson = lesson_of(batch, featuriser)
-        sample = lesson_of(batch[: 1 + len(batch) // 32], featuriser)
-        rows, sampled = rows + len(lesson.y), sampled + len(sample.y)
-        cells += len(lesson.rows.indices)
+        labelled = labelled_batch(batch, featuriser)
+        sample = labelled_batch(batch[: 1 + len(batch) // 32], featuriser)
+        rows, sampled = rows + len(labelled.y), sampled + len(sample.y)
+        cells += len(labelled.rows.indices)
         for name, learner in learners.items():
             updates[name] += learner.propose(sample, learner.score(sample.rows).parts).examples
-            learner.learn(lesson)
+            learner.learn(labelled)
     shares = ", ".join(f"{name} {count / sampled:.0%}" for name, count in updates.items())
     say(f"{rows:,} rows of {cells / rows:.0f} features; those that cause an update: {shares}")
 

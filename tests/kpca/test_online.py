@@ -3,8 +3,14 @@ import pytest
 
 from benchmarks.pca.streams import alternating, best_loss, leader_losses, near_subspace, shifting
 from covary.kpca.capping import cap, corners, gentle_rate, inclusion, tuned_rate
-from covary.kpca.online import DensityMatrix, regret_bound
+from covary.kpca.online import DensityMatrix
 from tests.kpca.slow import capped, density_of
+
+
+def regret_bound(best_loss, k, n):
+    """√(2Lh) + h, which expected regret stays under at the tuned rate if every ‖x‖ ≤ 1."""
+    h = (n - k) * np.log(n / (n - k))
+    return np.sqrt(2 * best_loss * h) + h
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -11,7 +11,7 @@ from covary.errors import ConfigError
 from covary.kpca.base import Observation
 from covary.kpca.coordinates import with_coordinates
 from covary.kpca.directions import align
-from covary.kpca.index import Index
+from covary.kpca.index import CentreIndex
 from covary.kpca.inputs import prepare
 from covary.kpca.stage import NoveltyStage
 from covary.kpca.tables import from_table
@@ -108,7 +108,7 @@ def test_the_index_gives_the_dot_products():
     random = np.random.default_rng(0)
     centres, rows = feed(70, range(9)), feed(50, range(12), seed=1)
     rows = Rows.concat([rows, rows_of(np.zeros((1, 1))), centres])
-    index = Index(centres._replace(values=random.normal(size=len(centres.values))))
+    index = CentreIndex(centres._replace(values=random.normal(size=len(centres.values))))
     rows = rows._replace(values=random.normal(size=len(rows.values)))
     expected = (matrix_of(rows) @ matrix_of(index.centres).T).toarray()
     assert index.dots(rows) == pytest.approx(expected, abs=1e-12)

@@ -21,7 +21,7 @@ def rows_of(dense):
     return Rows(indptr, indices.astype(np.int32), dense[owners, indices])
 
 
-def lesson_of(dense, y, weight=1.0):
+def labelled(dense, y, weight=1.0):
     y = np.asarray(y, np.float64)
     return LabelledBatch(rows_of(dense), y, weight * np.ones(len(y)))
 
@@ -36,9 +36,9 @@ def problem(size, features=40, *, seed=0, density=0.2):
     return x, np.sign(x @ np.random.default_rng([0, 2]).normal(size=features))
 
 
-def part(lesson, which):
-    which = np.arange(len(lesson.y))[which]
-    return LabelledBatch(lesson.rows.take(which), lesson.y[which], lesson.weight[which])
+def part(batch, which):
+    which = np.arange(len(batch.y))[which]
+    return LabelledBatch(batch.rows.take(which), batch.y[which], batch.weight[which])
 
 
 def error(scores, y):
@@ -57,14 +57,14 @@ def frozen(value):
     return value
 
 
-def play(compactor, replica, lesson, shards=3, size=24):
+def play(compactor, replica, batch, shards=3, size=24):
     """Learn in rounds. Returns the scores given on arrival, and how many examples were sent."""
-    scores, sent = np.empty(len(lesson.y)), 0
+    scores, sent = np.empty(len(batch.y)), 0
     for start in range(0, len(scores), size):
         updates = []
         for shard in range(shards):
             mine = slice(start + shard, start + size, shards)
-            share = frozen(part(lesson, mine))
+            share = frozen(part(batch, mine))
             given = replica.score(share.rows)
             scores[mine] = given.score
             updates.append(frozen(replica.propose(share, frozen(given.parts))))

@@ -3,14 +3,19 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from covary.learners import blend
+from covary.learners.catalogue import make_member
+from covary.learners.combiner import Calibrator
+from covary.learners.ensemble import Ensemble
+from covary.learners.mixer import Mixer
+from covary.settings.learner import LearnerSettings
 from covary.state import state_hash
-from tests.learners.helpers import error, learner, lesson_of, part, play, problem
+from tests.learners.helpers import error, labelled, learner, part, play, problem
 
 
 def changing(*signs, size=3000):
     """A stretch for each sign, which multiplies its labels."""
     x, y = problem(size * len(signs), 250, density=0.02)
-    return lesson_of(x, y * np.repeat(signs, size))
+    return labelled(x, y * np.repeat(signs, size))
 
 
 def seats(model):
@@ -23,21 +28,21 @@ def short_trial(monkeypatch):
 
 
 def test_a_fresh_team_starts_on_drift_and_not_before():
-    model, lesson = learner("blend"), changing(1, 1, -1)
-    model.learn(part(lesson, slice(6000)))
+    model, batch = learner("blend"), changing(1, 1, -1)
+    model.learn(part(batch, slice(6000)))
     assert seats(model) == {"a"}
-    after = part(lesson, slice(6000, None))
+    after = part(batch, slice(6000, None))
     kept, fresh = (error(each.learn(after), after.y) for each in (model, learner("blend")))
     assert seats(model) == {"a", "b"} and model.diagnostics()["share_fresh"] > 0.8
     assert kept < 1.25 * fresh
 
 
 def test_the_better_team_stays_whatever_the_batches(short_trial):
-    whole, pieces, lesson = learner("blend"), learner("blend"), changing(1, -1, 1)
-    expected, history = whole.learn(lesson), []
+    whole, pieces, batch = learner("blend"), learner("blend"), changing(1, -1, 1)
+    expected, history = whole.learn(batch), []
     for start in range(0, 9000, 750):
         span = slice(start, start + 750)
-        scores = pieces.learn(part(lesson, span))
+        scores = pieces.learn(part(batch, span))
         assert_array_equal(scores.score, expected.score[span])
         assert_array_equal(scores.parts, expected.parts[span])
         state, pieces = pieces.state(), learner("blend")
@@ -48,11 +53,11 @@ def test_the_better_team_stays_whatever_the_batches(short_trial):
 
 
 def test_replicas_follow_the_teams(short_trial):
-    compactor, replica, lesson = learner("blend"), learner("blend"), changing(1, -1)
-    scores, sent = play(compactor, replica, lesson, size=150)
+    compactor, replica, batch = learner("blend"), learner("blend"), changing(1, -1)
+    scores, sent = play(compactor, replica, batch, size=150)
     assert seats(replica) == {"b"}
     assert state_hash(replica.state()) == state_hash(compactor.state())
-    assert np.mean((scores > 0)[-1000:] != (lesson.y > 0)[-1000:]) < 0.15
+    assert np.mean((scores > 0)[-1000:] != (batch.y > 0)[-1000:]) < 0.15
     assert 0 < sent < len(scores)
 
 
@@ -61,9 +66,36 @@ def test_a_campaign_that_one_round_teaches_starts_no_team():
     x, wave = np.column_stack([x, np.zeros(len(y))]), slice(4000, None, 2)
     x[wave], y[wave] = np.eye(251)[-1] + x[np.argmin(y)] / 4, 1
     replica = learner("blend")
-    scores, _ = play(learner("blend"), replica, lesson_of(x, y), size=1000)
+    scores, _ = play(learner("blend"), replica, labelled(x, y), size=1000)
     assert np.all(scores[wave][:500] <= 0) and np.all(scores[wave][500:] > 0)
     assert seats(replica) == {"a"}
+
+
+class WithLength(Calibrator):
+    """Mixes a member's margin with a dense input: how far the row's length is from 1."""
+
+    def __init__(self):
+        Mixer.__init__(self, width=2)
+        self.start([0, 1], weight=1.0)
+
+    def new_parts(self, rows):
+        lengths = np.sqrt(np.add.reduceat(rows.values**2, rows.indptr[:-1]))
+        return np.column_stack([np.zeros(rows.size), lengths - 1])
+
+    def score(self, parts, odds):
+        return odds
+
+
+def test_a_combiner_can_take_dense_inputs_that_scaling_hides_from_the_members():
+    def make():
+        settings = LearnerSettings()
+        return Ensemble(settings, 8, lambda: [make_member("pa", settings, 8)], WithLength())
+
+    y = np.random.default_rng(0).choice([-1, 1], 600)
+    batch = labelled(problem(600)[0] * (1 + y / 2)[:, None], y)
+    assert error(learner("pa").learn(batch), y) > 0.4
+    assert error(make().learn(batch), y) < 0.05
+    assert np.mean((play(make(), make(), batch)[0] > 0) != (y > 0)) < 0.05
 
 
 @pytest.mark.parametrize("name", ["blend", "cw-diag", "perceptron"])
@@ -71,7 +103,7 @@ def test_probabilities_are_calibrated(name):
     random = np.random.default_rng(0)
     x, _ = problem(12_000)
     y = np.where(x @ random.normal(0, 4, 40) + random.logistic(size=len(x)) > 0, 1, -1)
-    p = learner(name).learn(lesson_of(x, y)).probability
+    p = learner(name).learn(labelled(x, y)).probability
     assert np.abs(np.bincount((p * 10).astype(int), p - (y > 0))).sum() / len(y) < 0.03
 
 
@@ -80,9 +112,9 @@ def test_probabilities_are_calibrated(name):
 def test_features_on_other_scales_neither_swamp_nor_vanish(name, sharded):
     def mistakes(x):
         if sharded:
-            scores, _ = play(learner(name), learner(name), lesson_of(x, y), size=60)
+            scores, _ = play(learner(name), learner(name), labelled(x, y), size=60)
         else:
-            scores = learner(name).learn(lesson_of(x, y)).score
+            scores = learner(name).learn(labelled(x, y)).score
         return np.mean((scores > 0)[1500:] != (y > 0)[1500:])
 
     random = np.random.default_rng(0)

@@ -10,11 +10,11 @@ from covary.batches import EXAMPLES, batch_of
 from covary.evaluation import contest
 from covary.evaluation.contest import Contest
 from covary.evaluation.passes import play
-from covary.evaluation.tally import Tally
+from covary.evaluation.scorecard import Scorecard
 from covary.features.featuriser import Featuriser
 from covary.settings.learner import LearnerSettings
 from covary_workers.cli import main
-from tests.learners.helpers import error, learner, lesson_of, problem
+from tests.learners.helpers import error, labelled, learner, problem
 
 X, Y = problem(400)
 
@@ -41,9 +41,9 @@ def evaluate(capsys, *arguments):
 def test_a_tally_agrees_with_scikit_learn():
     random = np.random.default_rng(0)
     p = random.beta(0.3, 0.5, 50_000).clip(1e-9, 1 - 1e-9)
-    bad, tally = random.random(len(p)) < p, Tally()
+    bad, scorecard = random.random(len(p)) < p, Scorecard()
     for piece in np.array_split(np.arange(len(p)), 37):
-        tally.add(p[piece], bad[piece])
+        scorecard.add(p[piece], bad[piece])
     false, true, _ = metrics.roc_curve(bad, p, drop_intermediate=False)
     expected = {
         "precision": metrics.precision_score(bad, p > 0.5),
@@ -53,16 +53,18 @@ def test_a_tally_agrees_with_scikit_learn():
         "recall_at_0.1%_fp": true[false <= 0.001].max(),
         "recall_at_1%_fp": true[false <= 0.01].max(),
     }
-    assert {name: tally.figures()[name] for name in expected} == pytest.approx(expected, abs=5e-4)
-    examples, mistakes = tally.curve()
+    assert {name: scorecard.figures()[name] for name in expected} == pytest.approx(
+        expected, abs=5e-4
+    )
+    examples, mistakes = scorecard.curve()
     assert 500 < len(examples) <= 1025
     assert (np.append(0, np.cumsum((p > 0.5) != bad))[examples] == mistakes).all()
 
 
 def test_figures_that_one_class_leaves_undefined_are_none():
-    tally = Tally()
-    tally.add(np.array([0.0, 0.2]), np.array([False, False]))
-    assert {tally.figures()[name] for name in ("precision", "recall", "auc")} == {None}
+    scorecard = Scorecard()
+    scorecard.add(np.array([0.0, 0.2]), np.array([False, False]))
+    assert {scorecard.figures()[name] for name in ("precision", "recall", "auc")} == {None}
 
 
 def test_batches_are_learned_in_order_whichever_thread_featurises():
@@ -71,8 +73,8 @@ def test_batches_are_learned_in_order_whichever_thread_featurises():
     examples = batch_of(EXAMPLES, len(X), indices=indices, values=values, label=(Y > 0).astype(int))
     threaded, plain = (Contest([LearnerSettings(name="cw-diag")], bits=8) for _ in range(2))
     play(threaded, (examples[at : at + 5] for at in range(0, len(X), 5)), Featuriser(8))
-    plain.learn(contest.lesson_of(examples, Featuriser(8)))
-    tallies = [each.entrants["cw-diag"].tally for each in (threaded, plain)]
+    plain.learn(contest.labelled_batch(examples, Featuriser(8)))
+    tallies = [each.entrants["cw-diag"].scorecard for each in (threaded, plain)]
     assert tallies[0].examples == len(X)
     np.testing.assert_array_equal(tallies[0].histogram, tallies[1].histogram)
 
@@ -82,7 +84,7 @@ def test_compares_learners_in_one_pass(rows, capsys):
     assert (report["examples"], report["rejected"], report["unlabelled"]) == (401, 1, 1)
     assert report["always_good"]["mistakes"] == (Y > 0).sum()
     for name in ("pa", "cw-fact4"):
-        scores = learner(name, confidence=0.9).learn(lesson_of(X, Y))
+        scores = learner(name, confidence=0.9).learn(labelled(X, Y))
         assert report["learners"][name]["error_rate"] == error(scores, Y)
 
 

@@ -6,14 +6,14 @@ from scipy.special import expit
 from sklearn.linear_model import SGDClassifier
 
 from covary.state import state_hash
-from tests.learners.helpers import learner, lesson_of, play, problem, rows_of
+from tests.learners.helpers import labelled, learner, play, problem, rows_of
 
 X, Y = problem(300, 20)
 
 
 def weights(name, **settings):
     model = learner(name, **settings)
-    model.learn(lesson_of(X, Y))
+    model.learn(labelled(X, Y))
     return model.score(rows_of(np.eye(20))).score
 
 
@@ -62,7 +62,7 @@ def test_ogd_agrees_with_a_plain_version():
 def test_replicas_follow_ogd_when_its_lazy_scale_runs_out():
     compactor, replica = (learner("ogd", radius=0.5) for _ in range(2))
     x, y = problem(3000, 200, density=0.01)
-    play(compactor, replica, lesson_of(x, y, weight=1e6), size=30)
+    play(compactor, replica, labelled(x, y, weight=1e6), size=30)
     assert compactor.state()["model.scalars"]["folds"][0].as_py() > 0
     assert state_hash(replica.state()) == state_hash(compactor.state())
     assert np.linalg.norm(replica.score(rows_of(np.eye(200))).score) == pytest.approx(0.5)

@@ -9,12 +9,12 @@ from scipy.stats import norm
 
 from covary.errors import ConfigError, CovaryError
 from covary.learners.catalogue import make_member
-from covary.learners.compaction import compact, em_pass
+from covary.learners.factored.compaction import compact, em_pass
 from covary.learners.member import Sent
 from covary.learners.precision import Precision
 from covary.learners.rules import bayes_logistic
 from covary.settings.learner import RULES, LearnerSettings
-from tests.learners.helpers import BITS, learner, lesson_of, part, play, problem, rows_of
+from tests.learners.helpers import BITS, labelled, learner, part, play, problem, rows_of
 
 PHI = norm.ppf(0.8)
 X, Y = problem(120, 25)
@@ -67,7 +67,7 @@ def test_agrees_with_a_plain_version(rule, form):
     """The factored form does not compact here, so it must equal the full one."""
     scores, mean, precision = plain_learner(rule, diagonal=form == "diag")
     model = learner(f"{rule}-{form}")
-    assert_allclose(model.learn(lesson_of(X, Y)).score, scores, atol=1e-7)
+    assert_allclose(model.learn(labelled(X, Y)).score, scores, atol=1e-7)
     probed = model.score(rows_of(PROBES), variance=True)
     assert_allclose(probed.score, PROBES @ mean, atol=1e-7)
     assert_allclose(probed.variance, variances(precision), atol=1e-7)
@@ -82,7 +82,7 @@ def test_fact_agrees_with_a_plain_version_between_compactions(rank, buffer):
         precision[np.ix_(*[model.precision.features] * 2)] = dense(model.precision)
         mean, sx = model.weights(features), np.linalg.solve(precision, x)
         alpha, _ = plain_rule("arow", y * mean @ x, x @ sx, 0)
-        model.learn(lesson_of([x], [y]))
+        model.learn(labelled([x], [y]))
         assert_allclose(model.weights(features), mean + alpha * y * sx, atol=1e-10)
     assert model.diagnostics()["compactions"] >= 100 // buffer
     assert len(model.precision.loadings) == 12
@@ -92,7 +92,7 @@ def test_a_cw_update_just_meets_its_constraint():
     model = learner("cw-full")
     for x, y in zip(X, Y, strict=True):
         before = model.score(rows_of([x]), variance=True)
-        model.learn(lesson_of([x], [y]))
+        model.learn(labelled([x], [y]))
         after = model.score(rows_of([x]), variance=True)
         expected = max(y * before.score, PHI * np.sqrt(after.variance))
         assert_allclose(y * after.score, expected)
@@ -140,9 +140,9 @@ def test_compaction_loses_nothing_that_fits_its_rank():
 
 @pytest.mark.parametrize("rule", [rule for rule in RULES if rule != "ellipsoid"])  # it relearns
 def test_the_sites_of_one_full_shard_merge_to_its_own_model(rule):
-    alone, compactor, lesson = learner(f"{rule}-full"), learner(f"{rule}-full"), lesson_of(X, Y)
-    alone.learn(lesson)
-    play(compactor, learner(f"{rule}-full"), lesson, shards=1, size=40)
+    alone, compactor, batch = learner(f"{rule}-full"), learner(f"{rule}-full"), labelled(X, Y)
+    alone.learn(batch)
+    play(compactor, learner(f"{rule}-full"), batch, shards=1, size=40)
     ours, theirs = (each.score(rows_of(PROBES), variance=True) for each in (compactor, alone))
     assert_allclose(ours.score, theirs.score, atol=1e-8)
     assert_allclose(ours.variance, theirs.variance, atol=1e-8)
@@ -153,13 +153,13 @@ def test_a_merge_solves_for_the_sum_of_the_sites(form):
     model, features = member(f"scw-{form}"), np.arange(25, dtype=np.int32)
     precision = np.eye(25)
     for start in (0, 30, 60):
-        x, lesson = X[start : start + 30], part(lesson_of(X, Y), slice(start, start + 30))
-        shares = [part(lesson, slice(k, k + 10)) for k in (0, 10, 20)]
+        x, batch = X[start : start + 30], part(labelled(X, Y), slice(start, start + 30))
+        shares = [part(batch, slice(k, k + 10)) for k in (0, 10, 20)]
         notes = np.vstack([model.propose(features, share)[1] for share in shares])
         c, g, _ = notes.T
         natural = precision @ model.weights(features) + g @ x
         precision = precision + x.T @ (c[:, None] * x)
-        model.merge(Sent(lesson, 0), notes)
+        model.merge(Sent(batch, 0), notes)
         assert_allclose(model.weights(features), np.linalg.solve(precision, natural), atol=1e-4)
         precision = np.diag(np.diag(precision)) if form == "diag" else precision
         assert_allclose(model.variances(rows_of(PROBES)), variances(precision))
@@ -170,7 +170,7 @@ def test_a_merge_solves_for_the_sum_of_the_sites(form):
 def test_forgetting_relaxes_the_precision_and_keeps_the_mean(form, rho):
     _, mean, precision = plain_learner("cw", diagonal=form == "diag")
     model = member(f"cw-{form}")
-    model.learn(lesson_of(X, Y))
+    model.learn(labelled(X, Y))
     model.forget(rho)
     assert_allclose(model.margins(rows_of(PROBES)), PROBES @ mean, atol=1e-9)
     relaxed = np.eye(25) + rho * (precision - np.eye(25))
@@ -179,32 +179,32 @@ def test_forgetting_relaxes_the_precision_and_keeps_the_mean(form, rho):
 
 def test_confidence_halves_in_a_half_life():
     model, probe = learner("arow-diag", half_life=160), rows_of([[1.0]])
-    model.learn(lesson_of([[1.0]], [1]))
-    model.learn(lesson_of([[0, 1.0]] * 159, [1] * 159))
+    model.learn(labelled([[1.0]], [1]))
+    model.learn(labelled([[0, 1.0]] * 159, [1] * 159))
     assert_allclose(model.score(probe, variance=True).variance, 1 / 1.5)
 
 
 @pytest.mark.parametrize("form", ["diag", "fact", "full"])
 def test_precision_has_a_ceiling(form):
     model = learner(f"cw-{form}", half_life=0)
-    model.learn(lesson_of([[1.0, 1.0]] * 600, [1, -1] * 300))
+    model.learn(labelled([[1.0, 1.0]] * 600, [1, -1] * 300))
     assert 0.5e-6 < model.score(rows_of([[1.0, 1.0]]), variance=True).variance < 2e-6
 
 
 def test_the_buffer_may_shrink_at_a_restart():
     model, resumed = learner("cw-fact"), learner("cw-fact", buffer=4, hot_features=5)
-    model.learn(lesson_of(X, Y))
+    model.learn(labelled(X, Y))
     resumed.load(model.state())
-    resumed.learn(lesson_of(X, -Y))
+    resumed.learn(labelled(X, -Y))
     assert resumed.diagnostics()["compactions"] > 5
 
 
 def test_a_full_form_past_its_limit_names_the_alternative():
-    model, lesson = learner("arow-full", max_features=10), lesson_of(X, Y)
+    model, batch = learner("arow-full", max_features=10), labelled(X, Y)
     with pytest.raises(CovaryError, match=r"at most 10 .* use arow-fact"):
-        model.learn(lesson)
+        model.learn(batch)
     with pytest.raises(CovaryError, match="use arow-fact"):
-        model.propose(lesson, model.score(lesson.rows).parts)
+        model.propose(batch, model.score(batch.rows).parts)
 
 
 @pytest.mark.parametrize("name", ["", "cw", "cw-diag8", "cw-fact0", "cw-fact999", "pa-diag"])

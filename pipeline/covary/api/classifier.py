@@ -71,10 +71,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if not weight.any():
             raise InputError("every sample weight is zero")
         self._start(y)
-        lesson = self._lesson(X, y, weight)
+        batch = self._labelled(X, y, weight)
         random = check_random_state(self.random_state)
         for _ in range(self.passes):
-            for part in _shuffled(lesson, random) if self.shuffle else [lesson]:
+            for part in _shuffled(batch, random) if self.shuffle else [batch]:
                 self._core.learner.learn(part)
         return self
 
@@ -89,7 +89,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             self._start(y if classes is None else classes)
         elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
             raise InputError(f"classes={classes!r} differs from the first call's {self.classes_!r}")
-        self._core.learner.learn(self._lesson(X, y, weight))
+        self._core.learner.learn(self._labelled(X, y, weight))
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -132,7 +132,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         settings = learner_settings(self.learner, self.settings or {})
         self.classes_, self._core = classes, PortableLearner(settings, bits)
 
-    def _lesson(self, X: Any, y: Array, weight: Array) -> LabelledBatch:
+    def _labelled(self, X: Any, y: Array, weight: Array) -> LabelledBatch:
         if not np.isin(y, self.classes_).all():
             raise InputError(f"a label is not one of {self.classes_.tolist()}")
         positive = y == self.classes_[1]
@@ -170,13 +170,13 @@ def _weights(given: Any, size: int) -> Array:
     return np.broadcast_to(weight, size)
 
 
-def _shuffled(lesson: LabelledBatch, random: np.random.RandomState) -> Iterator[LabelledBatch]:
+def _shuffled(batch: LabelledBatch, random: np.random.RandomState) -> Iterator[LabelledBatch]:
     """The examples in an order that their salted hashes decide, one of weight k coming k times.
 
     So neither the order of the input, nor repeating a row instead of weighting it, changes the
     model, as scikit-learn expects.
     """
-    rows, y, weight = lesson
+    rows, y, weight = batch
     salt = np.uint64(random.randint(2**31))
     cells = _mixed(_mixed(rows.indices.astype(np.uint64) + salt) ^ rows.values.view(np.uint64))
     sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(cells)])

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from covary.errors import ConfigError, InputError
 from covary.kpca.base import Observation
 from covary.kpca.basis import observe
-from covary.kpca.budgeted import Model, learn
+from covary.kpca.budgeted import Estimate, learn
 from covary.kpca.exact import Spectrum
 from covary.kpca.inputs import LARGEST, prepare, uniform
 from covary.kpca.kernels import Kernel
@@ -262,7 +262,7 @@ class BudgetedKernelPCA(_Online):
 
     @property
     def gamma_(self) -> float:
-        return self._model.landmarks.kernel.gamma
+        return self._estimate.landmarks.kernel.gamma
 
     def transform(self, X: Any) -> Array:
         """Coordinates on the leading directions, rotated to stay near those given before."""
@@ -297,16 +297,16 @@ class BudgetedKernelPCA(_Online):
                 self._refresh(rows.take(part))
 
     def _refresh(self, rows: Rows) -> None:
-        old = self._model if self._learned else None
+        old = self._estimate if self._learned else None
         draws = uniform(self._learned + np.arange(rows.size), self._seed)
         dots = old.landmarks.dots(rows) if old else np.empty((rows.size, 0))
         sample = Sample.join([Sample(rows, draws, dots)], rows.size)
-        self._model: Model = learn(old, sample, rows.size, self._settings)
+        self._estimate: Estimate = learn(old, sample, rows.size, self._settings)
         self._learned += rows.size
 
     def _observe(self, X: Any) -> Observation:
         rows = self._rows(self._validated(X))
-        return observe(self._model.landmarks, self._model.directions, rows)
+        return observe(self._estimate.landmarks, self._estimate.directions, rows)
 
     def _rows(self, X: Any) -> Rows:
         if X.shape[1] > 2**31:

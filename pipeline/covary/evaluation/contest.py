@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from covary.evaluation.tally import Figures, Tally
+from covary.evaluation.scorecard import Figures, Scorecard
 from covary.features.featuriser import Featuriser
 from covary.learners.base import LabelledBatch
 from covary.learners.catalogue import make_learner
@@ -15,7 +15,7 @@ from covary.rows import Rows
 from covary.settings.learner import LearnerSettings
 
 
-def lesson_of(examples: pa.RecordBatch, featuriser: Featuriser) -> LabelledBatch:
+def labelled_batch(examples: pa.RecordBatch, featuriser: Featuriser) -> LabelledBatch:
     """The examples that have a label."""
     if examples["label"].null_count:
         examples = examples.filter(examples["label"].is_valid())
@@ -29,14 +29,14 @@ def lesson_of(examples: pa.RecordBatch, featuriser: Featuriser) -> LabelledBatch
 class Entrant:
     def __init__(self, settings: LearnerSettings, bits: int) -> None:
         self.settings, self.learner = settings, make_learner(settings, bits)
-        self.tally = Tally()
+        self.scorecard = Scorecard()
         self.seconds = 0.0
 
-    def learn(self, lesson: LabelledBatch) -> None:
+    def learn(self, batch: LabelledBatch) -> None:
         start = time.thread_time()
-        scores = self.learner.learn(lesson)
+        scores = self.learner.learn(batch)
         self.seconds += time.thread_time() - start
-        self.tally.add(scores.probability, lesson.y > 0)
+        self.scorecard.add(scores.probability, batch.y > 0)
 
     def warm_up(self) -> None:
         """Load or compile the kernels on a throwaway learner, so that this is not timed."""
@@ -45,8 +45,8 @@ class Entrant:
         learner.learn(LabelledBatch(row, np.ones(1), np.ones(1)))
 
     def figures(self) -> Figures:
-        speed = round(self.tally.examples / self.seconds) if self.seconds else None
-        return self.tally.figures() | {"examples_per_second": speed}
+        speed = round(self.scorecard.examples / self.seconds) if self.seconds else None
+        return self.scorecard.figures() | {"examples_per_second": speed}
 
 
 class Contest:
@@ -59,12 +59,12 @@ class Contest:
         for entrant in self.entrants.values():
             entrant.warm_up()
 
-    def learn(self, lesson: LabelledBatch) -> None:
+    def learn(self, batch: LabelledBatch) -> None:
         for entrant in self.entrants.values():
-            entrant.learn(lesson)
+            entrant.learn(batch)
         self.started = True
-        self.labelled += len(lesson.y)
-        self.bad += int(np.count_nonzero(lesson.y > 0))
+        self.labelled += len(batch.y)
+        self.bad += int(np.count_nonzero(batch.y > 0))
 
     def baseline(self) -> Figures:
         """Calling every example good."""

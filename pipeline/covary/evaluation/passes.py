@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
-from covary.evaluation.contest import Contest, lesson_of
+from covary.evaluation.contest import Contest, labelled_batch
 from covary.features.featuriser import Featuriser
 from covary.learners.base import LabelledBatch
 
@@ -17,21 +17,21 @@ _MOST_WAITING = 4
 def play(contest: Contest, batches: Iterable[pa.RecordBatch], featuriser: Featuriser) -> None:
     """This thread reads and another learns, in order. Whichever has time to spare featurises.
 
-    With a third thread on two cores, one is often put aside while it holds the GIL.
+    A third thread is slower on two cores, where one is often paused while it holds the GIL.
     """
 
-    def learn(batch: pa.RecordBatch, lesson: LabelledBatch | None) -> None:
-        contest.learn(lesson or lesson_of(batch, featuriser))
+    def learn(examples: pa.RecordBatch, batch: LabelledBatch | None) -> None:
+        contest.learn(batch or labelled_batch(examples, featuriser))
 
     learning = ThreadPoolExecutor(1)
     try:
         waiting = deque([learning.submit(contest.warm_up)])
-        for batch in batches:
+        for examples in batches:
             while waiting and (waiting[0].done() or len(waiting) > _MOST_WAITING):
                 waiting.popleft().result()
-            lesson = lesson_of(batch, featuriser) if len(waiting) > _BUSY else None
-            waiting.append(learning.submit(learn, batch, lesson))
+            batch = labelled_batch(examples, featuriser) if len(waiting) > _BUSY else None
+            waiting.append(learning.submit(learn, examples, batch))
         for step in waiting:
             step.result()
-    finally:  # an error or Ctrl-C is not kept waiting for what has not begun
+    finally:  # after an error or Ctrl-C, drop the batches that have not begun
         learning.shutdown(cancel_futures=True)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def quick_start() -> Iterator[None]:
-    """Around the heavy imports, whose objects last: no collection visits them, even at exit."""
+    """Wrap heavy imports in this, so that garbage collection never visits their objects."""
     gc.disable()
     try:
         yield

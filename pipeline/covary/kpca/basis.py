@@ -6,7 +6,7 @@ import numpy as np
 
 from covary.jit import kernel
 from covary.kpca.base import Observation
-from covary.kpca.index import Index
+from covary.kpca.index import CentreIndex
 from covary.kpca.inputs import squared_lengths
 from covary.kpca.kernels import Kernel
 from covary.numeric.lanes import LANES, load, splat, store
@@ -18,7 +18,7 @@ _BLOCK = 256  # rows whose kernel values stay in the cache together
 _ROUNDING = 1e-9  # a loss below this share of k(x, x) is none
 
 
-class Landmarks(Index):
+class Landmarks(CentreIndex):
     """The M points whose images span the basis."""
 
     def __init__(self, centres: Rows, kernel: Kernel) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from covary.kpca.basis import Directions, Landmarks
 from covary.kpca.clusters import first_centres, follow
 from covary.kpca.directions import principal_directions
-from covary.kpca.index import Index
+from covary.kpca.index import CentreIndex
 from covary.kpca.inputs import squared_lengths
 from covary.kpca.kernels import Kernel
 from covary.kpca.moments import Moments
@@ -21,7 +21,7 @@ _NEGLIGIBLE = 1e-10  # of K_MM's largest eigenvalue
 _WIDTH_DRIFT = 4  # a γ that is off by this factor is replaced, and the statistics start again
 
 
-class Model(NamedTuple):
+class Estimate(NamedTuple):
     """One basis, and the statistics from which the next is made."""
 
     landmarks: Landmarks
@@ -40,10 +40,10 @@ class Model(NamedTuple):
         }
 
     @staticmethod
-    def load(state: State) -> "Model":
+    def load(state: State) -> "Estimate":
         stored = from_table(state["landmarks"])
         centres, whitener = pop_rows(stored), stored.pop("whitener")
-        return Model(
+        return Estimate(
             Landmarks(centres, Kernel(**stored)),
             Directions(**from_table(state["directions"])),
             whitener,
@@ -52,8 +52,8 @@ class Model(NamedTuple):
         )
 
 
-def learn(old: Model | None, sample: Sample, count: int, settings: NoveltySettings) -> Model:
-    """The model after `count` more examples, of which these are a sample in random order."""
+def learn(old: Estimate | None, sample: Sample, count: int, settings: NoveltySettings) -> Estimate:
+    """The estimate after `count` more examples, of which these are a sample in random order."""
     kernel = _suitable_kernel(old, sample.rows, settings)
     if old is None or kernel != old.landmarks.kernel:
         return _start(kernel, sample.rows, count, settings)
@@ -80,31 +80,31 @@ def learn(old: Model | None, sample: Sample, count: int, settings: NoveltySettin
     recent, lasting = recent.carried(change), lasting.carried(change)
     moments, axes = _remembered(recent, lasting, settings), images.T @ old.directions.axes
     directions = principal_directions(moments, whitener, axes, settings)
-    return Model(landmarks, directions, whitener, recent, lasting)
+    return Estimate(landmarks, directions, whitener, recent, lasting)
 
 
-def _start(kernel: Kernel, rows: Rows, count: int, settings: NoveltySettings) -> Model:
+def _start(kernel: Kernel, rows: Rows, count: int, settings: NoveltySettings) -> Estimate:
     centres, owners = first_centres(rows, settings)
     landmarks = Landmarks(centres, kernel)
     whitener = _whitener(landmarks)
     z = landmarks.similarities(rows) @ whitener
     moments = Moments.of(z, kernel.diagonal(squared_lengths(rows)), owners, centres.size, count)
     directions = principal_directions(moments, whitener, None, settings)
-    return Model(landmarks, directions, whitener, moments, moments)
+    return Estimate(landmarks, directions, whitener, moments, moments)
 
 
 def _remembered(recent: Moments, lasting: Moments, settings: NoveltySettings) -> Moments:
     return recent.towards(lasting, settings.memory)._replace(weight=recent.weight)
 
 
-def _suitable_kernel(old: Model | None, rows: Rows, settings: NoveltySettings) -> Kernel:
+def _suitable_kernel(old: Estimate | None, rows: Rows, settings: NoveltySettings) -> Kernel:
     kernel = Kernel(settings.kernel, settings.gamma or 1.0, settings.degree)
     if settings.gamma:
         return kernel
     kernel = old.landmarks.kernel if old else kernel
-    some = Index(rows.take(np.arange(min(rows.size, 64))))
+    some = CentreIndex(rows.take(np.arange(min(rows.size, 64))))
     fitted = kernel.fitted(some.dots(some.centres))
-    # A few rows are no reason to forget many.
+    # A new γ resets the statistics, so a handful of rows may not change it.
     if old and rows.size < min(16, old.lasting.weight):
         return kernel
     suits = 1 / _WIDTH_DRIFT < fitted.gamma / kernel.gamma < _WIDTH_DRIFT

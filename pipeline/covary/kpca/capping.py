@@ -12,7 +12,7 @@ import numpy as np
 from covary.rows import Array
 
 STEEPEST = 1e8
-"""The largest exponent used. A larger one changes no weight, but rounds the others' logs away."""
+"""The largest exponent used. A larger one changes no weight, but swamps the others in rounding."""
 
 
 def cap(log_weights: Array, k: int) -> Array:

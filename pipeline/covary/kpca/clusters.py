@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from covary.kpca.index import Index
+from covary.kpca.index import CentreIndex
 from covary.kpca.inputs import squared_lengths, strongest, uniform
 from covary.kpca.sample import Sample
 from covary.numeric.slots import localise
@@ -21,7 +21,7 @@ def first_centres(rows: Rows, settings: NoveltySettings) -> tuple[Rows, Array]:
     unit = _are_unit(rows)
     centres = rows.take(np.arange(min(rows.size, settings.landmarks)))
     for _ in range(_FIRST_PASSES):
-        index = Index(centres)
+        index = CentreIndex(centres)
         nearest = _remoteness(index, index.dots(rows), unit).argmin(axis=1)
         owners = np.unique(nearest, return_inverse=True)[1]
         centres = _means(rows, owners, np.ones(rows.size), _cells(rows, settings))
@@ -29,7 +29,7 @@ def first_centres(rows: Rows, settings: NoveltySettings) -> tuple[Rows, Array]:
 
 
 def follow(
-    index: Index, shares: Array, sample: Sample, step: float, settings: NoveltySettings
+    index: CentreIndex, shares: Array, sample: Sample, step: float, settings: NoveltySettings
 ) -> tuple[Rows, Array, Array]:
     """Replace starved centres by remote rows, and move each towards the rows nearest to it.
 
@@ -48,7 +48,7 @@ def follow(
     distances = remote.min(axis=1) + squared_lengths(rows)
     odds = distances / np.log(uniform(sample.draws.view(np.uint64), 0))
     places = settings.landmarks - len(shares) + len(starved)
-    seeds = Index(rows.take(np.argsort(odds, kind="stable")[:places]))
+    seeds = CentreIndex(rows.take(np.argsort(odds, kind="stable")[:places]))
     nearest = np.hstack([remote, _remoteness(seeds, seeds.dots(rows), unit)]).argmin(axis=1)
 
     heirs = np.arange(len(shares))
@@ -56,7 +56,7 @@ def follow(
     heirs[starved] = (_remoteness(index, orphans, unit) + closed).argmin(axis=1)
     owners = np.unique(np.concatenate([heirs, nearest]), return_inverse=True)[1]
     weights = np.concatenate([(1 - step) * shares + 1e-12, np.full(rows.size, step / rows.size)])
-    # A stretch of short rows must not cut down the centres that remember long ones.
+    # A sample of short rows must not shorten the centres that were made from long ones.
     cells = max(_cells(rows, settings), np.diff(index.centres.indptr).max())
     centres = _means(Rows.concat([index.centres, rows]), owners, weights, cells)
     return centres, owners[: len(heirs)], owners[len(heirs) :]
@@ -72,7 +72,7 @@ def _are_unit(rows: Rows) -> bool:
     return np.allclose(squares[squares > 0], 1.0)
 
 
-def _remoteness(index: Index, dots: Array, unit: bool) -> Array:
+def _remoteness(index: CentreIndex, dots: Array, unit: bool) -> Array:
     """‖x − centre‖², less the ‖x‖² that is the same for every centre.
 
     For unit rows the centre is scaled to unit length too. Means of sparse rows are short, and

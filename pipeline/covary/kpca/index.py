@@ -12,7 +12,7 @@ from covary.rows import Array, Rows
 _DENSE_SHARE = 12  # a column held by one centre in this many is faster as a dense row
 
 
-class Index:
+class CentreIndex:
     """The centres, rounded to float32, by column."""
 
     def __init__(self, centres: Rows) -> None:

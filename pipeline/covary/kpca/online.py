@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from covary.kpca.capping import STEEPEST, cap, corners, divergence, tuned_rate
+from covary.kpca.capping import STEEPEST, cap, corners, tuned_rate
 from covary.rows import Array
 
 
@@ -48,9 +48,3 @@ class DensityMatrix:
             values = np.logaddexp(values, math.log(self.memory / self.n))
         self.log_dropped = np.maximum(cap(values, self.k), -STEEPEST)
         return loss
-
-
-def regret_bound(best_loss: float, k: int, n: float) -> float:
-    """√(2Lh) + h, which expected regret stays under at the tuned rate if every ‖x‖ ≤ 1."""
-    h = divergence(k, n)
-    return math.sqrt(2 * best_loss * h) + h

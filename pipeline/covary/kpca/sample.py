@@ -9,9 +9,9 @@ from covary.rows import Array, Rows
 
 
 class Sample(NamedTuple):
-    """Prepared rows, and their share of the covariance as its factor.
+    """Prepared rows, and their dot products with the landmarks.
 
-    `dots` give the rows' kernel values K, and the share is KᵀK. So joining samples sums their
+    `dots` give the rows' kernel values K, and their covariance is KᵀK. So joining samples sums
     covariances, and four rows cost four vectors rather than an M×M matrix.
     """
 

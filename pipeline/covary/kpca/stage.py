@@ -8,7 +8,7 @@ import numpy as np
 from covary.errors import ConfigError
 from covary.kpca.base import Observation
 from covary.kpca.basis import Directions, Landmarks, observe
-from covary.kpca.budgeted import Model, learn
+from covary.kpca.budgeted import Estimate, learn
 from covary.kpca.inputs import prepare, uniform
 from covary.kpca.kernels import Kernel
 from covary.kpca.sample import Sample
@@ -21,12 +21,12 @@ from covary.state import State
 class Share(NamedTuple):
     """What one shard saw in one round."""
 
-    since: int  # names the basis that it was made with
+    since: int  # the `since` of the basis that it was made with
     examples: int
     sample: Sample | None
 
 
-class Change(NamedTuple):
+class NewBasis(NamedTuple):
     since: int
     centres: Rows
     kernel: Kernel
@@ -34,8 +34,9 @@ class Change(NamedTuple):
 
 
 class NoveltyStage:
-    """A `Stage`. A basis is followed by a stretch that is sampled, a lag, and the next basis.
+    """Its verbs are those of a `Learner`, and its results depend only on state and arguments.
 
+    After each basis it samples a stretch of examples, waits out a lag, and makes the next basis.
     Nothing is learned from the lag, so a campaign stays novel long enough to raise the alarm even
     if it starts just before a refresh.
     """
@@ -45,8 +46,8 @@ class NoveltyStage:
         self._bits = bits
         self._basis: tuple[Landmarks, Directions] | None = None
         self._since = 0  # examples seen when the basis was published
-        # The rest is kept up only where shares are merged.
-        self._model: Model | None = None
+        # Only the compaction actor keeps the rest up to date.
+        self._estimate: Estimate | None = None
         self._sampled = 0  # examples in the sampled stretch so far
         self._lagged = 0  # and in the lag
         self._samples: list[Sample] = []
@@ -56,6 +57,7 @@ class NoveltyStage:
         return self._observe(self._prepare(rows))
 
     def propose(self, rows: Rows, keys: Array) -> tuple[Observation, Share]:
+        """`keys` are uniform uint64 hashes of the examples, the only source of randomness."""
         rows = self._prepare(rows)
         draws = uniform(keys, self._since)
         chosen = np.flatnonzero(draws < self.settings.sample / self._stretch)
@@ -66,28 +68,26 @@ class NoveltyStage:
             sample = Sample(some, draws[chosen], dots)
         return self._observe(rows), Share(self._since, rows.size, sample)
 
-    def merge(self, shares: Sequence[Share]) -> Change | None:
+    def merge(self, shares: Sequence[Share]) -> NewBasis | None:
         count = sum(share.examples for share in shares)
         if self._sampled < self._stretch or not self._samples:
             self._sampled += count
             self._hold([s.sample for s in shares if s.sample and s.since == self._since])
         else:
             self._lagged += count
-        lag = min(self.settings.alarm_window, self._stretch // 4) if self._model else 0
+        lag = min(self.settings.alarm_window, self._stretch // 4) if self._estimate else 0
         if self._sampled < self._stretch or self._lagged < lag or not self._samples:
             return None
 
         count = self._sampled + self._lagged
         sample = Sample.join(self._samples, self.settings.sample)
-        self._model = model = learn(self._model, sample, count, self.settings)
-        self._basis = model.landmarks, model.directions
+        self._estimate = learn(self._estimate, sample, count, self.settings)
+        self._basis = landmarks, directions = self._estimate.landmarks, self._estimate.directions
         self._since += count
         self._sampled, self._lagged, self._samples, self._held = 0, 0, [], 0
-        return Change(
-            self._since, model.landmarks.centres, model.landmarks.kernel, model.directions
-        )
+        return NewBasis(self._since, landmarks.centres, landmarks.kernel, directions)
 
-    def apply(self, change: Change) -> None:
+    def apply(self, change: NewBasis) -> None:
         self._basis = Landmarks(change.centres, change.kernel), change.directions
         self._since = change.since
 
@@ -97,7 +97,7 @@ class NoveltyStage:
         if self._samples:
             rows, draws, dots = Sample.join(self._samples, self.settings.sample)
             state["sample"] = to_table(rows._asdict() | {"draws": draws, "dots": dots})
-        return state | (self._model.state() if self._model else {})
+        return state | (self._estimate.state() if self._estimate else {})
 
     def load(self, state: State) -> None:
         for name, stored in from_table(state["settings"]).items():
@@ -112,8 +112,8 @@ class NoveltyStage:
             stored = from_table(state["sample"])
             self._hold([Sample(pop_rows(stored), **stored)])
         if "landmarks" in state:
-            self._model = Model.load(state)
-            self._basis = self._model.landmarks, self._model.directions
+            self._estimate = Estimate.load(state)
+            self._basis = self._estimate.landmarks, self._estimate.directions
 
     @property
     def _fixed(self) -> dict[str, object]:
@@ -121,7 +121,7 @@ class NoveltyStage:
 
     @property
     def _stretch(self) -> int:
-        """How many examples are sampled for the next basis: as many again as there have been."""
+        """The examples to sample from for the next basis: as many as so far, up to `refresh`."""
         return min(self._since, self.settings.refresh) or self.settings.warm_up
 
     def _prepare(self, rows: Rows) -> Rows:

@@ -16,57 +16,79 @@ import numpy as np
 
 from covary.jit import kernel, u
 from covary.learners.base import LabelledBatch
-from covary.learners.first_order import LEAST_GRADIENT, Relearner
-from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
+from covary.learners.first_order import LEAST_GRADIENT
+from covary.learners.member import Member, Sent
 from covary.learners.rules import sigmoid
-from covary.numeric.sparse import cells_of, longest, look_ahead
+from covary.learners.weights import Patch, WeightTable
+from covary.numeric.sparse import cells_of, dot, longest, look_ahead
 from covary.rows import Array, Rows
+from covary.state import State
 
-EPSILON = 1e-6  # G starts here
+WEIGHT, SQUARES = range(2)  # the table's columns: G = decay × squares + ε
+SEEN, DECAY = range(2)  # its scalars
+EPSILON = 1e-6
 A, B = 0.15, 0.45
 
 
-class Adaptive(Relearner):
-    extra = "squared_gradient"
-
+class Adaptive(Member):
     def __init__(self, name: str, rate: float, bits: int) -> None:
-        super().__init__(bits)
         self.zscore, self.rate = name == "zscore", float(rate)
+        self.table = WeightTable(bits, ("weight", "squared_gradient"), seen=0, decay=1)
 
-    def sweep(self, table: Array, scalars: Array, lesson: LabelledBatch, acted: Array) -> Array:
-        return _learn(self.zscore, self.rate, table, scalars, *lesson, acted)
+    def margins(self, rows: Rows) -> Array:
+        return dot(self.table.entries, WEIGHT, rows)
+
+    def weights(self, features: Array) -> Array:
+        return self.table.entries[features, WEIGHT]
+
+    def learn(self, batch: LabelledBatch) -> Array:
+        return _learn(self.zscore, self.rate, self.table.entries, self.table.scalars, *batch)[0]
+
+    def propose(self, features: Array, batch: LabelledBatch) -> tuple[Array, Array]:
+        _, entries, scalars = self.table.patch(features)
+        return _learn(self.zscore, self.rate, entries, scalars, *batch)
+
+    def merge(self, sent: Sent, notes: Array) -> Patch:
+        self.learn(sent.batch)
+        self.table.scalars[SEEN] += sent.unsent
+        return self.table.patch(sent.features)
+
+    def apply(self, change: Patch) -> None:
+        self.table.apply(change)
+
+    def forget(self, rho: float) -> None:
+        self.table.shrink(SQUARES, DECAY, rho)
+
+    def state(self) -> State:
+        return self.table.state()
+
+    def load(self, state: State) -> None:
+        self.table.load(state)
 
 
 @kernel
 def _learn(
-    zscore: bool,
-    rate: float,
-    table: Array,
-    scalars: Array,
-    rows: Rows,
-    y: Array,
-    h: Array,
-    acted: Array,
-) -> Array:
+    zscore: bool, rate: float, table: Array, scalars: Array, rows: Rows, y: Array, h: Array
+) -> tuple[Array, Array]:
     indptr, indices, values = rows
     decay, growth = scalars[DECAY], 1 / scalars[DECAY]
-    scores = np.empty(len(y))
+    scores, acted = np.empty(len(y)), np.zeros((len(y), 1))
     w, g = np.empty(longest(indptr)), np.empty(longest(indptr))  # one row's entries
     for n in range(len(y)):
         first, score = u(indptr[n]), 0.0
         for p in cells_of(indptr, n):
             look_ahead(table, indices, p)
             i = u(indices[p])
-            w[p - first], g[p - first] = table[i, WEIGHT], table[i, EXTRA]
+            w[p - first], g[p - first] = table[i, WEIGHT], table[i, SQUARES]
             score += w[p - first] * values[p]
         scores[n] = score
         scalars[SEEN] += h[n] > 0
         gradient = sigmoid(-y[n] * score)
         if not (h[n] > 0 and gradient > LEAST_GRADIENT):
             continue
-        acted[n] = 1.0
+        acted[n, 0] = 1.0
 
-        # Roots and quotients are most of the cost. Away from the table, this loop uses SIMD.
+        # Roots and quotients are most of the cost. The copies w and g let this loop use SIMD.
         slope = -y[n] * h[n] * gradient
         for j in range(u(indptr[n + 1]) - first):
             d = slope * values[first + j]
@@ -81,5 +103,5 @@ def _learn(
                 w[j] -= rate * d / sqrt(before + d * d)
         for p in cells_of(indptr, n):
             i = u(indices[p])
-            table[i, WEIGHT], table[i, EXTRA] = w[p - first], g[p - first]
-    return scores
+            table[i, WEIGHT], table[i, SQUARES] = w[p - first], g[p - first]
+    return scores, acted

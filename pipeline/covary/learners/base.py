@@ -12,7 +12,7 @@ class Scores(NamedTuple):
 
     score: Array
     probability: Array
-    parts: Array  # rows × a fixed width: what calibration learns from when the label comes
+    parts: Array  # rows × a fixed width: what the combiner learns from when the label comes
     variance: Array | None = None  # of the score, from Gaussian learners that were asked for it
 
 
@@ -29,7 +29,7 @@ class Update(Protocol):
 
     @property
     def examples(self) -> int:
-        """How many examples it carries. Of the others it has only the scores and labels."""
+        """How many examples it carries whole. For the rest it has only parts and labels."""
 
 
 class Learner(Protocol):
@@ -41,7 +41,7 @@ class Learner(Protocol):
     def score(self, rows: Rows, *, variance: bool = False) -> Scores:
         """Changes nothing. A row's score does not depend on the rest of its batch."""
 
-    def learn(self, lesson: LabelledBatch) -> Scores:
+    def learn(self, batch: LabelledBatch) -> Scores:
         """Score, then learn, one example at a time. Returns the scores given before learning."""
 
     def contributions(self, rows: Rows) -> Array:
@@ -50,8 +50,8 @@ class Learner(Protocol):
     def diagnostics(self) -> dict[str, float]:
         """A few cheap figures on the learner's health. Which ones depends on the learner."""
 
-    def propose(self, lesson: LabelledBatch, parts: Array) -> Update:
-        """On a shard: the update that this lesson asks for. Changes nothing.
+    def propose(self, batch: LabelledBatch, parts: Array) -> Update:
+        """On a shard: the update that this batch asks for. Changes nothing.
 
         `parts` are those of the scores that the examples were given on arrival.
         """
@@ -63,7 +63,7 @@ class Learner(Protocol):
         """On a shard: follow a merge, at a cost in proportion to the change."""
 
     def state(self) -> State:
-        """All that `load` needs in order to go on with the same bits."""
+        """All that `load` needs in order to continue with exactly the same results."""
 
     def load(self, state: State) -> None:
-        """Take up a stored state. The learner is new, with the same bits and `settings.FIXED`."""
+        """Load into a new learner, whose hash bits and `FIXED` settings match the state's."""

@@ -1,17 +1,17 @@
 """Learners by name."""
 
-from functools import partial
-
 from covary.learners.adaptive import Adaptive
 from covary.learners.base import Learner
 from covary.learners.blend import Blend
+from covary.learners.combiner import Calibrator
 from covary.learners.diagonal import Diagonal
-from covary.learners.ensemble import Single
-from covary.learners.factored import Factored
+from covary.learners.ensemble import Ensemble
+from covary.learners.factored.member import Factored
 from covary.learners.first_order import Additive
 from covary.learners.full import Full
-from covary.learners.member import Member, TableMember, interleave
+from covary.learners.member import Member
 from covary.learners.rules import make_rule
+from covary.learners.weights import interleave
 from covary.settings.learner import LearnerSettings, parse_name
 
 _TEAM = ("scw-fact", "adagrad", "zscore")
@@ -19,14 +19,15 @@ _TEAM = ("scw-fact", "adagrad", "zscore")
 
 def make_learner(settings: LearnerSettings, bits: int) -> Learner:
     """A new learner for rows whose indices are below 2^bits."""
-    if settings.name == "blend":
-        return Blend(settings, bits, _TEAM, partial(_make_team, settings, bits))
-    return Single(settings, bits, make_member(settings.name, settings, bits))
+    name = settings.name
+    if name == "blend":
+        return Ensemble(settings, bits, lambda: _make_team(settings, bits), Blend(_TEAM))
+    return Ensemble(settings, bits, lambda: [make_member(name, settings, bits)], Calibrator())
 
 
 def _make_team(settings: LearnerSettings, bits: int) -> list[Member]:
     team = [make_member(name, settings, bits) for name in _TEAM]
-    interleave([member for member in team if isinstance(member, TableMember)])
+    interleave([member.table for member in team if hasattr(member, "table")])
     return team
 
 

@@ -4,72 +4,91 @@ The table holds each feature's evidence, and its precision is 1 + decay × evide
 """
 
 from math import sqrt
-from typing import Any
 
 import numpy as np
 
 from covary.jit import kernel, u
 from covary.learners import sites
 from covary.learners.base import LabelledBatch
-from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT, Patch, Sent, TableMember
+from covary.learners.member import Member, Sent
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule, step
 from covary.learners.sites import note_site
+from covary.learners.weights import Patch, WeightTable
 from covary.numeric.slots import localise
-from covary.numeric.sparse import cells_of, look_ahead, pick, row_sums
+from covary.numeric.sparse import cells_of, dot, look_ahead, pick, row_sums
 from covary.rows import Array, Rows
+from covary.state import State
+
+WEIGHT, EVIDENCE = range(2)  # the table's columns
+SEEN, DECAY = range(2)  # its scalars
 
 
-class Diagonal(TableMember):
-    extra = "evidence"
-
+class Diagonal(Member):
     def __init__(self, rule: Rule, bits: int) -> None:
-        super().__init__(bits)
-        self.rule = rule
+        self.rule, self.table = rule, evidence_table(bits)
+
+    def margins(self, rows: Rows) -> Array:
+        return dot(self.table.entries, WEIGHT, rows)
+
+    def weights(self, features: Array) -> Array:
+        return self.table.entries[features, WEIGHT]
 
     def variances(self, rows: Rows) -> Array:
-        return row_sums(rows.indptr, rows.values**2 / self.precisions(rows.indices))
+        precisions = 1 + self.table.scalars[DECAY] * self.table.entries[rows.indices, EVIDENCE]
+        return row_sums(rows.indptr, rows.values**2 / precisions)
 
-    def precisions(self, features: Array) -> Array:
-        return 1 + self.scalars[DECAY] * self.table[features, EXTRA]
+    def learn(self, batch: LabelledBatch) -> Array:
+        return learn_diagonal(self.rule, self.table.entries, self.table.scalars, *batch)[0]
 
-    def learn(self, lesson: LabelledBatch) -> Array:
-        notes = np.zeros((lesson.rows.size, sites.WIDTH))
-        return _learn(self.rule, self.table, self.scalars, *lesson, notes)
+    def propose(self, features: Array, batch: LabelledBatch) -> tuple[Array, Array]:
+        _, entries, scalars = self.table.patch(features)
+        return learn_diagonal(self.rule, entries, scalars, *batch)
 
-    def propose(self, features: Array, lesson: LabelledBatch) -> tuple[Array, Array]:
-        notes = np.zeros((lesson.rows.size, sites.WIDTH))
-        return _learn(self.rule, self.scratch(features), self.scalars.copy(), *lesson, notes), notes
-
-    def scratch(self, features: Array) -> Array:
-        """These features' means and evidence."""
-        return self.take(features)
-
-    def merge(self, sent: Sent, notes: Array) -> Any:
-        self.scalars[SEEN] += sent.unsent
+    def merge(self, sent: Sent, notes: Array) -> Patch:
+        self.table.scalars[SEEN] += sent.unsent
         if sites.must_relearn(notes):
-            self.learn(sent.lesson)
-            return self.patch(sent.features)
-        return self.add_sites(Precision.empty(0), sent.lesson.rows, notes)[0]
+            self.learn(sent.batch)
+            return self.table.patch(sent.features)
+        return add_sites(self.table, Precision.empty(0), sent.batch.rows, notes)[0]
 
-    def add_sites(self, before: Precision, rows: Rows, notes: Array) -> tuple[Patch, Precision]:
-        """Solve (Λ₀ + Σ c xxᵀ) Δ = Σ (g − c μ₀·x) x, add Δ to μ, and give the new precision.
+    def apply(self, change: Patch) -> None:
+        self.table.apply(change)
 
-        Λ₀ is `before` on its features, and the table's diagonal on the others.
-        """
-        self.scalars[SEEN] += rows.size
-        acted = np.flatnonzero(sites.noted(notes))
-        features, columns = localise(pick(rows, acted), before.features)
-        entries, decay = self.take(features), self.scalars[DECAY]
-        diagonal = 1 + decay * entries[:, EXTRA]
-        diagonal[: len(before.features)] = before.diagonal
+    def forget(self, rho: float) -> None:
+        self.table.shrink(EVIDENCE, DECAY, rho)
 
-        pulls = _absorb(entries, decay, columns, notes[acted])
-        buffer = Rows.concat([before.buffer, columns]) if before.buffer.size else columns
-        after = Precision(features, diagonal, before.loadings, buffer)
-        entries[:, WEIGHT] += after.solve(pulls)
-        self.put(features, entries)
-        return Patch(features, entries, self.scalars.copy()), after
+    def state(self) -> State:
+        return self.table.state()
+
+    def load(self, state: State) -> None:
+        self.table.load(state)
+
+
+def evidence_table(bits: int, **more_scalars: float) -> WeightTable:
+    return WeightTable(bits, ("weight", "evidence"), seen=0, decay=1, **more_scalars)
+
+
+def add_sites(
+    table: WeightTable, before: Precision, rows: Rows, notes: Array
+) -> tuple[Patch, Precision]:
+    """Solve (Λ₀ + Σ c xxᵀ) Δ = Σ (g − c μ₀·x) x, add Δ to μ, and give the new precision.
+
+    Λ₀ is `before` on its features, and the table's diagonal on the others.
+    """
+    table.scalars[SEEN] += rows.size
+    acted = np.flatnonzero(sites.noted(notes))
+    features, columns = localise(pick(rows, acted), before.features)
+    entries, decay = table.take(features), table.scalars[DECAY]
+    diagonal = 1 + decay * entries[:, EVIDENCE]
+    diagonal[: len(before.features)] = before.diagonal
+
+    pulls = _absorb(entries, decay, columns, notes[acted])
+    buffer = Rows.concat([before.buffer, columns]) if before.buffer.size else columns
+    after = Precision(features, diagonal, before.loadings, buffer)
+    entries[:, WEIGHT] += after.solve(pulls)
+    table.put(features, entries)
+    return Patch(features, entries, table.scalars.copy()), after
 
 
 @kernel
@@ -85,25 +104,26 @@ def _absorb(entries: Array, decay: float, rows: Rows, notes: Array) -> Array:
         for p in cells_of(indptr, n):
             i, x = u(slots[p]), values[p]
             pulls[i] += pull * x
-            entries[i, EXTRA] += gain * x * x
+            entries[i, EVIDENCE] += gain * x * x
             values[p] = root * x
     return pulls
 
 
 @kernel
-def _learn(
-    rule: Rule, table: Array, scalars: Array, rows: Rows, y: Array, h: Array, notes: Array
-) -> Array:
+def learn_diagonal(
+    rule: Rule, table: Array, scalars: Array, rows: Rows, y: Array, h: Array
+) -> tuple[Array, Array]:
+    """Returns each example's margin from before it was learned, and its site."""
     indptr, indices, values = rows
     decay = scalars[DECAY]
-    scores = np.empty(len(y))
+    scores, notes = np.empty(len(y)), np.zeros((len(y), sites.WIDTH))
     for n in range(len(y)):
         score = v = 0.0
         for p in cells_of(indptr, n):
             look_ahead(table, indices, p)
             i, x = u(indices[p]), values[p]
             score += table[i, WEIGHT] * x
-            v += x * x / (1 + decay * table[i, EXTRA])
+            v += x * x / (1 + decay * table[i, EVIDENCE])
         scores[n] = score
         alpha, c = step(rule, y[n] * score, v, h[n], scalars[SEEN])
         scalars[SEEN] += h[n] > 0
@@ -112,6 +132,6 @@ def _learn(
             note_site(notes[n], rule, score, v, pull, c)
             for p in cells_of(indptr, n):
                 i, x = u(indices[p]), values[p]
-                table[i, WEIGHT] += pull * x / (1 + decay * table[i, EXTRA])
-                table[i, EXTRA] += gain * x * x
-    return scores
+                table[i, WEIGHT] += pull * x / (1 + decay * table[i, EVIDENCE])
+                table[i, EVIDENCE] += gain * x * x
+    return scores, notes

@@ -3,7 +3,6 @@
 Shards send the examples on which they would update, and the compaction actor learns those again.
 """
 
-from abc import abstractmethod
 from math import sqrt
 from typing import NamedTuple
 
@@ -11,37 +10,21 @@ import numpy as np
 
 from covary.jit import kernel
 from covary.learners.base import LabelledBatch
-from covary.learners.member import EXTRA, SEEN, WEIGHT, Patch, Sent, TableMember
+from covary.learners.member import Member, Sent
 from covary.learners.rules import sigmoid
+from covary.learners.weights import Patch, WeightTable
 from covary.numeric.sparse import dot, look_ahead
 from covary.rows import Array, Rows
 from covary.settings.learner import FIRST_ORDER, LearnerSettings
+from covary.state import State
 
 PERCEPTRON, PA, PA1, PA2, SGD, OGD = range(6)
-SCALE, NORM, FOLDS = 1, 2, 3
-"""ogd's scalars: w = scale × the table, ‖w‖², and how often a tiny scale was multiplied in."""
+WEIGHT, TIMED_SUM = range(2)  # the table's columns
+SEEN, SCALE, NORM, FOLDS = range(4)
+"""Its scalars. ogd keeps w = scale × weight, ‖w‖², and how often it multiplied the scale in."""
 
 LEAST_GRADIENT = 0.01
 """An example with a smaller logistic gradient is neither learned from nor sent."""
-
-
-class Relearner(TableMember):
-    @abstractmethod
-    def sweep(self, table: Array, scalars: Array, lesson: LabelledBatch, acted: Array) -> Array:
-        """Learn on the given state. Marks the examples that mattered, and returns the scores."""
-
-    def learn(self, lesson: LabelledBatch) -> Array:
-        return self.sweep(self.table, self.scalars, lesson, np.zeros(lesson.rows.size))
-
-    def propose(self, features: Array, lesson: LabelledBatch) -> tuple[Array, Array]:
-        acted = np.zeros(lesson.rows.size)
-        margins = self.sweep(self.take(features), self.scalars.copy(), lesson, acted)
-        return margins, acted[:, None]
-
-    def merge(self, sent: Sent, notes: Array) -> Patch:
-        self.learn(sent.lesson)
-        self.scalars[SEEN] += sent.unsent
-        return self.patch(sent.features)
 
 
 class Steps(NamedTuple):
@@ -52,48 +35,58 @@ class Steps(NamedTuple):
     average: bool
 
 
-class Additive(Relearner):
+class Additive(Member):
     """w += τyx: the perceptron, passive-aggressive learning and two kinds of gradient descent.
 
     The table keeps u = Σ t Δw beside w, so that the mean of all past weights is w − u/t.
     """
 
-    extra = "timed_sum"
-    scalar_names = ("seen", "scale", "squared_norm", "folds")
-
     def __init__(self, name: str, settings: LearnerSettings, bits: int) -> None:
-        super().__init__(bits)
         kind = FIRST_ORDER.index(name)
         c, rate = float(settings.aggressiveness), float(settings.learning_rate)
         radius = float(settings.radius)
         self.steps = Steps(kind, c, rate, radius, bool(settings.average) and kind != OGD)
+        names = "weight", "timed_sum"
+        self.table = WeightTable(bits, names, seen=0, scale=1, squared_norm=0, folds=0)
 
     def margins(self, rows: Rows) -> Array:
-        margins = self.scalars[SCALE] * dot(self.table, WEIGHT, rows)
+        entries, scalars = self.table.entries, self.table.scalars
+        margins = scalars[SCALE] * dot(entries, WEIGHT, rows)
         if self.steps.average:
-            margins -= dot(self.table, EXTRA, rows) / max(self.scalars[SEEN], 1)
+            margins -= dot(entries, TIMED_SUM, rows) / max(scalars[SEEN], 1)
         return margins
 
     def weights(self, features: Array) -> Array:
-        w, u = self.table[features].T
-        return self.scalars[SCALE] * w - self.steps.average * u / max(self.scalars[SEEN], 1)
+        (w, u), scalars = self.table.entries[features].T, self.table.scalars
+        return scalars[SCALE] * w - self.steps.average * u / max(scalars[SEEN], 1)
 
-    def sweep(self, table: Array, scalars: Array, lesson: LabelledBatch, acted: Array) -> Array:
-        return _additive(self.steps, table, scalars, *lesson, acted)
+    def learn(self, batch: LabelledBatch) -> Array:
+        return _learn(self.steps, self.table.entries, self.table.scalars, *batch)[0]
+
+    def propose(self, features: Array, batch: LabelledBatch) -> tuple[Array, Array]:
+        return _learn(self.steps, self.table.take(features), self.table.scalars.copy(), *batch)
 
     def merge(self, sent: Sent, notes: Array) -> Patch:
-        folds = self.scalars[FOLDS]
-        patch = super().merge(sent, notes)
-        return patch if self.scalars[FOLDS] == folds else self.patch(self.touched()[0])
+        folds = self.table.scalars[FOLDS]
+        self.learn(sent.batch)
+        self.table.scalars[SEEN] += sent.unsent
+        rescaled = self.table.scalars[FOLDS] != folds  # then every weight has changed
+        return self.table.patch(self.table.touched()[0] if rescaled else sent.features)
 
     def apply(self, change: Patch) -> None:
-        if change.scalars[FOLDS] != self.scalars[FOLDS]:  # the patch is then the whole model
-            self.table = np.zeros(self.table.shape)
-        super().apply(change)
+        if change.scalars[FOLDS] != self.table.scalars[FOLDS]:  # the patch is the whole model
+            self.table.entries = np.zeros(self.table.entries.shape)
+        self.table.apply(change)
 
     def forget(self, rho: float) -> None:
         if self.steps.kind == OGD:  # the others' steps never shrink
-            self.scalars[SEEN] *= rho
+            self.table.scalars[SEEN] *= rho
+
+    def state(self) -> State:
+        return self.table.state()
+
+    def load(self, state: State) -> None:
+        self.table.load(state)
 
 
 @kernel
@@ -116,37 +109,37 @@ def _step_length(steps: Steps, m: float, h: float, seen: float) -> float:
 
 
 @kernel
-def _additive(
-    steps: Steps, table: Array, scalars: Array, rows: Rows, y: Array, h: Array, acted: Array
-) -> Array:
+def _learn(
+    steps: Steps, table: Array, scalars: Array, rows: Rows, y: Array, h: Array
+) -> tuple[Array, Array]:
     indptr, indices, values = rows
-    scores = np.empty(len(y))
+    scores, acted = np.empty(len(y)), np.zeros((len(y), 1))
     for n in range(len(y)):
         seen, scale = scalars[SEEN], scalars[SCALE]
         score = timed = 0.0
         for p in range(indptr[n], indptr[n + 1]):
             look_ahead(table, indices, p)
             score += table[indices[p], WEIGHT] * values[p]
-            timed += table[indices[p], EXTRA] * values[p]
+            timed += table[indices[p], TIMED_SUM] * values[p]
         score *= scale
         scores[n] = score - timed / max(seen, 1.0) if steps.average else score
         scalars[SEEN] += h[n] > 0
         pull = y[n] * _step_length(steps, y[n] * score, h[n], seen)
         if pull == 0:
             continue
-        acted[n] = 1.0
+        acted[n, 0] = 1.0
         for p in range(indptr[n], indptr[n + 1]):
             table[indices[p], WEIGHT] += pull / scale * values[p]
             if steps.average:
-                table[indices[p], EXTRA] += seen * pull * values[p]
+                table[indices[p], TIMED_SUM] += seen * pull * values[p]
         if steps.kind == OGD:
             _project(table, scalars, scalars[NORM] + pull * (2 * score + pull), steps.radius)
-    return scores
+    return scores, acted
 
 
 @kernel
 def _project(table: Array, scalars: Array, squared_norm: float, radius: float) -> None:
-    """Shrink the weights onto the ball, lazily."""
+    """Shrink the weights onto the ball by changing their scale, without visiting them."""
     scalars[NORM] = min(squared_norm, radius * radius)
     if squared_norm > radius * radius:
         scalars[SCALE] *= radius / sqrt(squared_norm)

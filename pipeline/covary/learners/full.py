@@ -19,8 +19,6 @@ from covary.rows import Array, Rows
 from covary.settings.learner import RULES
 from covary.state import State
 
-Round = tuple[LabelledBatch, Array, int]
-
 
 class Full(Member):
     def __init__(self, rule: Rule, max_features: int) -> None:
@@ -39,44 +37,41 @@ class Full(Member):
     def variances(self, rows: Rows) -> Array:
         return _variances(self.covariance, localise(rows, self.features)[1])
 
-    def learn(self, lesson: LabelledBatch) -> Array:
-        self._enrol(lesson.rows.take(np.flatnonzero(lesson.weight)))
-        lesson = lesson._replace(rows=localise(lesson.rows, self.features)[1])
-        notes = np.zeros((lesson.rows.size, sites.WIDTH))
+    def learn(self, batch: LabelledBatch) -> Array:
+        self._enrol(batch.rows.take(np.flatnonzero(batch.weight)))
+        batch = batch._replace(rows=localise(batch.rows, self.features)[1])
         model = self.mean, self.covariance, len(self.features)
-        scores = _learn(self.rule, self.seen, *model, *lesson, notes)
-        self.seen += np.count_nonzero(lesson.weight)
+        scores, _ = _learn(self.rule, self.seen, *model, *batch)
+        self.seen += np.count_nonzero(batch.weight)
         return scores
 
-    def propose(self, features: Array, lesson: LabelledBatch) -> tuple[Array, Array]:
-        # The marginal of the touched features learns just as the whole model would.
-        rows = lesson.rows
+    def propose(self, features: Array, batch: LabelledBatch) -> tuple[Array, Array]:
+        # Σ restricted to the batch's features gives the same updates as all of Σ would.
+        rows = batch.rows
         union, (_, slots, _) = localise(rows._replace(indices=features), self.features)
         self._check(len(union))
         known = np.flatnonzero(slots < len(self.features))
         covariance = np.eye(len(features))
         covariance[np.ix_(known, known)] = self.covariance[np.ix_(slots[known], slots[known])]
-        notes = np.zeros((rows.size, sites.WIDTH))
         model = self.weights(features), covariance, len(features)
-        return _learn(self.rule, self.seen, *model, *lesson, notes), notes
+        return _learn(self.rule, self.seen, *model, *batch)
 
-    def merge(self, sent: Sent, notes: Array) -> Round:
-        lesson, unsent = sent.lesson, sent.unsent
+    def merge(self, sent: Sent, notes: Array) -> tuple[LabelledBatch, Array, int]:
+        batch, unsent = sent.batch, sent.unsent
         if sites.must_relearn(notes):
-            self.learn(lesson)
+            self.learn(batch)
         else:
-            self._enrol(lesson.rows)
-            rows = localise(lesson.rows, self.features)[1]
+            self._enrol(batch.rows)
+            rows = localise(batch.rows, self.features)[1]
             _add_sites(self.mean, self.covariance, len(self.features), rows, notes)
             self.seen += rows.size
         self.seen += unsent
-        return lesson, notes, unsent  # all of Σ changed, and the sites are far smaller
+        return batch, notes, unsent  # shards repeat the merge: Σ is far larger than the sites
 
-    def apply(self, change: Round) -> None:
+    def apply(self, change: tuple[LabelledBatch, Array, int]) -> None:
         (rows, y, weight), notes, unsent = change
-        self.merge(
-            Sent(LabelledBatch(owned_rows(rows), owned(y), owned(weight)), unsent), owned(notes)
-        )
+        batch = LabelledBatch(owned_rows(rows), owned(y), owned(weight))
+        self.merge(Sent(batch, unsent), owned(notes))
 
     def forget(self, rho: float) -> None:
         """Σ⁻¹ ← I + ρ(Σ⁻¹ − I)"""
@@ -143,7 +138,7 @@ def _project(mean: Array, covariance: Array, rows: Rows, n: int, out: Array) -> 
 
 
 @kernel
-def update(mean: Array, covariance: Array, sx: Array, v: float, pull: float, c: float) -> None:
+def _update(mean: Array, covariance: Array, sx: Array, v: float, pull: float, c: float) -> None:
     """μ += pull Σx and Σ⁻¹ += c xxᵀ, given Σx, which is overwritten. Σ stays exactly symmetric."""
     root = sqrt(c / (1 + c * v))
     for i in range(len(sx)):
@@ -166,17 +161,16 @@ def _learn(
     rows: Rows,
     y: Array,
     h: Array,
-    notes: Array,
-) -> Array:
-    scores, sx = np.empty(len(y)), np.empty(size)
+) -> tuple[Array, Array]:
+    scores, notes, sx = np.empty(len(y)), np.zeros((len(y), sites.WIDTH)), np.empty(size)
     for n in range(len(y)):
         scores[n], v = _project(mean, covariance, rows, n, sx)
         alpha, c = step(rule, y[n] * scores[n], v, h[n], seen)
         seen += h[n] > 0
         if alpha > 0:
             note_site(notes[n], rule, scores[n], v, alpha * y[n], c)
-            update(mean, covariance, sx, v, alpha * y[n], c)
-    return scores
+            _update(mean, covariance, sx, v, alpha * y[n], c)
+    return scores, notes
 
 
 @kernel
@@ -186,7 +180,7 @@ def _add_sites(mean: Array, covariance: Array, size: int, rows: Rows, notes: Arr
         score, v = _project(mean, covariance, rows, n, sx)
         c, g = notes[n, sites.C], notes[n, sites.G]
         if v > 0:
-            update(mean, covariance, sx, v, (g - c * score) / (1 + c * v), c)
+            _update(mean, covariance, sx, v, (g - c * score) / (1 + c * v), c)
 
 
 @kernel

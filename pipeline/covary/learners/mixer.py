@@ -2,7 +2,7 @@
 
 Each margin is divided by its running root mean square. The weights follow the bayes-logistic rule
 in the full form, with forgetting. They stay positive, so that a burst of wrong labels can make the
-model unsure but cannot invert it. With one member this is a calibration.
+model unsure but cannot invert it.
 """
 
 from math import log, sqrt
@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from covary.jit import kernel
 from covary.learners.rules import bayes_logistic
-from covary.learners.tables import column, columns, lists, matrix, record
-from covary.rows import Array
+from covary.learners.tables import columns, lists, matrix, record
+from covary.rows import Array, Rows
 from covary.state import State
 
 WEIGHT, MEAN_SQUARE, COUNT = range(3)
@@ -22,7 +22,7 @@ _INPUTS = ("weight", "mean_square", "count")
 _WATCH = ("seen", "error", "alarm")
 
 _HALF_LIFE = 5_000
-_SIZE_MEMORY = 250  # short, since hard cw's margins can shrink a thousandfold on noise
+_SIZE_MEMORY = 250  # examples in a mean square: few, as noise can shrink cw's margins 1,000-fold
 _RELAX_EVERY = 16
 _FLOOR = 1e-3
 _PROJECTION_SWEEPS = 30
@@ -32,50 +32,47 @@ _WARM_UP = 1_000
 _ERROR_MEMORY = 10_000
 _ALARM = 30.0  # nats of evidence that the error rate has jumped
 
-UNTOLD = np.empty(0, bool)
+OWN_MISTAKES = np.empty(0, bool)
 
 
 class Mixer:
     def __init__(self, width: int) -> None:
         self.inputs = np.zeros((width, len(_INPUTS)))  # an input of weight 0 is not in use
         self.covariance = np.eye(width)
-        self.watch = np.zeros(len(_WATCH))
+        self.watch = np.zeros(len(_WATCH))  # the drift test
 
-    def gains(self) -> Array:
-        """What multiplies each margin in the log odds."""
-        return self.inputs[:, WEIGHT] / np.sqrt(self.inputs[:, MEAN_SQUARE] + 1e-300)
+    def new_parts(self, rows: Rows) -> Array:
+        return np.zeros((rows.size, len(self.inputs)))
 
     def odds(self, parts: Array) -> Array:
         """The log odds of each row of margins."""
         zeros = np.zeros(len(parts))
-        return self.learn(parts, zeros, zeros)
+        return self.regress(parts, zeros, zeros)
 
-    def learn(
-        self, parts: Array, y: Array, h: Array, *, watching: bool = False, missed: Array = UNTOLD
-    ) -> Array:
-        """The log odds before each step. If `watching`, it stops after the row that shows drift.
+    def regress(self, parts: Array, y: Array, h: Array, missed: Array | None = None) -> Array:
+        """Learn, and return the log odds from before each step.
 
-        It watches its own mistakes, unless `missed` says which examples count as such.
+        Given `missed`, it stops after the row that shows drift in those mistakes, or in its own
+        if `missed` is empty.
         """
-        odds = np.empty(len(y))
-        done = _learn(self.inputs, self.covariance, self.watch, watching, missed, parts, y, h, odds)
-        return odds[:done]
+        odds, test = np.empty(len(y)), (False, OWN_MISTAKES) if missed is None else (True, missed)
+        return odds[: _learn(self.inputs, self.covariance, self.watch, *test, parts, y, h, odds)]
 
     @property
     def drifted(self) -> bool:
         return bool(self.watch[ALARM] > _ALARM)
 
-    def start(self, inputs: slice, weight: float = _FLOOR) -> None:
-        """Begin these inputs anew, and doubt the weights of all. Weight 0 puts them out of use."""
+    def start(self, inputs: list[int], weight: float = _FLOOR) -> None:
+        """Reset these inputs, the drift test and Σ. Weight 0 puts the inputs out of use."""
         self.inputs[inputs] = weight, 1.0, 0.0
         self.covariance = np.eye(len(self.inputs))
         self.watch[:] = 0.0
 
-    def arrays(self) -> tuple[Array, ...]:
+    def change(self) -> tuple[Array, ...]:
         return self.inputs.copy(), self.covariance.copy(), self.watch.copy()
 
-    def apply(self, arrays: tuple[Array, ...]) -> None:
-        self.inputs, self.covariance, self.watch = (np.array(array) for array in arrays)
+    def apply(self, change: tuple[Array, ...]) -> None:
+        self.inputs, self.covariance, self.watch = map(np.array, change)
 
     def state(self) -> State:
         inputs = dict(zip(_INPUTS, self.inputs.T.copy(), strict=True))
@@ -87,7 +84,7 @@ class Mixer:
     def load(self, state: State) -> None:
         self.inputs = columns(state["mixer"], _INPUTS)
         self.covariance = matrix(state["mixer"], "covariance", len(self.inputs))
-        self.watch = np.concatenate([column(state["drift"], name) for name in _WATCH])
+        self.watch = columns(state["drift"], _WATCH)[0]
 
 
 @kernel

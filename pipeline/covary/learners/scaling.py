@@ -22,7 +22,7 @@ _SMALL, _LARGE = 2.0**-10, 16.0  # values between these start no tracking
 _ABSURD = 2.0**64  # values beyond this, or its inverse, say nothing of a feature's scale
 _KNEE, _LIMIT = 4.0, 12.0
 _MEMORY = 10_000  # the sizes that a feature's mean covers
-_DOUBT = 3  # a small value may be chance, so it is averaged with this many of size 1
+_DOUBT = 3  # a first small value may be chance, so it is averaged with this many of size 1
 
 
 class Sizes(NamedTuple):
@@ -49,13 +49,13 @@ class Scaler:
         return rows._replace(values=values)
 
     def propose(self, rows: Rows) -> Sizes:
-        if not (self.tracking or _any_telling(rows.values)):
+        if not (self.tracking or _any_extreme(rows.values)):
             return Sizes(np.empty(0, np.int32), np.empty(0), np.empty(0))
         sizes = np.abs(rows.values)
-        telling = (sizes < _SMALL) | (sizes > _LARGE)
-        telling |= (self.counts[rows.indices] > 0) | np.isin(rows.indices, rows.indices[telling])
-        telling &= (sizes < _ABSURD) & (sizes > 1 / _ABSURD)
-        return _pooled(rows.indices[telling], np.ones(telling.sum()), np.log2(sizes[telling]))
+        tracked = (sizes < _SMALL) | (sizes > _LARGE)
+        tracked |= (self.counts[rows.indices] > 0) | np.isin(rows.indices, rows.indices[tracked])
+        tracked &= (sizes < _ABSURD) & (sizes > 1 / _ABSURD)
+        return _pooled(rows.indices[tracked], np.ones(tracked.sum()), np.log2(sizes[tracked]))
 
     def merge(self, proposals: list[Sizes]) -> Sizes:
         if not any(len(sizes.features) for sizes in proposals):
@@ -88,7 +88,7 @@ def _pooled(features: Array, counts: Array, levels: Array) -> Sizes:
 
 
 @kernel
-def _any_telling(values: Array) -> bool:
+def _any_extreme(values: Array) -> bool:
     count = 0
     for p in range(len(values)):
         count += (abs(values[p]) < _SMALL) | (abs(values[p]) > _LARGE)
@@ -123,8 +123,8 @@ def _scale(
                     scaled = min(_KNEE + log(scaled / _KNEE), _LIMIT)
                 out[p], largest = copysign(scaled, values[p]), max(largest, scaled)
 
-                telling = count or size < _SMALL or size > _LARGE
-                if learning[n] > 0 and telling and 1 / _ABSURD < size < _ABSURD:
+                tracked = count or size < _SMALL or size > _LARGE
+                if learning[n] > 0 and tracked and 1 / _ABSURD < size < _ABSURD:
                     count = min((count or _DOUBT * (size < 1)) + 1, _MEMORY)
                     counts[i], levels[i] = count, level + (log2(size) - level) / count
                     tracking = True

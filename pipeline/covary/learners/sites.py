@@ -11,7 +11,7 @@ from covary.rows import Array
 
 C, G, LOOSE = 0, 1, 2
 WIDTH = 3
-"""The columns of a Gaussian member's notes."""
+"""The columns of a Gaussian member's notes: c, g, and whether the site is loose."""
 
 
 @kernel

@@ -15,9 +15,17 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.jit import inner, kernel, u
-from covary.learners.member import DECAY, EXTRA, SEEN, WEIGHT
+from covary.learners.diagonal import DECAY, EVIDENCE, SEEN, WEIGHT
+from covary.learners.factored.workspace import (
+    COLUMNS,
+    LENGTH,
+    LONG,
+    SLOTS,
+    START,
+    Workspace,
+    file_columns,
+)
 from covary.learners.rules import Rule, step
-from covary.learners.workspace import COLUMNS, LENGTH, LONG, SLOTS, START, Workspace, file_columns
 from covary.numeric.lanes import LANES, lane_sum, load, splat, store
 from covary.numeric.simd import VECTORISE
 from covary.numeric.slots import place
@@ -69,7 +77,7 @@ def sweep(
             score -= a[j] * z[j]
         scores[n] = score
 
-        # So far v is an upper bound, and a rule that rests at the bound rests at the true v.
+        # So far v is an upper bound. If the rule does not act on it, the true v is not needed.
         seen = scalars[SEEN]
         if h[n] > 0:
             scalars[SEEN] += 1
@@ -101,8 +109,8 @@ def _project(
 ) -> tuple[float, float]:
     """Find z = UᵀD⁻¹x, and return w·x and xᵀD⁻¹x.
 
-    Which features have slots, and runs of which kind, cannot be predicted. So a first pass looks
-    all of them up, and a second sorts them, both with no branch.
+    The CPU cannot predict which features have slots, or which kind of run. So a first pass looks
+    all of them up, and a second sorts them by kind, both with no branch.
     """
     indptr, indices, values = rows
     shares, found, lists, vectors = scratch
@@ -115,7 +123,8 @@ def _project(
         slot = space.lookup[place(space.lookup, space.features, i)]
         at, held = u(max(slot, 0)), slot >= 0
         score += table[u(i), WEIGHT] * x
-        shares[k] = x / (held * space.diagonal[at] + (1 - held) * (1 + decay * table[u(i), EXTRA]))
+        cold = 1 + decay * table[u(i), EVIDENCE]
+        shares[k] = x / (held * space.diagonal[at] + (1 - held) * cold)
         v += shares[k] * x
         found[k, START], found[k, LENGTH] = runs[at, START], held * runs[at, LENGTH]
         found[k, _SLOT] = slot
@@ -186,10 +195,10 @@ def _append(
         i, x, slot = indices[first + k], values[first + k], scratch.found[k, _SLOT]
         if slot < 0:
             slot = lookup[place(lookup, features, i)] = used[SLOTS]
-            features[slot], space.diagonal[slot] = i, 1 + decay * table[u(i), EXTRA]
+            features[slot], space.diagonal[slot] = i, 1 + decay * table[u(i), EVIDENCE]
             used[SLOTS] += 1
         table[u(i), WEIGHT] += pull * scratch.shares[k]
-        table[u(i), EXTRA] += gain * x * x
+        table[u(i), EVIDENCE] += gain * x * x
         space.slots[cell + k], space.values[cell + k] = slot, root * x
     used[COLUMNS] += 1
     space.indptr[column + 1] = cell + size

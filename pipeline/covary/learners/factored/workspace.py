@@ -20,7 +20,7 @@ LONG = 8  # a run with more values than this is dense
 
 
 class Workspace(NamedTuple):
-    """A `Precision` with room to grow, its M and the mean's a."""
+    """A `Precision` with room to grow, and the M and a of the lazy mean."""
 
     used: Array  # how many slots, buffer columns and places in the two `filed` arrays
     lookup: Array  # from feature to slot
@@ -30,7 +30,7 @@ class Workspace(NamedTuple):
     indptr: Array
     slots: Array
     values: Array
-    runs: Array  # B again, by slot: the start and length of each slot's run in the next two
+    runs: Array  # the start and length of each slot's row of B, or run, in the next two arrays
     filed_columns: Array  # unused by a dense run, which has a value for every column
     filed_values: Array  # one row
     whitener: Array

@@ -1,7 +1,7 @@
 """The factored form: Σ⁻¹ = D + RRᵀ + BBᵀ on hot and buffered features, diagonal on the others.
 
-The table is that of the diagonal form, so it always has the whole diagonal. A feature that cools
-falls back on it, and shards make their sites with it alone.
+It also keeps the diagonal form's table, for every feature. A feature that is no longer hot falls
+back on that table, and shards make their sites from it alone.
 """
 
 from math import sqrt
@@ -10,38 +10,40 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from covary.learners import sites
+from covary.learners import diagonal, sites
 from covary.learners.base import LabelledBatch
-from covary.learners.compaction import compact
-from covary.learners.diagonal import Diagonal
-from covary.learners.lazy import sweep
-from covary.learners.member import SEEN, WEIGHT, Patch, Sent
+from covary.learners.diagonal import DECAY, EVIDENCE, SEEN, WEIGHT
+from covary.learners.factored.compaction import compact
+from covary.learners.factored.lazy import sweep
+from covary.learners.factored.workspace import COLUMNS, Workspace
+from covary.learners.member import Member, Sent
 from covary.learners.precision import Precision
 from covary.learners.rules import Rule
 from covary.learners.tables import column, lists, matrix
-from covary.learners.workspace import COLUMNS, Workspace
+from covary.learners.weights import Patch
 from covary.numeric.slots import localise, slots_of
 from covary.numeric.small import whitener
+from covary.numeric.sparse import dot
 from covary.rows import Array, Rows
 from covary.state import State
 
-COMPACTIONS, FIT = 2, 3
+COMPACTIONS, FIT = 2, 3  # the scalars that follow the diagonal form's two
 
 
 class Refit(NamedTuple):
+    """What a merge changed."""
+
     patch: Patch
-    precision: Precision | None = None  # None if it is as it was
-    same_loadings: bool = False  # then they are left out, being most of a small round's bytes
+    precision: Precision | None = None  # None if it did not change
+    same_loadings: bool = False  # if so they are not sent: they are most of a small round's bytes
 
 
-class Factored(Diagonal):
-    """`learn` works in a `Workspace`, where the mean is lazy. `merge` leaves it in the table."""
-
-    scalar_names = (*Diagonal.scalar_names, "compactions", "compaction_fit")
+class Factored(Member):
+    """`form` is a `Workspace` while the mean is lazy (see `lazy`), else a `Precision`."""
 
     def __init__(self, rule: Rule, bits: int, rank: int, buffer: int, hot_features: int) -> None:
-        super().__init__(rule, bits)
-        self.buffer, self.hot_features = buffer, hot_features
+        self.rule, self.buffer, self.hot_features = rule, buffer, hot_features
+        self.table = diagonal.evidence_table(bits, compactions=0, compaction_fit=0)
         self.form: Precision | Workspace = Precision.empty(rank)
         self._viewed: tuple[Precision, Workspace] | None = None
 
@@ -51,7 +53,7 @@ class Factored(Diagonal):
 
     def margins(self, rows: Rows) -> Array:
         if isinstance(self.form, Precision):
-            return super().margins(rows)
+            return dot(self.table.entries, WEIGHT, rows)
         return self._observe(rows, np.empty(0))
 
     def variances(self, rows: Rows) -> Array:
@@ -60,66 +62,73 @@ class Factored(Diagonal):
         return variances
 
     def weights(self, features: Array) -> Array:
-        return self.scratch(features)[:, WEIGHT]
+        return self._entries(features)[:, WEIGHT]
 
-    def scratch(self, features: Array) -> Array:
-        entries = self.take(features)
+    def _entries(self, features: Array) -> Array:
+        """A copy of some rows of the table, with the true means in place of w."""
+        entries = self.table.take(features)
         if isinstance(self.form, Workspace):
             lag = np.append(self.form.lag(), 0.0)
             entries[:, WEIGHT] -= lag[slots_of(features, self.precision.features)]
         return entries
 
-    def learn(self, lesson: LabelledBatch) -> Array:
-        scores, nothing = np.empty(lesson.rows.size), np.empty(0)
-        done, stuck = 0, False
+    def learn(self, batch: LabelledBatch) -> Array:
+        scores, nothing = np.empty(batch.rows.size), np.empty(0)
+        entries, scalars, done, cramped = self.table.entries, self.table.scalars, 0, False
         while done < len(scores):
-            if stuck or isinstance(self.form, Precision):
-                self.form = self._workspace(cells=self._room(lesson.rows.indptr[done:]))
+            if cramped or isinstance(self.form, Precision):
+                self.form = self._workspace(cells=self._room(batch.rows.indptr[done:]))
             space = self.form
-            done = sweep(self.rule, self.table, self.scalars, space, *lesson, done, scores, nothing)
-            stuck = space.used[COLUMNS] + 1 < len(space.indptr)
-            if not stuck:
+            done = sweep(self.rule, entries, scalars, space, *batch, done, scores, nothing)
+            # It stops when the buffer is full, or when the workspace lacks room for the next row.
+            cramped = space.used[COLUMNS] + 1 < len(space.indptr)
+            if not cramped:
                 self._compact()
         return scores
 
-    def merge(self, sent: Sent, notes: Array) -> Refit:
-        before, rows = self._settle(), sent.lesson.rows
-        self.scalars[SEEN] += sent.unsent
-        if not notes.any():
-            self.scalars[SEEN] += rows.size
-            return Refit(self.patch(before.features[:0]))
-        if sites.must_relearn(notes):
-            self.learn(sent.lesson)
-            after = self._settle()
-            return Refit(self.patch(localise(rows, before.features)[0]), after)
+    def propose(self, features: Array, batch: LabelledBatch) -> tuple[Array, Array]:
+        entries, scalars = self._entries(features), self.table.scalars.copy()
+        return diagonal.learn_diagonal(self.rule, entries, scalars, *batch)
 
-        patch, after = self.add_sites(before, rows, notes)
+    def merge(self, sent: Sent, notes: Array) -> Refit:
+        before, rows = self._fold_mean(), sent.batch.rows
+        self.table.scalars[SEEN] += sent.unsent
+        if not notes.any():
+            self.table.scalars[SEEN] += rows.size
+            return Refit(self.table.patch(before.features[:0]))
+        if sites.must_relearn(notes):
+            self.learn(sent.batch)
+            after = self._fold_mean()
+            return Refit(self.table.patch(localise(rows, before.features)[0]), after)
+
+        patch, after = diagonal.add_sites(self.table, before, rows, notes)
         self.form = after
         if after.buffer.size < self.buffer:
             return Refit(patch, after._replace(loadings=after.loadings[:0]), same_loadings=True)
         self._compact()
-        return Refit(patch._replace(scalars=self.scalars.copy()), self.form)
+        return Refit(patch._replace(scalars=self.table.scalars.copy()), self.form)
 
     def apply(self, change: Refit) -> None:
-        before, (patch, after, same_loadings) = self._settle(), change
-        super().apply(patch)
+        before, (patch, after, same_loadings) = self._fold_mean(), change
+        self.table.apply(patch)
         if after is not None:
             loadings = before.loadings if same_loadings else after.loadings
             self.form = after._replace(loadings=loadings).owned()
 
     def forget(self, rho: float) -> None:
-        features, diagonal, loadings, buffer = self._settle()
+        features, d, loadings, buffer = self._fold_mean()
         buffer = buffer._replace(values=sqrt(rho) * buffer.values)
-        self.form = Precision(features, 1 + rho * (diagonal - 1), sqrt(rho) * loadings, buffer)
-        super().forget(rho)
+        self.form = Precision(features, 1 + rho * (d - 1), sqrt(rho) * loadings, buffer)
+        self.table.shrink(EVIDENCE, DECAY, rho)
 
     def diagnostics(self) -> dict[str, float]:
-        return dict(zip(self.scalar_names[2:], self.scalars[2:].tolist(), strict=True))
+        names, scalars = self.table.scalar_names, self.table.scalars
+        return {names[i]: float(scalars[i]) for i in (COMPACTIONS, FIT)}
 
     def state(self) -> State:
-        features, diagonal, loadings, (indptr, slots, values) = self.precision
+        features, d, loadings, (indptr, slots, values) = self.precision
         tables = {
-            "slots": {"feature": features.copy(), "diagonal": diagonal.copy()},
+            "slots": {"feature": features.copy(), "diagonal": d.copy()},
             "factors": {"feature": features[: len(loadings)].copy(), "loadings": lists(loadings)},
             "buffer": {
                 "slots": pa.LargeListArray.from_arrays(indptr.copy(), slots.copy()),
@@ -129,10 +138,10 @@ class Factored(Diagonal):
         if isinstance(self.form, Workspace):
             m, a = self.form.factors()
             tables["lazy-mean"] = {"coefficient": a.copy(), "whitener": lists(m)}
-        return super().state() | {name: pa.table(table) for name, table in tables.items()}
+        return self.table.state() | {name: pa.table(table) for name, table in tables.items()}
 
     def load(self, state: State) -> None:
-        super().load(state)
+        self.table.load(state)
         slots, values = (state["buffer"][name].combine_chunks() for name in ("slots", "values"))
         indptr = np.cumsum([0, *slots.value_lengths().to_pylist()])
         self.form = Precision(
@@ -149,7 +158,7 @@ class Factored(Diagonal):
         return max(1, self.buffer - self.precision.buffer.size)  # a restart may shrink the buffer
 
     def _room(self, indptr: Array) -> int:
-        """A guess at the values that will fill the buffer: at least the next row's."""
+        """A guess at how many values will fill the buffer, and enough for the next row."""
         rows = min(self.buffer, len(indptr) - 1)
         guess = 1.25 * self._free_columns() * int(indptr[rows] - indptr[0]) / rows
         most = max(len(self.precision.buffer.values), 1 << 18)  # one huge row is no guide
@@ -172,21 +181,21 @@ class Factored(Diagonal):
         return self._viewed[1]
 
     def _observe(self, rows: Rows, variances: Array) -> Array:
-        space = self._view()
+        model = self.table.entries, self.table.scalars, self._view()
         scores, zeros = np.empty(rows.size), np.zeros(rows.size)
-        sweep(self.rule, self.table, self.scalars, space, rows, zeros, zeros, 0, scores, variances)
+        sweep(self.rule, *model, rows, zeros, zeros, 0, scores, variances)
         return scores
 
-    def _settle(self) -> Precision:
-        """Fold a into w, as must be done before D or U changes."""
+    def _fold_mean(self) -> Precision:
+        """Write the lazy mean to the table, as must be done before the precision changes."""
         precision = self.precision
         if isinstance(self.form, Workspace):
-            entries = self.take(precision.features)
+            entries = self.table.take(precision.features)
             entries[:, WEIGHT] -= self.form.lag()
-            self.put(precision.features, entries)
+            self.table.put(precision.features, entries)
             self.form = precision
         return precision
 
     def _compact(self) -> None:
-        self.form, self.scalars[FIT] = compact(self._settle(), self.hot_features)
-        self.scalars[COMPACTIONS] += 1
+        self.form, self.table.scalars[FIT] = compact(self._fold_mean(), self.hot_features)
+        self.table.scalars[COMPACTIONS] += 1

@@ -15,13 +15,9 @@ from covary.numeric.sparse import NO_ROWS, cells_of
 from covary.numeric.thin import cross, row_dots, scale_rows, times
 from covary.rows import Array, Rows
 
-# Each compaction starts from the last one's R, so more of either bought no accuracy.
-_SUBSPACE_STEPS = 1
-_EM_PASSES = 1
-
 
 def compact(p: Precision, hot_features: int) -> tuple[Precision, float]:
-    """The new precision, and its fit: the share of tr(D⁻¹UUᵀ) that its start kept as loadings."""
+    """The new precision, and its fit: the share of tr(D⁻¹UUᵀ) in the loadings before EM."""
     total = p.total_diagonal()
     heat = total / p.diagonal - 1  # ‖Uᵢ‖²/Dᵢ
     hot = _largest(heat, hot_features)
@@ -30,8 +26,8 @@ def compact(p: Precision, hot_features: int) -> tuple[Precision, float]:
     loadings = p.spread(_leading_directions(p))
     explained = row_dots(loadings, loadings)
     diagonal = np.maximum(total - explained, 1.0)
-    for _ in range(_EM_PASSES):
-        diagonal, loadings = em_pass(p, total, diagonal, loadings)
+    # One pass is enough, as is one step below: each compaction starts from the last one's R.
+    diagonal, loadings = em_pass(p, total, diagonal, loadings)
     fit = min(float((explained / p.diagonal).sum() / max(heat.sum(), 1e-300)), 1.0)
     return Precision(p.features, diagonal, loadings, NO_ROWS), fit
 
@@ -47,14 +43,12 @@ def em_pass(p: Precision, total: Array, d: Array, r: Array) -> tuple[Array, Arra
 
 
 def _leading_directions(p: Precision) -> Array:
-    """Nearly the top eigenvectors of UᵀD⁻¹U, by subspace iteration from U's longest columns."""
+    """Nearly the top eigenvectors of UᵀD⁻¹U: a step of subspace iteration from long columns."""
     variances = 1 / p.diagonal
     lengths = _squared_lengths(p.loadings, p.buffer, variances)
     q = np.zeros((len(lengths), p.rank))
     q[_largest(lengths, p.rank), np.arange(p.rank)] = 1.0
-    for _ in range(_SUBSPACE_STEPS):
-        q = orthonormal(p.gather(scale_rows(p.spread(q), variances)))
-    return q
+    return orthonormal(p.gather(scale_rows(p.spread(q), variances)))
 
 
 def _largest(values: Array, count: int) -> Array:

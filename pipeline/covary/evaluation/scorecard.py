@@ -11,12 +11,12 @@ _CALIBRATION_BINS = 15
 _CURVE_POINTS = 1024
 
 
-class Tally:
+class Scorecard:
     """Ranks come from a histogram of log odds, whose bins are about 0.002 wide.
 
-    >>> tally = Tally()
-    >>> tally.add(np.array([0.9, 0.6, 0.4, 0.1]), np.array([True, False, True, False]))
-    >>> [tally.figures()[name] for name in ("mistakes", "precision", "auc")]
+    >>> scorecard = Scorecard()
+    >>> scorecard.add(np.array([0.9, 0.6, 0.4, 0.1]), np.array([True, False, True, False]))
+    >>> [scorecard.figures()[name] for name in ("mistakes", "precision", "auc")]
     [2, 0.5, 0.75]
     """
 

@@ -1,0 +1,1 @@
+"""The factored form of a Gaussian learner. Start at `member`."""
