@@ -9,6 +9,7 @@ from scipy.stats import norm
 
 from covary.errors import ConfigError, CovaryError
 from covary.learners.catalogue import make_member
+from covary.learners.diagonal import EVIDENCE
 from covary.learners.factored.compaction import compact, em_pass
 from covary.learners.member import Sent
 from covary.learners.precision import Precision
@@ -78,7 +79,7 @@ def test_fact_agrees_with_a_plain_version_between_compactions(rank, buffer):
     model = member(f"arow-fact{rank}", buffer=buffer, hot_features=12)
     features = np.arange(25, dtype=np.int32)
     for x, y in zip(X, Y, strict=True):
-        precision = np.diag(model.precisions(features))
+        precision = np.diag(1 + model.table.entries[features, EVIDENCE])
         precision[np.ix_(*[model.precision.features] * 2)] = dense(model.precision)
         mean, sx = model.weights(features), np.linalg.solve(precision, x)
         alpha, _ = plain_rule("arow", y * mean @ x, x @ sx, 0)

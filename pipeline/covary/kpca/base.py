@@ -31,7 +31,7 @@ class Stage(Protocol):
         """On a shard: take up a new basis."""
 
     def state(self) -> State:
-        """All that `load` needs in order to go on with the same bits."""
+        """All that `load` needs in order to continue with exactly the same results."""
 
     def load(self, state: State) -> None:
         """Take up a stored state. The stage is new, and has the settings of the stored one."""

@@ -34,9 +34,8 @@ class NewBasis(NamedTuple):
 
 
 class NoveltyStage:
-    """Its verbs are those of a `Learner`, and its results depend only on state and arguments.
+    """A `Stage`. After each basis it samples a stretch of examples, lags, and makes the next.
 
-    After each basis it samples a stretch of examples, waits out a lag, and makes the next basis.
     Nothing is learned from the lag, so a campaign stays novel long enough to raise the alarm even
     if it starts just before a refresh.
     """
@@ -57,7 +56,6 @@ class NoveltyStage:
         return self._observe(self._prepare(rows))
 
     def propose(self, rows: Rows, keys: Array) -> tuple[Observation, Share]:
-        """`keys` are uniform uint64 hashes of the examples, the only source of randomness."""
         rows = self._prepare(rows)
         draws = uniform(keys, self._since)
         chosen = np.flatnonzero(draws < self.settings.sample / self._stretch)

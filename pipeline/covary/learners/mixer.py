@@ -24,6 +24,7 @@ _WATCH = ("seen", "error", "alarm")
 _HALF_LIFE = 5_000
 _SIZE_MEMORY = 250  # examples in a mean square: few, as noise can shrink cw's margins 1,000-fold
 _RELAX_EVERY = 16
+_RELAX_RATE = log(2) * _RELAX_EVERY / _HALF_LIFE  # 1 − ρ
 _FLOOR = 1e-3
 _PROJECTION_SWEEPS = 30
 _MAX_WEIGHT = 100.0  # of one example
@@ -180,9 +181,7 @@ def _relax(covariance: Array, square: Array) -> None:
                 square[i, j] += covariance[i, k] * covariance[k, j]
     for i in range(width):
         for j in range(width):
-            covariance[i, j] += (
-                log(2) * _RELAX_EVERY / _HALF_LIFE * (covariance[i, j] - square[i, j])
-            )
+            covariance[i, j] += _RELAX_RATE * (covariance[i, j] - square[i, j])
 
 
 @kernel

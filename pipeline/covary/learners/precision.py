@@ -42,9 +42,7 @@ class Precision(NamedTuple):
 
     def spread_vector(self, a: Array) -> Array:
         """Ua"""
-        product = np.zeros(len(self.features))
-        _add_spread(self.loadings, self.buffer, owned(a), product)
-        return product
+        return _spread_vector(self.loadings, self.buffer, owned(a), len(self.features))
 
     def gather(self, t: Array) -> Array:
         """UᵀT"""
@@ -104,10 +102,9 @@ def _gather(loadings: Array, buffer: Rows, t: Array) -> Array:
 
 
 @kernel
-def _add_spread(loadings: Array, buffer: Rows, a: Array, out: Array) -> None:
-    """out += Ua"""
+def _spread_vector(loadings: Array, buffer: Rows, a: Array, size: int) -> Array:
     indptr, slots, values = buffer
-    hot, rank = loadings.shape
+    (hot, rank), out = loadings.shape, np.zeros(size)
     for j in range(0, rank, LANES):
         part = load(a.reshape(1, -1), 0, j)
         for i in range(hot):
@@ -116,6 +113,7 @@ def _add_spread(loadings: Array, buffer: Rows, a: Array, out: Array) -> None:
         factor = a[rank + n]
         for p in cells_of(indptr, n):
             out[u(slots[p])] += factor * values[p]
+    return out
 
 
 @inner

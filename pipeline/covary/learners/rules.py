@@ -27,10 +27,8 @@ class Rule(NamedTuple):
 
 
 def make_rule(name: str, settings: LearnerSettings) -> Rule:
-    phi = NormalDist().inv_cdf(settings.confidence)
-    return Rule(
-        RULES.index(name), phi, float(settings.aggressiveness), float(settings.max_precision)
-    )
+    kind, phi = RULES.index(name), NormalDist().inv_cdf(settings.confidence)
+    return Rule(kind, phi, float(settings.aggressiveness), float(settings.max_precision))
 
 
 @kernel

@@ -1,8 +1,6 @@
 """The factored form laid out for one update at a time. `lazy` has the equations."""
 
-from collections.abc import Sequence
-from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,7 +43,7 @@ class Workspace(NamedTuple):
         total, dense = len(values) + cells, _dense_length(len(indptr) + columns)
         room = 4 * total + min(total // LONG, len(features)) * (dense + _LINE)  # see `file_columns`
         width = len(a) + columns
-        square = _aligned((width, width), np.float64)
+        square = _aligned(width, width)
         square[:] = 0.0
         square[: len(a), : len(a)] = whitener
         space = Workspace(
@@ -59,7 +57,7 @@ class Workspace(NamedTuple):
             _padded(values, cells),
             np.zeros((len(features), 2), np.uint32),
             np.empty(room, np.uint16),
-            _aligned((1, room), np.float64),
+            _aligned(1, room),
             square,
             np.concatenate([a, np.zeros(columns)]),
         )
@@ -84,11 +82,10 @@ class Workspace(NamedTuple):
         return p.spread_vector(self.factors()[1]) / p.diagonal
 
 
-def _aligned(shape: Sequence[int], dtype: Any) -> Array:
-    """An empty array that starts on a cache line, so that its lanes do not straddle two."""
-    size = prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 8 * _LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % (8 * _LINE))
+def _aligned(rows: int, columns: int) -> Array:
+    """An empty array that starts on a cache line, so that no SIMD load straddles two."""
+    memory = np.empty(8 * (rows * columns + _LINE), np.uint8)
+    return np.ndarray((rows, columns), np.float64, memory, -memory.ctypes.data % (8 * _LINE))
 
 
 def _padded(array: Array, extra: int) -> Array:
