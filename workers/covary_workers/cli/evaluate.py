@@ -83,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
     }
     print(json.dumps(report) if arguments.json else _table(report))
     if arguments.plot:
-        curves = {name: entrant.tally.curve() for name, entrant in contest.entrants.items()}
+        curves = {name: entrant.scorecard.curve() for name, entrant in contest.entrants.items()}
         plot_mistakes(curves, arguments.plot, "Each example scored, then learned")
 
 
@@ -100,7 +100,7 @@ def _play(contest: "Contest", chunks: Iterator["Chunk"], bits: int) -> tuple[int
             note_rejects(rejects, rejected)
             examples, rejected = examples + len(batch), rejected + len(rejects)
             yield batch
-            fewest = min(entrant.tally.mistakes for entrant in contest.entrants.values())
+            fewest = min(entrant.scorecard.mistakes for entrant in contest.entrants.values())
             if contest.started:
                 show(f"{examples:,} examples, best error {fewest / max(contest.labelled, 1):.2%}")
 
