@@ -16,7 +16,6 @@ from covary.paths import cache_folder
 _COMPILED = () if os.environ.get("NUMBA_DISABLE_JIT") else ("scanning", "svmlight", "vowpal")
 
 with atheris.instrument_imports(["covary.inputs"], [f"covary.inputs.{name}" for name in _COMPILED]):
-    from covary.inputs import delimited, url_list  # noqa: F401
     from tests.inputs.hostile import SEEDS, check
 
     if sys.argv[1:2] == ["vectors"]:

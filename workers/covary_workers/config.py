@@ -70,7 +70,7 @@ def load_config(
     overrides: Mapping[str, Any],
     fallbacks: Mapping[str, Any] | None = None,
 ) -> Config:
-    """Keys are dotted. An override of None is not one, and one that is text is parsed."""
+    """Keys are dotted. An override of None is ignored, and one that is text is parsed."""
     values = dict(fallbacks or {})
     path = path or os.environ.get("COVARY_CONFIG")
     for name, value in _flattened(_read(path)) if path else ():
@@ -81,7 +81,7 @@ def load_config(
             if text:
                 values[name] = _parsed(name, text, f"{variable}: ")
         elif variable.startswith("COVARY_") and not variable[7:].startswith(_NOT_SETTINGS):
-            # Only a guess is worth a word: Kubernetes sets many for a service named covary.
+            # Warn only of likely typos: Kubernetes sets many such for a service named covary.
             for close in difflib.get_close_matches(variable, _VARIABLES, 1, 0.85):
                 logging.getLogger("covary").warning("%s is not a setting; %s is", variable, close)
     for name, value in overrides.items():

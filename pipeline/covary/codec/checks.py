@@ -15,7 +15,7 @@ KINDS = ("syntax", "shape", "id", "content", "value", "label", "time", "limit", 
 BAD_INDEX = "value: an index must be a whole number from 0 to 2^64 - 1"
 
 Columns = dict[str, pa.Array]
-"""Columns in their layout's types, but for a float64 label. An absent one is all null."""
+"""Columns in their schema's types, though a label may be float64. An absent one is all null."""
 
 
 class Decoded(NamedTuple):

@@ -27,7 +27,7 @@ from covary.limits import MAX_BATCH_ROWS, MAX_RECORD_BYTES
 HEADER = ("content-type", b"application/vnd.apache.arrow.stream")
 """The record header that marks a batch."""
 WHOLE = -1
-"""The position of a problem that spoils the whole batch."""
+"""The position of a problem that rejects the whole batch."""
 
 _MAX_PARTS = 1024
 # pyarrow reports bad metadata as OSError, and names that are not UTF-8 as ValueError.
@@ -72,10 +72,10 @@ def decode_batch(record: bytes | None, schema: pa.Schema) -> Decoded:
         size = _claimed_rows(record)
         decoded = conform(pa.ipc.open_stream(record).read_all(), schema, size)
     except _UNREADABLE as error:
-        return _spoilt(schema, f"batch: {error!s:.200}")
+        return _all_rejected(schema, f"batch: {error!s:.200}")
     reasons = {reason for _, reason in decoded.problems}
     if size > 1 and not len(decoded.batch) and len(reasons) == 1:
-        return _spoilt(schema, f"{reasons.pop()} (all {size} rows)")
+        return _all_rejected(schema, f"{reasons.pop()} (all {size} rows)")
     return decoded
 
 
@@ -92,12 +92,15 @@ def conform(table: pa.Table, schema: pa.Schema, size: int) -> Decoded:
     return usable_rows(schema, size, columns, problems)
 
 
-def _spoilt(schema: pa.Schema, reason: str) -> Decoded:
+def _all_rejected(schema: pa.Schema, reason: str) -> Decoded:
     return Decoded(batch_of(schema, 0), np.empty(0, np.int64), [(WHOLE, reason)])
 
 
 def _claimed_rows(record: bytes) -> int:
-    """pyarrow would decompress a body of any size, and shows a batch's metadata only as bytes."""
+    """Count rows, and refuse compression: pyarrow would decompress a body of any size.
+
+    It gives a batch's metadata only as FlatBuffers bytes, so those are read here.
+    """
     if len(record) > MAX_RECORD_BYTES:
         raise ValueError(f"over {MAX_RECORD_BYTES >> 20} MiB")
     rows, buffer = 0, pa.BufferReader(record)
@@ -212,7 +215,7 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _expanded_bytes(chunk: pa.Array) -> int:
-    """The text of a dictionary or of views, whose rows can all point at one long string."""
+    """The size of a dictionary or of views once expanded: every row may share one long string."""
     if not len(chunk):
         return 0
     if types.is_string_view(chunk.type):

@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from covary.codec.checks import Columns, Problems
 from covary.errors import InputError
@@ -37,10 +36,10 @@ class Reading:
 
     name: str  # distinct among the inputs, and the same from any working directory
     options: ReadOptions
-    note: Callable[[str], None]
+    note: Callable[[str], None]  # tells the user how the file is being read
     label: int | None = None  # from FILE=1 or FILE=0
-    wants_labels: bool = False
-    shares_flags: bool = False  # with other files, whose columns may differ
+    wants_labels: bool = False  # its rows are labels, not examples
+    shares_flags: bool = False  # the same flags serve other files, whose columns may differ
     quiet: bool = False
 
 
@@ -75,10 +74,10 @@ class TextBlock(NamedTuple):
 
 @dataclass
 class ParsedRows:
-    """Every record of a stretch of a file, good or bad, in some of the columns of `EXAMPLES`."""
+    """Consecutive records of a file, good and bad, in some of the columns of `EXAMPLES`."""
 
     columns: Columns
-    lines: np.ndarray  # where each record starts
+    lines: np.ndarray  # the line on which each record starts
     record: Callable[[int], bytes | str]  # the text of the record at a position, for a reject
     problems: Problems = field(default_factory=Problems)
 
@@ -95,12 +94,12 @@ class ParsedRows:
 
 
 class Parser(Protocol):
-    """Reads one text format. It is made from a file's head, then given all its blocks."""
+    """Reads one file in a format of lines, block by block."""
 
     def parse(self, block: TextBlock) -> Iterable[ParsedRows]: ...
 
     def finish(self) -> Iterable[ParsedRows]:
-        """Give up on a record that is still open. More blocks may follow."""
+        """Parse what has been held back, though a quote is still open. More blocks may follow."""
         return ()
 
 
@@ -110,18 +109,6 @@ def line_ends(data: bytes) -> np.ndarray:
 
 def strings(offsets: np.ndarray, data: np.ndarray | bytes) -> pa.Array:
     return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
-
-
-def trimmed(cells: pa.Array) -> pa.Array:
-    """Without white space at either end. Most columns have none, and are not copied."""
-    _, offsets, data = cells.buffers()
-    if data is None or not data.size:
-        return cells
-    bounds = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
-    edges = np.frombuffer(data, np.int8).take(
-        np.concatenate([bounds[:-1], bounds[1:] - 1]), mode="clip"
-    )
-    return pc.utf8_trim_whitespace(cells) if (edges <= ord(" ")).any() else cells
 
 
 def positions(mask: pa.Array) -> list[int]:

@@ -24,7 +24,7 @@ _NAMES = {  # the likeliest first
     "source": "source",
     "weight": "sampleweight labelweight",
 }
-_MAYBE = {  # names that count only if the cells agree
+_WEAK_NAMES = {  # names that count only if the cells agree
     "url": "link domain domains domainname hostname host fqdn website site indicator ioc iocvalue",
     "text": "message body content review",
     "label": "status type result verdict target category classification y phishing malicious spam",
@@ -48,7 +48,7 @@ def plain_name(name: str) -> str:
 
 def known_names(reading: Reading) -> set[str]:
     given = map(plain_name, reading.options.columns.values())
-    usual = " ".join([*_NAMES.values(), *_MAYBE.values()]).split()
+    usual = " ".join([*_NAMES.values(), *_WEAK_NAMES.values()]).split()
     return {*usual, *(name for name in given if name != "none" and not name.isdigit())}
 
 
@@ -72,8 +72,8 @@ def usual_kind(cells: Sequence[str]) -> Kind:
 def choose_columns(
     reading: Reading, names: list[str] | None, samples: list[list[str]], vectors: bool = False
 ) -> Layout:
-    """Find the layout and say what it is. `vectors` means that features come some other way."""
-    choice = _Choice(reading, names, samples)
+    """Find the layout and say what it is. `vectors` means that rows have features already."""
+    choice = _ColumnChooser(reading, names, samples)
     choice.by_flag()
     choice.by_name(vectors)
     choice.by_cells(vectors)
@@ -82,7 +82,9 @@ def choose_columns(
     return Layout(choice.roles, features)
 
 
-class _Choice:
+class _ColumnChooser:
+    """Gives roles to columns, by flag, then name, then cells. `free` ones have no role yet."""
+
     def __init__(self, reading: Reading, names: list[str] | None, samples: list[list[str]]) -> None:
         self.reading = reading
         self.headed = names is not None
@@ -119,7 +121,7 @@ class _Choice:
             if (at := self.find(name)) is not None:
                 self.free.pop(at, None)
         for role, name in self.reading.options.columns.items():
-            if name == "none":  # nor may it become a feature
+            if name == "none":  # the column must not become a feature either
                 for unwanted in self.named(_NAMES[role]):
                     del self.free[unwanted]
             elif (at := self.find(name)) is not None:
@@ -144,7 +146,7 @@ class _Choice:
                         f"give the number of one with --{role}-column"
                     )
                 self.take(role, found[0])
-        for role, names in _MAYBE.items():
+        for role, names in _WEAK_NAMES.items():
             if role in self.decided or (role in CONTENT and self.has_content(vectors, role)):
                 continue
             if role == "weight" and not (self.has_content(vectors) or self.reading.wants_labels):
@@ -180,7 +182,7 @@ class _Choice:
             return self.mostly(at, lambda cell: " " in cell) and kind == "other"
         return {"url": "url", "weight": "number"}.get(role, kind) == kind
 
-    def only(self, role: str, found: list[int]) -> None:
+    def take_only(self, role: str, found: list[int]) -> None:
         """Give a role to the one column that could have it."""
         if role in self.decided or not found:
             return
@@ -198,26 +200,26 @@ class _Choice:
         if not self.has_content(vectors):
             urls = [at for at in self.of_kind("url") if "filename" not in self.plain[at]]
             full = [at for at in urls if self.mostly(at, lambda cell: "/" in cell)]
-            self.only("url", full or urls)
+            self.take_only("url", full or urls)
         if self.reading.label is None and (found := self.of_kind("class")) and not vectors:
-            self.only("label", found)
+            self.take_only("label", found)
         if self.headed:
             return
         if "time" not in self.decided and (found := self.of_kind("date")):
             self.take("time", found[0])
         labelled = any(self.mostly(at, self.labels.knows) for at in range(len(self.names)))
         if labelled and not self.has_content(vectors):  # else any prose would pass for a table
-            self.only("text", [at for at in self.free if self.fits("text", at)])
+            self.take_only("text", [at for at in self.free if self.fits("text", at)])
         if self.reading.label is None:
             found = [at for at in self.free if self.mostly(at, self.labels.knows)]
             if not self.has_content(vectors):
                 found = [at for at in found if at in (0, len(self.names) - 1)]
             # A column that counts the rows starts like a column of labels.
-            self.only(
+            self.take_only(
                 "label", [at for at in found if at or self.samples[at][:3] != ["0", "1", "2"]]
             )
         if self.reading.wants_labels and "url" not in self.roles:
-            self.only("id", list(self.free)[:1])
+            self.take_only("id", list(self.free)[:1])
 
     def features(self, vectors: bool) -> list[int]:
         every = self.listing(range(len(self.names)))

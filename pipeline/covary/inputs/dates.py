@@ -1,4 +1,7 @@
-"""Reads times as people and spreadsheets write them, beyond the ISO 8601 of a message."""
+"""Reads times as people and spreadsheets write them, beyond the ISO 8601 of a message.
+
+dateutil is not used: it is slower, and swaps a day and month that do not fit the stated order.
+"""
 
 import contextlib
 import re
@@ -43,14 +46,14 @@ def is_clock(cell: str) -> bool:
 
 
 class DateReader:
-    """Reads one column of times. The first dates that can be read only one way settle the order."""
+    """Reads one column of times. Its first unambiguous dates show whether day or month is first."""
 
     def __init__(self, order: str | None, serials: bool = False) -> None:
         self._order = order
         self._serials = serials
 
     def read(self, cells: pa.Array, problems: Problems) -> pa.Array:
-        times = self._at_once(cells)
+        times = self._cast_with_arrow(cells)
         if times is None:
             distinct = pc.dictionary_encode(cells)
             texts = [text.strip().lower()[:80] for text in distinct.dictionary.to_pylist()]
@@ -63,7 +66,7 @@ class DateReader:
         return times.cast(TIME)
 
     @staticmethod
-    def _at_once(cells: pa.Array) -> pa.Array | None:
+    def _cast_with_arrow(cells: pa.Array) -> pa.Array | None:
         if pa.types.is_temporal(cells.type):
             return cells.cast(TIME, safe=False).cast(pa.int64())
         for kind in TIME, pa.timestamp("ms"):

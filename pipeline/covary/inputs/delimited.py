@@ -1,4 +1,8 @@
-"""CSV, TSV and their kin."""
+"""CSV and other delimited text.
+
+Arrow's reader splits the blocks in which each line is one well-formed record. The others go to
+`Splitter`, since after a stray quote Arrow would join several rows into one cell.
+"""
 
 import itertools
 import re
@@ -10,14 +14,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from covary.codec.checks import Problems
-from covary.inputs.base import CHUNK_ROWS, ParsedRows, Parser, Reading, TextBlock, trimmed
+from covary.inputs.base import CHUNK_ROWS, ParsedRows, Parser, Reading, TextBlock
 from covary.inputs.dialect import find_dialect
 from covary.inputs.records import Record, Splitter
 from covary.inputs.table import Table
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _LONG_RECORD_BYTES = 1 << 18
-"""An open record longer than this is looked at again only when it has doubled."""
+"""To bound the work, an open record past this size is split again only once it has doubled."""
 
 
 class DelimitedParser(Parser):
@@ -29,9 +33,9 @@ class DelimitedParser(Parser):
         roles = self._table.roles
         one_line = {at for role, at in roles.items() if role not in ("html", "text")}
         self._splitter = Splitter(separator, self._width, one_line | set(self._table.numeric))
-        self._least = self._width  # cells under no name may be left off
-        while self._names and self._least > 1 and not self._names[self._least - 1]:
-            self._least -= 1
+        self._fewest_cells = self._width  # a row may omit the last columns if they have no names
+        while self._names and self._fewest_cells > 1 and not self._names[self._fewest_cells - 1]:
+            self._fewest_cells -= 1
         self._held: list[TextBlock] = []
         self._held_size = self._retry_at = 0
 
@@ -39,7 +43,7 @@ class DelimitedParser(Parser):
         block = block.since(self._first)
         if not self._held and block.data.isspace():
             return
-        if not self._held and (columns := self._split_at_once(block)):
+        if not self._held and (columns := self._split_with_arrow(block)):
             lines = np.arange(len(block.ends)) + block.first
             yield self._convert(columns, lines, Problems(), block)
             return
@@ -51,8 +55,8 @@ class DelimitedParser(Parser):
     def finish(self) -> Iterator[ParsedRows]:
         return self._split_held(final=True)
 
-    def _split_at_once(self, block: TextBlock) -> list[pa.Array] | None:
-        """Arrow's parser, where each line is plainly one record and so both parsers agree."""
+    def _split_with_arrow(self, block: TextBlock) -> list[pa.Array] | None:
+        """The block's columns, or None unless each line is one well-formed record."""
         data, separator = block.data, self._splitter.separator
         if not data or separator == " ":
             return None
@@ -115,7 +119,7 @@ class DelimitedParser(Parser):
         rows = []
         for at, (*_, cells, fault) in enumerate(records):
             extra = any(map(str.strip, cells[self._width :]))
-            if not fault and (extra or len(cells) < self._least):
+            if not fault and (extra or len(cells) < self._fewest_cells):
                 fault = f"shape: {len(cells)} cells where {self._width} are expected"
                 fault += f"; a cell that holds {self._splitter.separator!r} needs quotes" * extra
             if fault:
@@ -131,20 +135,20 @@ class DelimitedParser(Parser):
     def _convert(
         self, columns: list[pa.Array], lines: np.ndarray, problems: Problems, block: TextBlock
     ) -> ParsedRows:
-        columns = list(map(trimmed, columns))
-        idle = np.ones(len(lines), bool)  # rows of empty cells, and the header over again
-        idle[list(problems)] = False
+        columns = list(map(pc.utf8_trim_whitespace, columns))
+        skipped = np.ones(len(lines), bool)  # rows of empty cells, and repeats of the header
+        skipped[list(problems)] = False
         for at, column in enumerate(columns):
-            if idle.any():
+            if skipped.any():
                 name = self._names[at] if self._names else ""
                 sizes = pc.binary_length(column).to_numpy(zero_copy_only=False)
-                like = idle & (sizes == len(name.encode()))
+                like = skipped & (sizes == len(name.encode()))
                 if name and like.any():
                     like &= pc.equal(column, name).fill_null(False).to_numpy(zero_copy_only=False)
-                idle &= like | ~(sizes > 0)
-        if idle.any():
-            columns, lines = [column.filter(~idle) for column in columns], lines[~idle]
-            gone = idle.cumsum().tolist()
+                skipped &= like | ~(sizes > 0)
+        if skipped.any():
+            columns, lines = [column.filter(~skipped) for column in columns], lines[~skipped]
+            gone = skipped.cumsum().tolist()
             problems = Problems({at - gone[at]: reason for at, reason in problems.items()})
         if len(lines) and _TOTAL.fullmatch(columns[0][-1].as_py() or ""):
             problems[len(lines) - 1] = "shape: a row of totals is not an example"

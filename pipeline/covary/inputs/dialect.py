@@ -28,16 +28,16 @@ def find_dialect(reading: Reading, text: str) -> Dialect:
     hint = re.match(r'"?sep=([!#-~\t])"?[,;\t]*\n', text, re.IGNORECASE)
     given = reading.options.separator or (hint and hint[1])
     known = known_names(reading)
-    trials = [_Trial(text, separator, known) for separator in given or _SEPARATORS]
-    best = max(trials, key=_Trial.score)
+    candidates = [_Candidate(text, separator, known) for separator in given or _SEPARATORS]
+    best = max(candidates, key=_Candidate.score)
     if not given and not best.score()[0]:
-        best = _Trial(text, NO_SEPARATOR, known)
+        best = _Candidate(text, NO_SEPARATOR, known)
     if best.width > MAX_COLUMNS:
         raise NoExamplesError(f"has more than {MAX_COLUMNS:,} columns")
     return best.dialect(reading.options.header)
 
 
-class _Trial:
+class _Candidate:
     """The head of a file, split at one separator."""
 
     def __init__(self, text: str, separator: str, known: set[str]) -> None:
@@ -56,11 +56,11 @@ class _Trial:
         self.rows = self.rows or self.records
         widths = Counter(len(row.cells) for row in self.rows)
         self.width = max(widths, key=lambda width: (widths[width], width), default=0)
-        self.named = max(self.records[:60], key=self.names_in, default=None)
-        if self.named and not self.names_in(self.named)[0]:
-            self.named = None
-        if self.named and len(self.named.cells) > 1 and self.width == 1:
-            self.width = len(self.named.cells)
+        self.likely_header = max(self.records[:60], key=self.header_score, default=None)
+        if self.likely_header and not self.header_score(self.likely_header)[0]:
+            self.likely_header = None
+        if self.likely_header and len(self.likely_header.cells) > 1 and self.width == 1:
+            self.width = len(self.likely_header.cells)
         self.share = widths[self.width] / max(1, len(self.rows))
         body = [row.cells for row in self.rows if len(row.cells) == self.width]
         body = body[len(body) // 2 :][:30]
@@ -68,7 +68,7 @@ class _Trial:
         if self.width <= MAX_COLUMNS:
             self.kinds = [usual_kind(cells) for cells in zip(*body, strict=True)]
 
-    def names_in(self, record: Record) -> tuple[bool, bool, int, int]:
+    def header_score(self, record: Record) -> tuple[bool, bool, int, int]:
         """How much a row looks like a header by its names. Titles such as "Date,…" rank low."""
         cells = record.cells[:1000] + record.cells[1000:][-10:]
         count = len({plain_name(cell[:50]) for cell in cells} & self.known)
@@ -80,9 +80,9 @@ class _Trial:
         return True, filled >= min(self.width - 1, 1000) and filled > 1, count, filled
 
     def score(self) -> tuple[bool, bool, float, float]:
-        """Whether this is a table at all, has usual names, is even, and has telling cells."""
+        """Ranks separators: by a table at all, a known header, equal widths, then typed cells."""
         typed = sum(kind != "other" for kind in self.kinds) / max(1, len(self.kinds))
-        named = bool(self.named and len(self.named.cells) > 1)
+        named = bool(self.likely_header and len(self.likely_header.cells) > 1)
         if self.width < 2 or (self.separator == " " and typed < 1):
             return False, False, 0, 0
         return named or self.share > 0.5, named, round(self.share, 1), typed
@@ -101,12 +101,12 @@ class _Trial:
         if wanted is False:
             return None
         data = [row for row in self.rows[:60] if self.is_data(row.cells)]
-        if self.named and sum(row.line < self.named.line for row in data) < 3:
-            # Among data, a usual name is only a cell, unless its column holds something else.
-            pairs = zip(self.named.cells, self.kinds, strict=False)
+        if self.likely_header and sum(row.line < self.likely_header.line for row in data) < 3:
+            # A word such as "spam" may be data. It is a name if its column holds other things.
+            pairs = zip(self.likely_header.cells, self.kinds, strict=False)
             odd = any(plain_name(c) in self.known and kind_of(c) != kind for c, kind in pairs)
-            if odd or not self.is_data(self.named.cells):
-                return self.named
+            if odd or not self.is_data(self.likely_header.cells):
+                return self.likely_header
         above = [row for row in self.rows if not data or row.line < data[0].line]
         full = [row for row in above if sum(map(bool, row.cells)) >= max(2, self.width - 1)]
         if full and (data or wanted):

@@ -1,42 +1,44 @@
 """Hands a file to the reader of its format."""
 
-import importlib
 from collections.abc import Iterator
-from typing import Any
 
 from covary.features.heap import keep_freed_pages
-from covary.inputs.base import ParsedRows, Parser, Reading
-from covary.inputs.json_text import read_document
+from covary.inputs.base import ParsedRows, Parser, Reading, TextBlock
+from covary.inputs.delimited import DelimitedParser
+from covary.inputs.json_text import JsonLinesParser, read_document
 from covary.inputs.options import Format
+from covary.inputs.pages import read_html, read_warc
 from covary.inputs.sniff import HEAD_BYTES
 from covary.inputs.text import Decoder, LineCutter, LongLine
 from covary.inputs.unpacking import ByteStream
+from covary.inputs.url_list import UrlListParser
 from covary.limits import MAX_RECORD_BYTES
 
 READ_BYTES = 1 << 20
-
-# By name, since some import numba, which is slow to load.
-LINE_PARSERS = {
-    "csv": ("delimited", "DelimitedParser"),
-    "jsonl": ("json_text", "JsonLinesParser"),
-    "svmlight": ("svmlight", "SvmlightParser"),
-    "urls": ("url_list", "UrlListParser"),
-    "vw": ("vowpal", "VowpalParser"),
-}
-_FILE_READERS = {
-    "html": ("pages", "read_html"),
-    "parquet": ("parquet", "read_parquet"),
-    "warc": ("pages", "read_warc"),
-}
+LINE_FORMATS = ("csv", "jsonl", "urls", "svmlight", "vw")
 
 
-def _load(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(f"covary.inputs.{module}"), name)
+def _line_parser(format: Format, reading: Reading, head: TextBlock) -> Parser:
+    if format == "svmlight":  # these two import numba, which is slow to load
+        from covary.inputs.svmlight import SvmlightParser
+
+        return SvmlightParser(reading)
+    if format == "vw":
+        from covary.inputs.vowpal import VowpalParser
+
+        return VowpalParser(reading)
+    if format == "csv":
+        return DelimitedParser(reading, head)
+    return JsonLinesParser(reading) if format == "jsonl" else UrlListParser(reading)
 
 
 def parse(reading: Reading, format: Format, stream: ByteStream) -> Iterator[ParsedRows]:
-    if format in _FILE_READERS:
-        yield from _load(*_FILE_READERS[format])(reading, stream)
+    if format == "parquet":
+        from covary.inputs.parquet import read_parquet
+
+        yield from read_parquet(reading, stream)
+    elif format in ("html", "warc"):
+        yield from (read_html if format == "html" else read_warc)(reading, stream)
     elif format == "json":
         decoder = Decoder(reading, stream.head(HEAD_BYTES))
         pieces = (decoder.feed(data, not data) for data in _reads(stream))
@@ -48,12 +50,12 @@ def parse(reading: Reading, format: Format, stream: ByteStream) -> Iterator[Pars
 
 
 def _reads(stream: ByteStream) -> Iterator[bytes]:
-    """Pieces of fixed sizes, whatever the timing of a pipe, and last an empty one."""
+    """Pieces of fixed sizes, so that a slow pipe gives the chunks of a file. The last is empty."""
     keep_freed_pages()
     data = stream.read(READ_BYTES)
     while data:
         yield data
-        data = stream.read(2 * READ_BYTES)  # once under way, fewer calls for each row
+        data = stream.read(2 * READ_BYTES)  # larger reads cost less for each row
     yield b""
 
 
@@ -61,8 +63,7 @@ class LineReader:
     """Parses a format of lines from bytes that may be cut anywhere."""
 
     def __init__(self, reading: Reading, format: Format, head: bytes) -> None:
-        self._reading = reading
-        self._make = _load(*LINE_PARSERS[format])
+        self._reading, self._format = reading, format
         self._decoder = Decoder(reading, head)
         self._lines = LineCutter()
         self._parser: Parser | None = None
@@ -77,7 +78,7 @@ class LineReader:
                 reason = f"limit: the line is over {MAX_RECORD_BYTES >> 20} MiB"
                 yield ParsedRows.bad(block.number, reason, block.start)
             elif self._parser or not block.data.isspace():
-                self._parser = self._parser or self._make(self._reading, block)
+                self._parser = self._parser or _line_parser(self._format, self._reading, block)
                 yield from self._parser.parse(block)
         if final and self._parser:
             yield from self._parser.finish()

@@ -2,7 +2,7 @@
 
 from covary.errors import InputError
 from covary.inputs.base import Chunk, NoExamplesError, Reading, log
-from covary.inputs.formats import LINE_PARSERS, READ_BYTES, LineReader
+from covary.inputs.formats import LINE_FORMATS, READ_BYTES, LineReader
 from covary.inputs.options import ReadOptions
 from covary.inputs.sniff import HEAD_BYTES, sniff
 from covary.inputs.unpacking import naming
@@ -55,7 +55,7 @@ class GrowingFile:
         self._validator = Validator(self._reading)
         try:
             format = sniff(self._reading, head[:HEAD_BYTES], not final and len(head) < HEAD_BYTES)
-            if format not in LINE_PARSERS:
+            if format not in LINE_FORMATS:
                 raise InputError(f"is {format}; only a format of lines can be followed")
             lines = LineReader(self._reading, format, head)
             chunks = self._parse(lines, head, final)

@@ -45,7 +45,8 @@ class EarlierIds:
     """
 
     def __init__(self) -> None:
-        self._files: list[Array] = []  # each has a row of ids and a row of hashes of content
+        # Each array has a row of ids and a row of hashes of their content.
+        self._files: list[Array] = []
         self._current: list[Array] = []
         self._sorted = np.empty((2, 0), np.int64)
 

@@ -1,4 +1,8 @@
-"""JSON Lines, and JSON documents of any size: an array, arrays inside an object, or objects."""
+"""JSON Lines, and JSON documents of any size: an array, arrays inside an object, or objects.
+
+A streaming JSON parser stops at the first bad record. Here records are cut out and parsed one by
+one, so that a bad one is rejected alone, with its line.
+"""
 
 import io
 import re
@@ -22,7 +26,7 @@ _CONTENT_KEYS = {b"url", b"text", b"domain", b"link"}
 
 
 class JsonLinesParser(Parser):
-    def __init__(self, reading: Reading, head: TextBlock) -> None:
+    def __init__(self, reading: Reading) -> None:
         self._objects = ObjectReader(reading)
 
     def parse(self, block: TextBlock) -> Iterator[ParsedRows]:
@@ -61,7 +65,7 @@ def wraps_records(head: bytes) -> bool:
 
 def read_document(reading: Reading, pieces: Iterable[bytes]) -> Iterator[ParsedRows]:
     """Read a JSON document from pieces of UTF-8, which may be cut anywhere."""
-    objects, cutter = ObjectReader(reading), _Cutter()
+    objects, cutter = ObjectReader(reading), _RecordCutter()
     for data in pieces:
         found = cutter.feed(data)
         for at in range(0, len(found), CHUNK_ROWS):
@@ -75,7 +79,7 @@ def read_document(reading: Reading, pieces: Iterable[bytes]) -> Iterator[ParsedR
         yield ParsedRows.bad(cutter.line, "syntax: the JSON is cut short", cutter.text)
 
 
-class _Cutter:
+class _RecordCutter:
     """Cuts out the text of each record by following brackets. Checking it is left to msgspec."""
 
     def __init__(self) -> None:
@@ -83,21 +87,20 @@ class _Cutter:
         self.line = 1
         self.open = b""  # the brackets around the records
         self.fault: str | None = None
-        self._around: bytes | None = None  # `open`, at the level where records lie
+        self._record_level: bytes | None = None  # the value of `open` where records lie
         self._inside = (0, 0)  # how far an unfinished record has been scanned, and how deep
 
     def feed(self, data: bytes) -> list[tuple[int, bytes]]:
         text, at, counted, found = self.text + data, 0, 0, []
         while not self.fault and (match := _TOKEN.search(text, at)):
             token, at = match[0], match.start()
-            if self._around is None and token in b"[{":
-                self._around = b"[" if token == b"[" else b"{[" if wraps_records(text[at:]) else b""
-            here = self.open == self._around or (self._around, self.open, token) == (
-                b"[",
-                b"",
-                b"{",
-            )
-            end = self._end_of(text, at) if here and token in b"[{" else match.end()
+            if self._record_level is None and token in b"[{":
+                self._record_level = (
+                    b"[" if token == b"[" else b"{[" if wraps_records(text[at:]) else b""
+                )
+            bare_object = self._record_level == b"[" and not self.open and token == b"{"
+            is_record = self.open == self._record_level or bare_object
+            end = self._end_of(text, at) if is_record and token in b"[{" else match.end()
             if token == b'"' and text.find(b"\n", at) >= 0:
                 self.fault = "a JSON string is not closed"
             unfinished = end == len(text) and token[-1:] not in b'"[]{}'
@@ -105,7 +108,7 @@ class _Cutter:
                 break
             if token in b"]}":
                 self.open = self.open[:-1]
-            elif here and not token.startswith(_COMMENTS):
+            elif is_record and not token.startswith(_COMMENTS):
                 self.line, counted = self.line + text.count(b"\n", counted, at), at
                 found.append((self.line, text[at:end]))
             elif token in b"[{":

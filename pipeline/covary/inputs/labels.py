@@ -27,7 +27,8 @@ _UNLABELLED, _UNKNOWN = -1, -2
 
 
 def spelling(label: str) -> str:
-    """
+    """A label's normal form.
+
     >>> [spelling(label) for label in ("+1", "-1.0", "0,00", "1.000e+00", " Spam ")]
     ['1', '-1', '0', '1', 'spam']
     """
@@ -86,7 +87,7 @@ class LabelReader:
         return pa.array(labels, mask=labels < 0)
 
     def _check(self, words: list[str], meanings: list[int], counts: list[int]) -> None:
-        """Until both classes have shown, a common unknown label may be the other class."""
+        """Stop if an unknown label is common and only one class is known: it may be the other."""
         for word, meaning, count in zip(words, meanings, counts, strict=True):
             if count and meaning >= 0:
                 self._known.setdefault(meaning, word)

@@ -23,7 +23,7 @@ _NUMBER = re.compile(
     rf"[-+−(]?{_CURRENCY}? ?-?[.,]?[0-9]([0-9.,]|[{_SPACES}][0-9]{{3}})*"
     rf"([eE][-+−]?[0-9]+)?\s?(%|\)|{_CURRENCY})?"
 )
-_EITHER = re.compile(r"[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*")
+_AMBIGUOUS = re.compile(r"[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,]*")
 
 
 def is_number(cell: str) -> bool:
@@ -39,7 +39,7 @@ def plain_numbers(cells: pa.Array) -> pa.Array:
 
 
 class NumberReader:
-    """Reads one table's numbers. The first that show a decimal mark settle it for the rest."""
+    """Reads one table's numbers. The first ones that show a decimal mark decide it for all."""
 
     def __init__(self, decimal: str | None, separator: str) -> None:
         self._mark = {"point": ".", "comma": ","}.get(decimal or "")
@@ -50,7 +50,7 @@ class NumberReader:
         marked = pc.unique(cells.filter(pc.match_substring_regex(cells, "[.,]")))
         for cell in filter(is_number, marked.to_pylist()):
             last, other = ".," if cell.rfind(".") > cell.rfind(",") else ",."
-            if _EITHER.fullmatch(cell):
+            if _AMBIGUOUS.fullmatch(cell):
                 unclear.setdefault(last, cell)
             else:
                 votes[other if cell.count(last) > 1 else last] += 1
@@ -68,7 +68,7 @@ class NumberReader:
             self._mark = "."
 
     def read(self, names: list[str], cells: pa.Array, problems: Problems) -> pa.Array:
-        """Read the named columns, which are laid end to end."""
+        """Read the named columns, whose cells come one column after another."""
         if not pa.types.is_string(cells.type):
             numbers = cells.cast(pa.float64(), safe=False)
         else:
@@ -92,6 +92,6 @@ class NumberReader:
         grouped = rf"^[+-]?[1-9][0-9]{{0,2}}({group}[0-9]{{2,3}})*{group}[0-9]{{3}}([{mark}e].*)?$"
         bare = pc.replace_substring_regex(cells, group, "")
         cells = pc.if_else(pc.match_substring_regex(cells, grouped), bare, cells)
-        if mark == ",":  # a point that is left is a fault, and must not pass for the mark
+        if mark == ",":  # a point that remains is a fault, so keep it from being read as a decimal
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
         return cells

@@ -23,8 +23,8 @@ VECTORS = ("features", "indices", "values")
 
 _DOCUMENTS = ("html", "text")
 _FLAT = msgspec.json.Decoder(dict[str, str | int | float | bool | None])
-_NO_ID = "\0"
-_MOST_KEYS = 2000  # that take part in the choice of columns; the rest can only be features
+_NO_ID = "\0"  # stands in for a missing id, which the decoder would reject
+_MOST_KEYS = 2000  # only the commonest keys can get a role; the rest can only be features
 
 
 class ObjectReader:
@@ -34,7 +34,7 @@ class ObjectReader:
         self._dates = DateReader(reading.options.date_order)
         self._keys: dict[str, str] = {}  # from a message's field to the record's
         self._not_features: set[str] | None = None  # None unless other keys are features
-        self._messages = False
+        self._messages = False  # whether the records can be decoded as they are
 
     def convert(self, records: list[bytes], problems: Problems) -> Columns:
         if self._messages:
@@ -115,7 +115,7 @@ class ObjectReader:
 def _parse(record: bytes, at: int, problems: Problems) -> dict[str, Any]:
     """A record's fields, with nested ones named `outer.inner`. A bare string is a URL."""
     try:
-        return _FLAT.decode(record)  # which needs no search for deep nesting
+        return _FLAT.decode(record)  # a flat record needs no check of its depth
     except (msgspec.DecodeError, UnicodeError):
         pass
     if too_deep(record):
@@ -135,7 +135,7 @@ def _parse(record: bytes, at: int, problems: Problems) -> dict[str, Any]:
 
 
 def _taken_out(messages: list[dict[str, Any]], name: str) -> pa.Array:
-    """A field's strings. Empty ones are left in their place, to spare coding long ones twice."""
+    """Take a field's strings, leaving "" behind, so that long pages are not encoded again."""
     strings = [value if isinstance(value := m.get(name), str) else None for m in messages]
     for message, string in zip(messages, strings, strict=True):
         if string:

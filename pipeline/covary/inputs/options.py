@@ -1,4 +1,4 @@
-"""How to read files, where their content does not settle it."""
+"""The options that say how to read files."""
 
 from typing import Literal, get_args
 

@@ -16,11 +16,11 @@ from covary.rows import Array
 
 RUN_BYTES = 48 << 20
 """How much is sorted in memory. More goes to a temporary file in sorted runs, which are merged."""
-_PIECES = 128  # of a run; a merge holds one of each
+_PIECES = 128  # a run is stored in this many pieces; a merge holds one piece of each run
 
 
 def shuffled(chunks: Iterable[Chunk], seed: int) -> Iterator[Chunk]:
-    bits = np.random.PCG64(seed)  # unlike Generator's methods, its stream is fixed for good
+    bits = np.random.PCG64(seed)  # unlike Generator's methods, the same in every numpy version
     return _sorted(chunks, lambda batch: bits.random_raw(len(batch)))
 
 
@@ -82,7 +82,7 @@ def _spill(run: pa.RecordBatch, file: IO[bytes]) -> Iterator[pa.RecordBatch]:
 def _merged(runs: list[Iterator[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
     heads = {at: next(run) for at, run in enumerate(runs)}
     while heads:
-        # Nothing unread can come before the last row of the head that ends soonest.
+        # Rows up to the smallest of the heads' last keys can go: no unread row is earlier.
         keys = {at: head["key"].to_numpy() for at, head in heads.items()}
         bound, soonest = min((found[-1], at) for at, found in keys.items())
         ready = []
@@ -124,7 +124,7 @@ def gathered(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 
 def warn_if_sorted(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """Warn when both classes come in a few long stretches, which flatters an online learner."""
+    """Warn when both classes come in a few long stretches, which makes error rates too low."""
     counts, changes, last, warned = np.zeros(2, np.int64), 0, np.empty(0, np.int8), False
     for chunk in chunks:
         if not warned and changes < 1000:

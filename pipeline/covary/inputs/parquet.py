@@ -18,7 +18,7 @@ from covary.inputs.table import SAMPLE_ROWS, Table
 from covary.inputs.unpacking import ByteStream, ExpansionLimit
 
 _STEP = 64
-"""Rows decoded at once. Few, as a dictionary can give each row the same huge cell."""
+"""Rows decoded at once. It is small, since a dictionary can give every row one huge cell."""
 
 
 def read_parquet(reading: Reading, stream: ByteStream) -> Iterator[ParsedRows]:
@@ -80,12 +80,13 @@ def _as_text(column: pa.Array) -> pa.Array:
     try:
         return pc.utf8_trim_whitespace(column.cast(pa.string()))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # bytes that are not UTF-8, a UUID
-        values = column.to_pylist()
-        texts = [
-            v.decode(encoding_of(v + b"\n"), "replace") if isinstance(v, bytes) else v
-            for v in values
-        ]
-        return pa.array([None if text is None else str(text) for text in texts], pa.string())
+        return pa.array(map(_cell_text, column.to_pylist()), pa.string())
+
+
+def _cell_text(value: object) -> str | None:
+    if isinstance(value, bytes):  # without a line feed, a last accent looks like cut-off UTF-8
+        return value.decode(encoding_of(value + b"\n"), "replace")
+    return None if value is None else str(value)
 
 
 def _vectors(columns: Columns, problems: Problems) -> Columns:

@@ -5,6 +5,7 @@ Chunks depend only on the inputs' names and content, so reading again gives the 
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from covary.errors import InputError
 from covary.inputs import order
@@ -44,17 +45,17 @@ def read_bytes(
     label: int | None = None,
     quiet: bool = False,
 ) -> Iterator[Chunk]:
-    """Read a feed that was fetched. A web page in its place is an error: servers send those."""
-    run = _Run(options, labels, several=False, quiet=quiet, pages=options.format == "html")
-    return _ordered(run.read_input(name, unpack(name, io.BytesIO(data)), label), options)
+    """Read a feed that was fetched. A web page is an error: a server that is down may send one."""
+    reader = _Reader(options, labels, several=False, quiet=quiet, pages=options.format == "html")
+    return _ordered(reader.read_input(name, unpack(name, io.BytesIO(data)), label), options)
 
 
 def _read_paths(inputs: Sequence[str], options: ReadOptions, labels: bool) -> Iterator[Chunk]:
     given = [split_label(each) for each in inputs]
-    for path, _ in given:  # now, rather than an hour into the first file
+    for path, _ in given:  # fail at once, not after reading the earlier files
         check_exists(path)
-    run = _Run(options, labels, several=len(given) > 1)
-    each = (run.read_input(path, find_files(path), label) for path, label in given)
+    reader = _Reader(options, labels, several=len(given) > 1)
+    each = (reader.read_input(path, find_files(path), label) for path, label in given)
     return _ordered((chunk for chunks in each for chunk in chunks), options)
 
 
@@ -66,21 +67,18 @@ def _ordered(chunks: Iterator[Chunk], options: ReadOptions) -> Iterator[Chunk]:
     return order.gathered(chunks)
 
 
-class _Run:
-    """What the files of one reading share."""
+@dataclass
+class _Reader:
+    """Reads several files, keeping their names and ids apart."""
 
-    def __init__(
-        self,
-        options: ReadOptions,
-        labels: bool,
-        several: bool,
-        quiet: bool = False,
-        pages: bool = True,
-    ) -> None:
-        self.options, self.labels, self.several = options, labels, several
-        self.quiet, self.pages = quiet, pages
-        self.names, self.earlier = FileNames(), EarlierIds()
-        self.said: set[str] = set()
+    options: ReadOptions
+    labels: bool  # the rows are labels, not examples
+    several: bool  # the user named more than one input
+    quiet: bool = False
+    pages: bool = True  # an input may be a web page
+    names: FileNames = field(default_factory=FileNames)
+    earlier: EarlierIds = field(default_factory=EarlierIds)
+    said: set[str] = field(default_factory=set)
 
     def read_input(
         self, path: str, files: Iterable[InputFile], label: int | None
@@ -124,7 +122,7 @@ class _Run:
         validator.finish()
 
     def _say(self, path: str, note: str) -> None:
-        """Once, however many files it holds for."""
+        """Log a note once, however many files it applies to."""
         if note not in self.said and len(self.said) < _MOST_NOTES and not self.quiet:
             self.said.add(note)
             log.info("%s: %s", path, note)

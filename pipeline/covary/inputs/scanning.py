@@ -88,7 +88,7 @@ class ScanningParser(Parser):
     NAME: ClassVar[str]
     FAULTS: ClassVar[dict[int, str]]
 
-    def __init__(self, reading: Reading, head: TextBlock) -> None:
+    def __init__(self, reading: Reading) -> None:
         reading.note(self.NAME)
         self._labels = LabelReader(reading.options)
 

@@ -28,7 +28,7 @@ _NOT_DATA = re.compile(
 
 
 def is_not_data(name: str) -> bool:
-    """Whether a name in a folder marks notes or a page's assets. These can resemble data."""
+    """Whether a file is named like notes or a page's assets, whose content can resemble data."""
     return bool(_NOT_DATA.search(name))
 
 

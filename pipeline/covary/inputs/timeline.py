@@ -19,7 +19,7 @@ _NEVER = np.iinfo(np.int64).max
 
 
 class Delay(NamedTuple):
-    """Of each label: a number of examples, or a duration."""
+    """How late each label comes: a number of examples, or a duration."""
 
     examples: int = 0
     milliseconds: int = 0
@@ -44,7 +44,7 @@ def ticks(
     A label from `labels` is due at its time, if it and the examples have one. If not, the n-th is
     due after the n-th example. An example with no time comes a millisecond after the one before.
     """
-    waiting, given = _Waiting(), _Given(labels, delay)
+    waiting, given = _PendingLabels(), _LabelFile(labels, delay)
     count, now, timed = 0, 0, False
     for batch, rejects in examples:
         # With a delay in examples, sparse dates must not age the labels out of the window.
@@ -56,7 +56,7 @@ def ticks(
             has = batch["label"].is_valid().to_numpy(zero_copy_only=False)
             own = batch.filter(has).select(LABELS.names)
             waiting.add(own, *_due(places[has], times[has], delay))
-            batch = _unlabelled(batch)
+            batch = without_labels(batch)
         count, now = count + len(batch), int(times[-1]) if len(times) else now
         rejects = rejects + given.pull(waiting, count, now if timed else None)
         yield Step(batch, times, *waiting.release(count - len(batch), times), rejects)
@@ -67,7 +67,7 @@ def ticks(
 
 
 def in_time_order(labels: Iterator[Chunk]) -> Iterator[Chunk]:
-    """Sorted, if they begin with times: lists often put their newest entry first."""
+    """Sort labels by time, if the first ones have times: lists often put their newest first."""
     for first in labels:
         if len(first.batch) and not first.batch["time"].null_count:
             yield from gathered(by_time(_timed(itertools.chain([first], labels))))
@@ -86,14 +86,14 @@ def _timed(labels: Iterator[Chunk]) -> Iterator[Chunk]:
 
 
 def _due(places: Array, times: Array, delay: Delay) -> tuple[Array, Array]:
-    """A label is due at a place or at a time; the other is never."""
+    """The place and time at which each label is due. The one that is not used is `_NEVER`."""
     never = np.full(len(places), _NEVER)
     if delay.milliseconds:
         return never, times + delay.milliseconds
     return places + delay.examples, never
 
 
-class _Waiting:
+class _PendingLabels:
     """Labels that are not due yet."""
 
     def __init__(self) -> None:
@@ -106,7 +106,7 @@ class _Waiting:
         self._times = np.concatenate([self._times, times])
 
     def release(self, start: int, times: Array) -> tuple[pa.RecordBatch, Array, Array]:
-        """Those due among the examples that have these times and follow the first `start`."""
+        """The labels due among the next examples, which have `times` and follow `start` others."""
         before = np.searchsorted(steady(times), self._times, "right")
         places = np.minimum(self._places, np.where(before < len(times), start + before, _NEVER))
         due = np.flatnonzero((places <= start + len(times)) & bool(len(times)))
@@ -127,16 +127,16 @@ class _Waiting:
         return labels, np.where(times == _NEVER, untimed, times)
 
 
-class _Given:
+class _LabelFile:
     """A file of labels, read no further ahead than the examples need."""
 
     def __init__(self, chunks: Iterator[Chunk] | None, delay: Delay) -> None:
         self._chunks = chunks or iter(())
         self._delay = delay
         self._count = 0
-        self._time: int | None = None  # that of the last chunk, if its labels are due by time
+        self._time: int | None = None  # the last chunk's median time, if labels are due by time
 
-    def pull(self, waiting: _Waiting, count: int, now: int | None) -> list[Reject]:
+    def pull(self, waiting: _PendingLabels, count: int, now: int | None) -> list[Reject]:
         """`now` is None if the examples have no times."""
         rejects = []
         while self._count < count if self._time is None or now is None else self._time <= now:
@@ -145,10 +145,10 @@ class _Given:
             rejects += self._add(chunk, waiting, now is not None)
         return rejects
 
-    def rest(self, waiting: _Waiting, timed: bool) -> Iterator[list[Reject]]:
+    def rest(self, waiting: _PendingLabels, timed: bool) -> Iterator[list[Reject]]:
         return (self._add(chunk, waiting, timed) for chunk in self._chunks)
 
-    def _add(self, chunk: Chunk, waiting: _Waiting, timed: bool) -> list[Reject]:
+    def _add(self, chunk: Chunk, waiting: _PendingLabels, timed: bool) -> list[Reject]:
         labels, delay = chunk.batch, self._delay
         places = self._count + 1 + np.arange(len(labels))
         self._count += len(labels)
@@ -170,6 +170,6 @@ def _filled(stated: pa.Array, before: int) -> Array:
     return (times[last] + positions - last)[1:]
 
 
-def _unlabelled(examples: pa.RecordBatch) -> pa.RecordBatch:
+def without_labels(examples: pa.RecordBatch) -> pa.RecordBatch:
     kept = {name: examples[name] for name in EXAMPLES.names if name not in ("label", "weight")}
     return batch_of(EXAMPLES, len(examples), **kept)

@@ -43,7 +43,7 @@ _HIDDEN = re.compile(r"(^|/)(\.[^./]|__MACOSX(/|$)|_SUCCESS$|Thumbs\.db$|desktop
 
 
 class ExpansionLimit:
-    """Stops a decompression bomb, by weighing what came out against what has gone in."""
+    """Stops a decompression bomb, by comparing unpacked bytes with the packed bytes read so far."""
 
     def __init__(self, packed: Callable[[], int]) -> None:
         self.packed = packed
@@ -58,21 +58,21 @@ class ExpansionLimit:
 
 
 class ByteStream(io.RawIOBase):
-    """Bytes whose start can be looked at first. A read is short only at the end, even on a pipe."""
+    """A file whose start can be peeked at. A read is short only at the end, even on a pipe."""
 
     def __init__(self, file: IO[bytes], limit: ExpansionLimit | None = None) -> None:
         self._file = file
         self._limit = limit
         self._ahead = b""
         self._taken = 0
-        self._in_place = limit is None and file.seekable() and file.tell() == 0
+        self._on_disk = limit is None and file.seekable() and file.tell() == 0
 
     def readable(self) -> bool:
         return True
 
     def tell(self) -> int:
         """How far the underlying file has been read."""
-        return max(self._taken, self._file.tell()) if self._in_place else self._taken
+        return max(self._taken, self._file.tell()) if self._on_disk else self._taken
 
     def head(self, size: int) -> bytes:
         self._ahead += self._take(size - len(self._ahead))
@@ -95,7 +95,7 @@ class ByteStream(io.RawIOBase):
     @contextlib.contextmanager
     def random_access(self) -> Iterator[IO[bytes]]:
         """The file itself if it is on disk, or else a temporary copy."""
-        if self._in_place:
+        if self._on_disk:
             self._file.seek(0)
             yield self._file
             return
@@ -108,11 +108,11 @@ class ByteStream(io.RawIOBase):
 
 
 class InputFile(NamedTuple):
-    """One plain file."""
+    """One file, unpacked and open."""
 
     path: str  # as the user would know it, for messages
     stream: ByteStream
-    named: bool  # by the user, rather than found in a folder or an archive
+    named: bool  # the user named it; it was not just found in a folder or an archive
 
     @property
     def name(self) -> str:
@@ -121,7 +121,7 @@ class InputFile(NamedTuple):
         return name.encode(errors="backslashreplace").decode()[-255:]
 
 
-class PlacedError(InputError):
+class _NamedError(InputError):
     """An error that already names its file."""
 
 
@@ -130,10 +130,10 @@ def naming(path: str) -> Iterator[None]:
     """Put a file's name in front of errors about it."""
     try:
         yield
-    except PlacedError:
+    except _NamedError:
         raise
     except InputError as error:
-        raise PlacedError(f"{path}: {error}") from error
+        raise _NamedError(f"{path}: {error}") from error
 
 
 @contextlib.contextmanager
@@ -170,20 +170,20 @@ def check_exists(path: str) -> None:
     if path != "-" and not _exists(path):
         hint = "; a label is given as FILE=1 or FILE=0" if "=" in Path(path).name else ""
         hint = "; to fetch a feed, use `covary feed --poll`" if "://" in path else hint
-        raise PlacedError(f"{path}: no such file or folder{hint}")
+        raise _NamedError(f"{path}: no such file or folder{hint}")
 
 
 def _exists(path: str) -> bool:
     try:
         return bool(path) and Path(path).exists()
     except OSError as error:
-        return isinstance(error, PermissionError)  # which opening it will report
+        return isinstance(error, PermissionError)  # opening the file will report that
 
 
-def natural(name: str) -> list[Any]:
+def natural_key(name: str) -> list[Any]:
     """A key that sorts numbers by their value.
 
-    >>> sorted(["day10", "Day2", "day1/b"], key=natural)
+    >>> sorted(["day10", "Day2", "day1/b"], key=natural_key)
     ['day1/b', 'Day2', 'day10']
     """
     pieces = re.split(r"([0-9]{1,100})", name.casefold().replace("/", "\0"))
@@ -204,7 +204,7 @@ def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[InputFile]:
             with path.open("rb") as file:
                 yield from unpack(str(path), file, named=not above)
         elif (real := path.resolve()) not in above:  # a link may lead back up
-            for child in sorted(path.iterdir(), key=lambda child: natural(child.name)):
+            for child in sorted(path.iterdir(), key=lambda child: natural_key(child.name)):
                 if not _HIDDEN.search(child.name) and (child.is_dir() or child.is_file()):
                     yield from _walk(child, (*above, real))
 
@@ -233,7 +233,7 @@ def _unpack(outer: InputFile, limit: ExpansionLimit, layers: int) -> Iterator[In
         with outer.stream.random_access() as file:
             members = _zip_members(file) if is_zip else _tar_members(file)
             members = [member for member in members if not _HIDDEN.search(member[0])]
-            for name, opener in sorted(members, key=lambda member: natural(member[0])):
+            for name, opener in sorted(members, key=lambda member: natural_key(member[0])):
                 with opener() as member:
                     named = outer.named and len(members) == 1
                     found = InputFile(f"{outer.path}/{name}", ByteStream(member, limit), named)

@@ -55,7 +55,7 @@ def entries(line: str) -> list[str]:
 
 
 class UrlListParser(Parser):
-    def __init__(self, reading: Reading, head: TextBlock) -> None:
+    def __init__(self, reading: Reading) -> None:
         reading.note("a list of URLs")
 
     def parse(self, block: TextBlock) -> Iterator[ParsedRows]:

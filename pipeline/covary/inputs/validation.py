@@ -1,4 +1,4 @@
-"""What happens to every file's rows after parsing: ids, the file's label, checks and rejects."""
+"""Turns parsed rows into chunks: adds ids and the file's label, and rejects the bad rows."""
 
 from collections.abc import Iterator
 

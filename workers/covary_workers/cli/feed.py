@@ -136,7 +136,7 @@ def _poll(arguments: argparse.Namespace, feeder: "Feeder", destination: str, win
     labels = arguments.role == "labels"
     with remembering(arguments.memory, arguments.poll, destination) as memory:
         poller = Poller(remote, feeder, memory, options, labels=labels, label=arguments.label)
-        # A label lapses with the window, and a URL that is still listed would then pass for good.
+        # A label expires with the window, and a URL that is still listed would be assumed good.
         poller.run(arguments.interval, (arguments.renew or window / 2) if labels else math.inf)
 
 

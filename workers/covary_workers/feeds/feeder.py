@@ -11,15 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covary.batches import EXAMPLES, LABELS, batch_of
+from covary.batches import LABELS
 from covary.errors import InputError
 from covary.inputs.reader import Chunk
+from covary.inputs.timeline import without_labels
 from covary.rows import Array
 from covary_workers.connectors.kafka.writer import Writer
 from covary_workers.telemetry.rejects import SHOWN_REJECTS, note_rejects
 
 _STRIDE = 256  # rows sent between looks at the clock and at the labels that are due
-_NAP = 0.05
+_SLEEP_SECONDS = 0.05
 
 
 class Pace(NamedTuple):
@@ -29,9 +30,9 @@ class Pace(NamedTuple):
     batch: int | None = None  # rows in a record, if they go as Arrow
 
 
-class _Held(NamedTuple):
+class _DelayedLabels(NamedTuple):
     labels: pa.RecordBatch
-    places: Array  # how many examples must have gone before each
+    places: Array  # how many examples must be sent before each label
     time: float
 
 
@@ -51,7 +52,7 @@ class Feeder:
         self.stopping = False
         self._writer, self._pace = writer, pace
         self._source, self._strict, self._show = source, strict, show
-        self._held: deque[_Held] = deque()
+        self._held: deque[_DelayedLabels] = deque()
         self._next_send = -math.inf
         self._stride = pace.batch or _STRIDE
         if pace.rate:  # a batch may gather for a second; single records flow evenly
@@ -65,7 +66,7 @@ class Feeder:
     def put(self, chunk: Chunk, *, whole: bool = True) -> None:
         """Publish a chunk of examples, less their labels, or a chunk of labels.
 
-        On being stopped it hurries through the rest, or if not `whole`, leaves it.
+        Once `stopping` is set, the rest is sent with no pauses, or dropped if not `whole`.
         """
         batch = chunk.batch
         note_rejects(chunk.rejects, self.rejected)
@@ -78,7 +79,7 @@ class Feeder:
             if self._pace.rate:
                 self.wait(self._next_send - time.monotonic())
                 # Lost time is made up, but only a little: a stall must not end in a flood.
-                self._next_send = max(self._next_send, time.monotonic() - _NAP)
+                self._next_send = max(self._next_send, time.monotonic() - _SLEEP_SECONDS)
                 self._next_send += len(rows) / self._pace.rate
             if self.stopping and not whole:
                 return
@@ -92,7 +93,7 @@ class Feeder:
         """Sleep, but send labels as they fall due."""
         deadline = time.monotonic() + seconds
         while not self.stopping and (remaining := deadline - time.monotonic()) > 0:
-            time.sleep(min(remaining, _NAP))
+            time.sleep(min(remaining, _SLEEP_SECONDS))
             self._release(self.examples)
 
     def flush(self) -> None:
@@ -107,13 +108,14 @@ class Feeder:
         self.flush()
 
     def _put_examples(self, rows: pa.RecordBatch) -> None:
-        bare = {name: rows[name] for name in EXAMPLES.names if name not in ("label", "weight")}
-        sent = self._send(batch_of(EXAMPLES, len(rows), **bare))
+        sent = self._send(without_labels(rows))
         labelled = np.flatnonzero(rows["label"].is_valid().to_numpy(zero_copy_only=False)[sent])
         if len(labelled):
             labels = rows.select(LABELS.names).take(sent[labelled])
             places = self.examples + 1 + labelled + self._pace.delay_examples
-            self._held.append(_Held(labels, places, time.monotonic() + self._pace.delay_seconds))
+            self._held.append(
+                _DelayedLabels(labels, places, time.monotonic() + self._pace.delay_seconds)
+            )
         self.examples += len(sent)
 
     def _release(self, examples: float) -> None:
@@ -122,12 +124,12 @@ class Feeder:
             count = int(np.searchsorted(places, examples, "right"))
             self.labels += len(self._send(labels[:count]))
             if count < len(labels):
-                self._held.appendleft(_Held(labels[count:], places[count:], due))
+                self._held.appendleft(_DelayedLabels(labels[count:], places[count:], due))
                 break
         self._show(str(self))
 
     def _send(self, rows: pa.RecordBatch) -> Array:
-        """The positions of the rows that were small enough to go."""
+        """Send rows, and give the positions of those that fitted in a Kafka record."""
         oversized = self._writer.send_input(rows, self._pace.batch)
         for position in oversized:
             name = rows["id"][position].as_py() or "a label"

@@ -29,7 +29,7 @@ class Reply(NamedTuple):
 
 
 class RemoteList:
-    """Its address may hold a key, so only `host` and `name` are fit to show."""
+    """A list on the web. Its address may hold a key, so show only `host` and `name`."""
 
     def __init__(self, text: str) -> None:
         try:
@@ -54,10 +54,10 @@ class RemoteList:
             with httpx.Client(headers=headers, timeout=_SILENCE_SECONDS, verify=trusted) as client:
                 return self._follow_redirects(client)
         except (httpx.HTTPError, httpx.InvalidURL, ValueError, ImportError) as error:
-            raise FetchError(error) from None  # the last two come of proxy variables
+            raise FetchError(error) from None  # a bad proxy variable raises the last two
 
     def _follow_redirects(self, client: httpx.Client) -> Reply | None:
-        """httpx would read a redirect's body with no limit, and go from https to http."""
+        """Left to itself, httpx reads a redirect's body with no limit, and may leave https."""
         url, login = self._url, self._login
         for _ in range(_MAX_REDIRECTS + 1):
             with client.stream("GET", url, auth=login) as response:

@@ -20,8 +20,8 @@ Parse = Callable[[str], GrowingFile]
 """Makes the parser of one file, whose rows' ids start with the given name."""
 
 _READ_BYTES = 2**16
-_MARK_BYTES = 1024
-_LOOK_SECONDS = 0.1
+_DIGEST_BYTES = 1024
+_POLL_SECONDS = 0.1
 _SAVE_SECONDS = 1.0
 LINGER_SECONDS = 1.0
 """How long a rotated file must be quiet: its writer may not have moved to the new one yet."""
@@ -34,7 +34,7 @@ def follow_pipe(pipe: IO[bytes], feeder: Feeder, parse: Parse) -> None:
     while not feeder.stopping:
         if not select.select([pipe], [], [], 0)[0]:
             feeder.flush()
-            feeder.wait(_LOOK_SECONDS)
+            feeder.wait(_POLL_SECONDS)
         elif data := os.read(pipe.fileno(), _READ_BYTES):
             _put(feeder, parser.feed(data))
         else:
@@ -49,30 +49,30 @@ def follow(path: Path, feeder: Feeder, memory: Memory, parse: Parse) -> None:
         try:
             file = path.open("rb", buffering=0)
         except FileNotFoundError:
-            feeder.wait(_LOOK_SECONDS)
+            feeder.wait(_POLL_SECONDS)
             continue
         except OSError as error:
             raise InputError(f"{path}: cannot be followed: {error.strerror}") from None
         with file:
             if file.seekable():
-                _Generation(path, file, feeder, memory, parse).run()
+                _FollowedFile(path, file, feeder, memory, parse).run()
             else:
                 follow_pipe(file, feeder, parse)
 
 
-class _Generation:
-    """One of the files that a path names in turn. Each has its own ids."""
+class _FollowedFile:
+    """The file at a path, until it is rotated. Each such file gives its rows new ids."""
 
     def __init__(
         self, path: Path, file: IO[bytes], feeder: Feeder, memory: Memory, parse: Parse
     ) -> None:
         self._path, self._file, self._feeder, self._memory = path, file, feeder, memory
-        name, offset, seen, mark = memory.recall("place") or ("", 0, 0, "")
-        if not seen or self._mark_at(seen) != mark:
+        name, offset, seen, digest = memory.recall("place") or ("", 0, 0, "")
+        if not seen or self._digest_at(seen) != digest:
             name, offset = _unique(path.name), 0
         self._name, self._parser = name, parse(name)
         self._saved = self._offset = offset
-        self._mark = self._mark_at(offset)
+        self._digest = self._digest_at(offset)
         # What was published before is parsed again, for its header and its count of rows.
         while data := file.read(min(2**20, offset - file.tell())):
             self._parser.feed(data)
@@ -83,10 +83,10 @@ class _Generation:
         while not self._feeder.stopping:
             data = self._file.read(_READ_BYTES)
             # Checked after the read: a truncated file may already have grown past our place.
-            truncated = self._mark_at(self._offset) != self._mark
+            truncated = self._digest_at(self._offset) != self._digest
             if data and not truncated:
                 self._offset += len(data)
-                self._mark = self._mark_at(self._offset)
+                self._digest = self._digest_at(self._offset)
                 if self._offset == len(data):  # after a crash, repeats must have the same ids
                     self._remember(0)
                 _put(self._feeder, self._parser.feed(data))
@@ -97,7 +97,7 @@ class _Generation:
                 self._offset = 0
                 break
             else:
-                self._feeder.wait(_LOOK_SECONDS)
+                self._feeder.wait(_POLL_SECONDS)
             if time.monotonic() > saved + _SAVE_SECONDS:
                 self._save()
                 saved = time.monotonic()
@@ -109,18 +109,18 @@ class _Generation:
             self._remember(self._offset)
 
     def _remember(self, published: int) -> None:
-        self._memory.note("place", (self._name, published, self._offset, self._mark))
+        self._memory.note("place", (self._name, published, self._offset, self._digest))
         self._memory.commit()
         self._saved = published
 
-    def _mark_at(self, offset: int) -> str:
+    def _digest_at(self, offset: int) -> str:
         """A digest of the file's start and of what lies just before `offset`."""
-        size = min(offset, _MARK_BYTES)
+        size = min(offset, _DIGEST_BYTES)
         ends = (os.pread(self._file.fileno(), size, at) for at in (0, offset - size))
         return hashlib.sha256(b"".join(ends)).hexdigest()
 
     def _replaced(self) -> bool:
-        """An empty successor does not count: until it is written to, the writer is still here."""
+        """Whether the path names a new file. While that is empty, the writer may use the old."""
         try:
             now = self._path.stat()
         except OSError:

@@ -84,7 +84,7 @@ class Memory:
 
 @contextlib.contextmanager
 def remembering(folder: Path | None, *subject: str) -> Iterator[Memory]:
-    """The memory of one source and its destination. A digest names it: addresses hold keys."""
+    """Open the memory of one feed and topic. Its name is a digest, as an address may hold a key."""
     folder = folder or _default_folder()
     path = folder / f"{hashlib.sha256(json.dumps(subject).encode()).hexdigest()[:32]}.sqlite"
     try:

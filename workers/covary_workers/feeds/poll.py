@@ -82,7 +82,7 @@ class Poller:
             self._feeder.flush()
             self._memory.commit()
             count += sum(fresh)
-        # Only now: "not modified" must never hide entries that were not published.
+        # Saved last, so that a "not modified" reply never hides entries that were not published.
         self._memory.note("conditions", reply.conditions)
         self._memory.forget_old(now)
         self._memory.commit()

@@ -11,7 +11,7 @@ from covary_workers.http.address import LOOPBACK, Address
 from covary_workers.http.spec import Refusal
 
 _READ_SECONDS = 20
-_COMMAND_SECONDS = 90  # longer than the server's patience, so that its verdict is heard
+_COMMAND_SECONDS = 90  # longer than the server waits for a command, so that its answer arrives
 
 
 class Client:
