@@ -51,6 +51,7 @@ def test_documents_keep_their_rows_among_bad_ones(read):
         json.dumps(RECORDS),
         json.dumps(RECORDS, indent=2, ensure_ascii=False).encode("utf-16"),
         json.dumps({"count": 2, "next": {"page": [2]}, "data": RECORDS}),
+        json.dumps({"clé": 2, "data": RECORDS}, ensure_ascii=False),
         json.dumps({"1": RECORDS[:1], "2": RECORDS[1:]}, indent=1),
         "\n".join(json.dumps(record, indent=2) for record in RECORDS),
         f"```json\n{json.dumps(RECORDS)}\n```\n",

@@ -41,7 +41,7 @@ def parse(reading: Reading, format: Format, stream: ByteStream) -> Iterator[Pars
         yield from (read_html if format == "html" else read_warc)(reading, stream)
     elif format == "json":
         decoder = Decoder(reading, stream.head(HEAD_BYTES))
-        pieces = (decoder.feed(data, not data) for data in _reads(stream))
+        pieces = (decoder.feed(data, final=len(data) < READ_BYTES) for data in _reads(stream))
         yield from map(decoder.flag_undecodable, read_document(reading, pieces))
     else:
         lines = LineReader(reading, format, stream.head(HEAD_BYTES))
