@@ -1,4 +1,4 @@
-"""The cost of Kafka to Kafka without a model: log, codec and outlet against a bare client loop.
+"""The cost of Kafka to Kafka without a model: log, codec and sink against a bare client loop.
 
     python -m benchmarks.wire HOST:PORT [--records N]
 
@@ -14,17 +14,17 @@ import numpy as np
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
 from covary.batches import PREDICTIONS, batch_of
-from covary.stream.source import Cursor, Span
+from covary.partitions import Cursor, Span
 from covary_workers.connectors.kafka.clients import base
 from covary_workers.connectors.kafka.log import KafkaLog
 from covary_workers.connectors.kafka.publisher import Publisher
 from covary_workers.connectors.kafka.settings import BATCH_ROWS, KafkaSettings
-from covary_workers.connectors.kafka.sink import KafkaOutlet
-from covary_workers.connectors.kafka.source import KafkaCatalogue
+from covary_workers.connectors.kafka.sink import KafkaSink
+from covary_workers.connectors.kafka.source import KafkaSource
 
 
 def through_covary(settings, positions, count):
-    log, outlet = KafkaLog(settings), KafkaOutlet(settings)
+    log, sink = KafkaLog(settings), KafkaSink(settings)
     while count:
         offers = [offer for offer in log.offer(positions, 2048, 0.1) if len(offer.offsets)]
         spans = [Span(o.partition, int(o.offsets[0]), int(o.offsets[-1]) + 1) for o in offers]
@@ -33,12 +33,12 @@ def through_covary(settings, positions, count):
         numbers = dict.fromkeys(("score", "probability", "threshold"), scores)
         echoed = {name: rows[name] for name in ("id", "url", "partition", "offset", "row")}
         columns = numbers | echoed | {"label": ones, "model_version": ones}
-        outlet.publish(batch_of(PREDICTIONS, len(rows), **columns), [])
+        sink.write(batch_of(PREDICTIONS, len(rows), **columns), [])
         positions = positions | {span.partition: span.end for span in spans}
         count -= len(rows)
-    outlet.flush()
+    sink.snapshot()
     log.close()
-    outlet.close()
+    sink.close()
 
 
 def bare_python(settings, positions, count):
@@ -78,8 +78,8 @@ def filled(servers, client, count, batch):
         f"{t}_topic": f"{prefix}.{t}" for t in ("features", "labels", "predictions", "rejects")
     }
     settings = KafkaSettings(servers=servers, client=client, batch_predictions=bool(batch), **names)
-    with contextlib.closing(KafkaCatalogue(settings)) as catalogue:
-        positions = catalogue.open(Cursor({}, {})).positions
+    with contextlib.closing(KafkaSource(settings)) as source:
+        positions = source.open(Cursor({}, {})).positions
     try:
         with Publisher(settings, batch=batch) as publisher:
             url = "https://login.host{0}.example/account/verify/{0}/index.php?session={0:x}".format

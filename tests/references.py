@@ -11,9 +11,7 @@ import pyarrow.parquet as pq
 from covary import batches, messages
 from covary.codec.ipc import HEADER
 from covary.commands import Request
-from covary.snapshots.manifest import Manifest
-from covary.stream.plan import Plan
-from covary.stream.progress import Progress
+from covary.snapshots.formats import Manifest, Plan
 from covary_workers.config import Config, allowed, keys
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import send_labelled
@@ -27,7 +25,6 @@ TYPES = {
     "command": Request,
     "config": Config,
     "manifest": Manifest,
-    "progress": Progress,  # within a manifest
     "plan": Plan,
 }
 
@@ -43,7 +40,7 @@ def parquet_layouts():
     with tempfile.TemporaryDirectory() as state:
         coordinator = local_coordinator(topics, state, defaults)
         drain(coordinator)
-        manifest = coordinator.rounds.manifest
+        manifest = coordinator.epoch.manifest
         files = {f"snapshots/*/{name}.parquet": file for name, file in manifest.tables.items()}
         files |= {f"segments/{it.kind}/*.parquet": it.file for it in manifest.segments}
         return {

@@ -21,7 +21,7 @@ from covary.batches import EXAMPLES
 from covary_workers.cli import demo, main
 from covary_workers.connectors.generated import BLOCK, GOOD, STEADY, GeneratedFeed
 from covary_workers.runtime import launch
-from tests.pipeline.local import LocalCrew
+from tests.pipeline.local import LocalPool
 
 SMALL = ["--learner", "cw-diag", "--set", "features.bits=16", "--set", "novelty.enabled=false"]
 
@@ -71,7 +71,7 @@ def summary(monkeypatch, capsys):
     monkeypatch.setattr(logging.getLogger("covary"), "handlers", [])
     monkeypatch.setattr(logging.getLogger("covary"), "propagate", True)
     monkeypatch.setitem(
-        sys.modules, "covary_workers.actors.ray_pool", SimpleNamespace(RayCrew=LocalCrew)
+        sys.modules, "covary_workers.actors.ray_pool", SimpleNamespace(RayPool=LocalPool)
     )
 
     def run(*arguments):
@@ -100,7 +100,7 @@ def test_a_small_file_is_learned_from_whatever_the_pace(summary, urls):
 
 
 def test_a_demo_that_nobody_watches_is_cut_short_and_says_so(summary, urls, monkeypatch):
-    monkeypatch.setattr(demo, "PATIENCE", 0)
+    monkeypatch.setattr(demo, "UNWATCHED_SECONDS", 0)
     totals, notes = summary(urls, *SMALL)
     assert totals["examples"] < 300
     assert "cut short" in notes

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from covary_workers.runtime import launch
-from tests.pipeline.local import LocalCrew
+from tests.pipeline.local import LocalPool
 
 
 @contextlib.contextmanager
 def without_ray():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(launch, "ray_cluster", lambda address: contextlib.nullcontext())
-        pool = SimpleNamespace(RayCrew=LocalCrew)
+        pool = SimpleNamespace(RayPool=LocalPool)
         patch.setitem(sys.modules, "covary_workers.actors.ray_pool", pool)
         yield

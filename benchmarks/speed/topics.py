@@ -16,12 +16,11 @@ from benchmarks.speed import inputs
 from benchmarks.speed.bench import Took, peer, ratio, say
 from covary.inputs.reader import Chunk
 from covary.inputs.timeline import Delay, ticks
-from covary_workers.connectors.files.sink import FileOutlet
-from covary_workers.connectors.files.source import FileLog
-from covary_workers.connectors.wiring import Files
+from covary_workers.connectors.files.sink import FileSink
+from covary_workers.connectors.files.source import FileSource
 from tests.brokers import unique_settings
 from tests.pipeline.live import Running, covary, environment_of
-from tests.pipeline.local import LocalCrew, local_coordinator
+from tests.pipeline.local import LocalPool, local_coordinator, name_of
 
 
 @contextlib.contextmanager
@@ -138,10 +137,10 @@ def _bytes_a_round(bench, learner, shards):
     """All that crosses between processes in the last ten rounds of 4,096, on average."""
     sizes = []
 
-    class Weighing(LocalCrew):
-        def carry(self, member, method, arguments):
-            value = super().carry(member, method, arguments)
-            if method in ("work", "merge"):
+    class Weighing(LocalPool):
+        def carry(self, local, function, arguments):
+            value = super().carry(local, function, arguments)
+            if (method := name_of(function)) in ("work", "merge"):
                 crossing = [*arguments, value[0]] if method == "work" else arguments
                 sizes.append(len(pickle.dumps(crossing, 5)))
             return value
@@ -149,8 +148,8 @@ def _bytes_a_round(bench, learner, shards):
     def steps():
         return ticks((Chunk(b, []) for b in inputs.urls(20 * 4096)), None, Delay(1000))
 
-    feed = Files(FileLog(steps, ""), FileOutlet(None, None, lambda rejects: None))
+    source, sink = FileSource(steps, ""), FileSink(None, None, lambda rejects: None)
     settings = {"learner.name": learner, "shards": shards, "rounds.size": 4096}
     settings |= {"features.bits": 22, "novelty.enabled": True}
-    local_coordinator(feed, bench.new_path(), settings, crew=Weighing()).run()
+    local_coordinator(source, bench.new_path(), settings, sink=sink, pool=Weighing()).run()
     return sum(sizes[-10 * (shards + 1) :]) / 10

@@ -67,6 +67,14 @@ groups:
           summary: Covary's recent labels are all of one class
           runbook: docs/operations.md#labels_one_class
 
+      - alert: CovaryMonitoringFailing
+        expr: covary_alarm{alarm="monitoring_failing"} == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Covary is scoring, but its metrics may be incomplete
+          runbook: docs/operations.md#monitoring_failing
+
       - alert: CovaryLagGrowing
         expr: covary_alarm{alarm="lag_growing"} == 1
         for: 5m

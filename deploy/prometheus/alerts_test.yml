@@ -135,3 +135,16 @@ tests:
               summary: Records are coming faster than Covary scores them
               runbook: docs/operations.md#lag_growing
       - {alertname: CovaryLagGrowing, eval_time: 15m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'covary_alarm{alarm="monitoring_failing"}', values: 0x4 1x9}
+    alert_rule_test:
+      - {alertname: CovaryMonitoringFailing, eval_time: 5m}
+      - alertname: CovaryMonitoringFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {alarm: monitoring_failing, severity: warning}
+            exp_annotations:
+              summary: Covary is scoring, but its metrics may be incomplete
+              runbook: docs/operations.md#monitoring_failing

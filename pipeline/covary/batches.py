@@ -1,6 +1,9 @@
 """The Arrow layouts in which examples, labels, predictions and rejects move."""
 
+import numpy as np
 import pyarrow as pa
+
+from covary.rows import Array
 
 TIME = pa.timestamp("ms", tz="UTC")
 
@@ -39,7 +42,7 @@ PLACE = pa.schema(
         ("timestamp", pa.int64()),  # the record's, in milliseconds
     ]
 )
-"""The columns that a log adds to what it reads."""
+"""The columns that a source adds to what it reads."""
 
 PREDICTIONS = pa.schema(
     [
@@ -89,3 +92,8 @@ def placed(
     place = batch_of(PLACE, len(batch), partition=partition, offset=offset, row=row, timestamp=at)
     schema = pa.schema([*batch.schema, *PLACE])
     return pa.RecordBatch.from_arrays([*batch.columns, *place.columns], schema=schema)
+
+
+def as_lists(matrix: Array) -> pa.Array:
+    offsets = np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1]
+    return pa.ListArray.from_arrays(offsets, matrix.astype(np.float64).ravel())

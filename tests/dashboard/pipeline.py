@@ -8,7 +8,7 @@ import pytest
 
 from covary_workers.connectors.generated import GeneratedFeed
 from covary_workers.http import cards, server
-from covary_workers.telemetry.observer import Watch
+from covary_workers.telemetry.reporter import Reporter
 from tests.http.live import eventually
 from tests.pipeline.local import MemoryTopics, local_coordinator
 
@@ -26,15 +26,15 @@ class Pipeline:
         self.folder, self.topics = folder, MemoryTopics()
         self.topics.now = round(1000 * time.time())
         self.coordinator = local_coordinator(self.topics, folder / "state", SETTINGS)
-        self.watch = Watch(endless=True, publish=True)
-        self.coordinator.watchers.append(self.watch)
+        self.reporter = Reporter(publish=True)
+        self.coordinator.watchers.append(self.reporter)
 
     @contextlib.contextmanager
     def running(self):
         thread = threading.Thread(target=self.coordinator.run, daemon=True)
         thread.start()
         try:
-            eventually(lambda: self.watch.view)
+            eventually(lambda: self.reporter.latest)
             yield self
         finally:
             self.coordinator.stop()
@@ -49,11 +49,11 @@ class Pipeline:
             if locked:
                 patch.setattr(server, "is_loopback", lambda host: False)
             submit, store = self.coordinator.submit, self.coordinator.store
-            with server.serving(address, lambda: self.watch.view, submit, store) as at:
+            with server.serving(address, lambda: self.reporter.latest, submit, store) as at:
                 yield str(at)
 
     def status(self):
-        return self.watch.view.status()
+        return self.reporter.latest.status()
 
     def play(self, examples, label_source="analyst"):
         """Each is labelled at once. Returns when a snapshot holds them all."""

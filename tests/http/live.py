@@ -9,7 +9,7 @@ import httpx
 
 from covary_workers.http import cards
 from covary_workers.http.server import serving
-from covary_workers.telemetry.observer import Watch
+from covary_workers.telemetry.reporter import Reporter
 from tests.pipeline.local import MemoryTopics, local_coordinator
 from tests.pipeline.streams import send_labelled
 
@@ -46,20 +46,24 @@ def running(state, settings=None):
     send_labelled(topics, range(200, 300), source=ODD_SOURCE)
     usual = {"challengers": ["pa"], "rounds.size": 50, "snapshots.keep": 20}
     coordinator = local_coordinator(topics, state, usual | (settings or {}))
-    watch = Watch(endless=True, publish=True)
-    coordinator.watchers.append(watch)
+    reporter = Reporter(publish=True)
+    coordinator.watchers.append(reporter)
     thread = threading.Thread(target=coordinator.run, daemon=True)
     with (
-        serving("127.0.0.1:0", lambda: watch.view, coordinator.submit, coordinator.store) as at,
+        serving(
+            "127.0.0.1:0", lambda: reporter.latest, coordinator.submit, coordinator.store
+        ) as at,
         httpx.Client(base_url=f"http://{at}", trust_env=False, timeout=120) as http,
     ):
         [token] = [card.token for card in cards.running() if card.address == str(at)]
         authorised = {"authorization": f"Bearer {token or cards.given_token()}"}
         thread.start()
         try:
-            eventually(lambda: watch.view and watch.view.runtime.lag == 0)
+            eventually(lambda: reporter.latest and reporter.latest.runtime.lag == 0)
             coordinator.snapshotter.soon()
-            eventually(lambda: watch.view.manifest.round == watch.view.books.progress.round)
+            eventually(
+                lambda: reporter.latest.manifest.round == reporter.latest.figures.progress.round
+            )
             yield Live(topics, coordinator, str(state), str(at), http, authorised)
         finally:
             coordinator.stop()

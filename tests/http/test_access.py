@@ -126,6 +126,6 @@ def test_a_port_that_is_taken_is_told_before_ray_starts(monkeypatch):
         config = load_config(None, SMALL | {"http": f"127.0.0.1:{taken.getsockname()[1]}"})
         with (
             pytest.raises(ConfigError, match="cannot listen"),
-            launch.launched(config, MemoryTopics().feed()),
+            launch.launched(config, MemoryTopics(), MemorySink(None)),
         ):
             pass

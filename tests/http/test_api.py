@@ -17,8 +17,8 @@ from covary_workers.actors.pool import CrashError
 from covary_workers.http import app, scoring
 from covary_workers.http.metrics import exposition
 from covary_workers.http.server import serving
-from covary_workers.telemetry.observer import Watch
-from covary_workers.telemetry.reports import View
+from covary_workers.telemetry.report import Report
+from covary_workers.telemetry.reporter import Reporter
 from tests.http.live import ODD_SOURCE, eventually
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_labelled
@@ -72,16 +72,16 @@ def test_the_docs_name_every_metric_and_alarm(shared):
 
 def test_no_counter_falls_during_a_recovery(tmp_path):
     topics, scraped, states = MemoryTopics(), [], set()
-    watch = Watch(endless=True, publish=True, clock=itertools.count(time.time()).__next__)
+    reporter = Reporter(publish=True, clock=itertools.count(time.time()).__next__)
     send_labelled(topics, range(200))
     coordinator = local_coordinator(topics, tmp_path, {"rounds.size": 20})
 
     def scrape(coordinator):
-        watch(coordinator)
-        states.add(watch.view.state)
-        page = exposition(watch.view.status()).decode()
+        reporter(coordinator)
+        states.add(reporter.latest.state)
+        page = exposition(reporter.latest.status()).decode()
         scraped.extend(map(float, re.findall(r"^covary_examples_total (.*)", page, re.MULTILINE)))
-        if scraped and scraped[-1] > 100 and not coordinator.health.recoveries:
+        if scraped and scraped[-1] > 100 and not coordinator.stats.recoveries:
             raise CrashError("an actor was lost")
 
     coordinator.watchers.append(scrape)
@@ -169,9 +169,9 @@ def test_before_the_first_view_only_the_health_check_passes(shared):
 
 
 def test_a_command_that_times_out_is_withdrawn(shared, monkeypatch):
-    monkeypatch.setattr(app, "PATIENCE", 0.05)
+    monkeypatch.setattr(app, "COMMAND_SECONDS", 0.05)
     monkeypatch.setenv("COVARY_TOKEN", "sesame")
-    view, never = View.stored(shared.coordinator.store), Future()
+    view, never = Report.stored(shared.coordinator.store), Future()
     with serving("127.0.0.1:0", lambda: view, lambda _: never, _elsewhere(shared)) as address:
         reply = httpx.post(
             f"http://{address}/api/commands",

@@ -52,7 +52,7 @@ def test_status_is_the_same_running_and_stored(covary, tmp_path):
 
 
 def test_status_says_when_it_is_old(covary, live):
-    view = live.coordinator.watchers[0].view
+    view = live.coordinator.watchers[0].latest
     old = dataclasses.replace(view, time=view.time - 90)
     with serving("127.0.0.1:0", lambda: old, None, Store(f"{live.state}/other")) as address:
         assert re.search("STALE .* old", covary("status", "--http", address))

@@ -6,15 +6,14 @@ import pytest
 
 from covary.batches import TIME
 from covary.join import segments
-from covary.join.label_sources import Sources
+from covary.join.label_sources import LabelSources
 from covary.join.ledger import balances, named, new_ledger
-from covary.join.window import Window
+from covary.join.window import Cutoff, JoinWindow
 from covary.snapshots.store import Store
-from covary.stream.watermark import Gone
 from tests.join.slow_join import SlowJoin
 
 PRIORITIES = {"analyst": 2, "crowd": -1}
-NONE = Gone(0, 0)
+NONE = Cutoff(0, 0)
 
 
 def examples_of(identity, key, unit):
@@ -38,7 +37,7 @@ def labels_of(key, label, source=None, time=None):
 
 def window_on(folder, stored=(), gone=NONE):
     store = Store(str(folder), durable=False)
-    return Window(store, range(128), Sources(PRIORITIES, ()), stored, gone)
+    return JoinWindow(store, range(128), LabelSources(PRIORITIES, ()), stored, gone)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -53,7 +52,7 @@ def test_the_window_agrees_with_the_obvious_join(seed, tmp_path, monkeypatch):
 
     for round in range(1, 60):
         expire = max(0, round - 12)
-        evict = Gone(*(max(was, expire, (round - 4) * (rng.random() < 0.1)) for was in evict))
+        evict = Cutoff(*(max(was, expire, (round - 4) * (rng.random() < 0.1)) for was in evict))
         window.begin(round, expire, evict)
         slow.begin(round, expire, evict)
 

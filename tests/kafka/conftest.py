@@ -3,9 +3,9 @@ import contextlib
 import pytest
 from msgspec.structs import replace
 
-from covary.stream.source import Cursor
+from covary.partitions import Cursor
 from covary_workers.connectors.kafka.log import KafkaLog
-from covary_workers.connectors.kafka.source import KafkaCatalogue
+from covary_workers.connectors.kafka.source import KafkaSource
 
 
 @pytest.fixture(params=["kafka-python", "confluent-kafka"])
@@ -26,14 +26,14 @@ def closing():
 
 
 @pytest.fixture
-def catalogue(settings, closing):
-    return closing(KafkaCatalogue(settings))
+def source(settings, closing):
+    return closing(KafkaSource(settings))
 
 
 @pytest.fixture
-def cursor(catalogue):
+def cursor(source):
     """At the start of topics that now exist."""
-    return catalogue.open(Cursor({}, {}))
+    return source.open(Cursor({}, {}))
 
 
 @pytest.fixture

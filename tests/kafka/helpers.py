@@ -8,7 +8,7 @@ import confluent_kafka as ck
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 
 from covary.batches import PREDICTIONS, batch_of
-from covary.stream.source import Span
+from covary.partitions import Span
 
 
 def example(name, **fields):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from covary.batches import EXAMPLES, LABELS, PLACE
 from covary.codec import ipc
 from covary.errors import GapError
-from covary.stream.source import Partition, Span
+from covary.partitions import Partition, Span
 from covary_workers.connectors.kafka import log as log_module
 from covary_workers.connectors.kafka.jars import java_command
 from covary_workers.connectors.kafka.log import KafkaLog

@@ -9,11 +9,11 @@ from kafka import KafkaProducer
 from msgspec.structs import replace
 
 from covary.errors import UnavailableError
-from covary.stream.source import Cursor, Partition, Span
+from covary.partitions import Cursor, Partition, Span
 from covary_workers.connectors.kafka.clients import library
 from covary_workers.connectors.kafka.log import KafkaLog
-from covary_workers.connectors.kafka.sink import KafkaOutlet
-from covary_workers.connectors.kafka.source import KafkaCatalogue
+from covary_workers.connectors.kafka.sink import KafkaSink
+from covary_workers.connectors.kafka.source import KafkaSource
 from tests.brokers import unique_settings
 from tests.kafka.helpers import eventually, example, predictions, produce, read_ids, records_of
 
@@ -23,15 +23,15 @@ def test_a_silent_server_is_named_and_nothing_is_left_running(client):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         settings = unique_settings(address, client=client, timeout="1s", delivery_timeout="1s")
-        catalogue, log, outlet = KafkaCatalogue(settings), KafkaLog(settings), KafkaOutlet(settings)
+        source, log, sink = KafkaSource(settings), KafkaLog(settings), KafkaSink(settings)
         with pytest.raises(UnavailableError, match=address):
-            catalogue.open(Cursor({}, {}))
+            source.open(Cursor({}, {}))
         with pytest.raises(UnavailableError, match=address):
             log.read([Span(Partition(settings.features_topic, 0), 0, 1)], ())
         with pytest.raises(UnavailableError, match=address):
-            outlet.publish(predictions(1), [])
-            outlet.flush()
-        for part in (catalogue, log, outlet):
+            sink.write(predictions(1), [])
+            sink.snapshot()
+        for part in (source, log, sink):
             part.close()
     gc.collect()
     eventually(lambda: set(threading.enumerate()) <= before, 10)
@@ -91,38 +91,38 @@ def test_a_killed_broker_is_shown_and_waited_out(private_broker, closing):
         settings = unique_settings(
             private_broker.address, client=client, partitions=1, timeout="3s", delivery_timeout="3s"
         )
-        catalogue, log = closing(KafkaCatalogue(settings)), closing(KafkaLog(settings))
-        cursor, outlet, spare = (
-            catalogue.open(Cursor({}, {})),
-            KafkaOutlet(settings),
+        source, log = closing(KafkaSource(settings)), closing(KafkaLog(settings))
+        cursor, sink, spare = (
+            source.open(Cursor({}, {})),
+            KafkaSink(settings),
             KafkaLog(settings),
         )
         produce(settings, settings.features_topic, [example("before")])
         spare.offer(cursor.positions, 10, 0)
         assert read_ids(log, cursor.positions, 1) == ["before"]
-        outlet.publish(predictions(1), [])
-        outlet.flush()
-        users.append((settings, catalogue, cursor, log, outlet, spare))
+        sink.write(predictions(1), [])
+        sink.snapshot()
+        users.append((settings, source, cursor, log, sink, spare))
 
     private_broker.kill()
-    for _, catalogue, cursor, log, outlet, spare in users:
-        catalogue.commit(cursor)
-        eventually(lambda: catalogue.lag(cursor) is None)  # noqa: B023
-        assert catalogue.refresh(cursor) == cursor
+    for _, source, cursor, log, sink, spare in users:
+        source.commit(cursor)
+        eventually(lambda: source.lag(cursor) is None)  # noqa: B023
+        assert source.refresh(cursor) == cursor
         assert not any(len(offer.offsets) for offer in log.offer(cursor.positions, 10, 0.1))
         with pytest.raises(UnavailableError, match=private_broker.address):
-            outlet.publish(predictions(1), [])
-            outlet.flush()
-        outlet.close()
+            sink.write(predictions(1), [])
+            sink.snapshot()
+        sink.close()
         spare.close()
 
     private_broker.start()
-    for settings, catalogue, cursor, log, _, _ in users:
+    for settings, source, cursor, log, _, _ in users:
         produce(settings, settings.features_topic, [example("after")])
-        eventually(lambda: catalogue.lag(cursor) == 1)  # noqa: B023
-        assert catalogue.refresh(cursor) == cursor
+        eventually(lambda: source.lag(cursor) == 1)  # noqa: B023
+        assert source.refresh(cursor) == cursor
         assert read_ids(log, cursor.positions, 1) == ["after"]
         assert len(records_of(settings, settings.predictions_topic)) == 1
-        catalogue.close()
+        source.close()
         log.close()
     eventually(lambda: set(threading.enumerate()) <= before, 10)

@@ -12,7 +12,7 @@ from covary.codec import ipc
 from covary.errors import InputError, UnavailableError
 from covary.messages import Reject
 from covary_workers import Publisher
-from covary_workers.connectors.kafka.sink import KafkaOutlet
+from covary_workers.connectors.kafka.sink import KafkaSink
 from tests.kafka.helpers import admin, eventually, messages_of, predictions, records_of, step
 
 
@@ -20,10 +20,10 @@ def test_predictions_are_keyed_by_id_as_java_would(settings, cursor, closing, mo
     monkeypatch.setattr(
         "covary_workers.connectors.kafka.clients.base.SEND_BYTES", 2**15
     )  # so it must wait
-    outlet = closing(KafkaOutlet(settings))
-    outlet.publish(predictions(0), [])
-    outlet.publish(predictions(2500), [Reject("t", 1, 2, "syntax: no", "x")])
-    outlet.flush()
+    sink = closing(KafkaSink(settings))
+    sink.write(predictions(0), [])
+    sink.write(predictions(2500), [Reject("t", 1, 2, "syntax: no", "x")])
+    sink.snapshot()
     records = records_of(settings, settings.predictions_topic)
     assert sorted(r.key for r in records) == sorted(b"p%d" % n for n in range(2500))
     for record in records:
@@ -35,9 +35,9 @@ def test_predictions_are_keyed_by_id_as_java_would(settings, cursor, closing, mo
 
 
 def test_predictions_as_batches_are_split_to_fit(settings, cursor, closing):
-    outlet = closing(KafkaOutlet(replace(settings, batch_predictions=True)))
-    outlet.publish(predictions(100, url="u" * 100_000), [])
-    outlet.flush()
+    sink = closing(KafkaSink(replace(settings, batch_predictions=True)))
+    sink.write(predictions(100, url="u" * 100_000), [])
+    sink.snapshot()
     records = records_of(settings, settings.predictions_topic)
     assert len(records) > 1 and all(record.headers == [ipc.HEADER] for record in records)
     table = pa.concat_tables(pa.ipc.open_stream(record.value).read_all() for record in records)
@@ -48,10 +48,10 @@ def test_a_refused_record_is_an_error(settings, closing):
     with admin(settings) as client:
         small = {"num_partitions": 1, "configs": {"max.message.bytes": "500"}}
         client.create_topics({settings.predictions_topic: small}, wait_for_metadata=True)
-    outlet = closing(KafkaOutlet(settings))
-    outlet.publish(predictions(1, url="u" * 1000), [])
+    sink = closing(KafkaSink(settings))
+    sink.write(predictions(1, url="u" * 1000), [])
     with pytest.raises(UnavailableError, match=r"did not take a record.*[lL]arge"):
-        outlet.flush()
+        sink.snapshot()
 
 
 @pytest.mark.parametrize("batch", [2, None])

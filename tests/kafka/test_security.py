@@ -9,7 +9,7 @@ from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 from msgspec.structs import replace
 
 from covary.errors import ConfigError, CovaryError
-from covary.stream.source import Cursor
+from covary.partitions import Cursor
 from covary_workers import Publisher
 from covary_workers.connectors.kafka.broker import HOST, free_port
 from covary_workers.connectors.kafka.log import KafkaLog
@@ -18,7 +18,7 @@ from covary_workers.connectors.kafka.settings import (
     PASSWORD_VARIABLE,
     KafkaSettings,
 )
-from covary_workers.connectors.kafka.source import KafkaCatalogue
+from covary_workers.connectors.kafka.source import KafkaSource
 from tests.brokers import own_broker, unique_settings
 from tests.kafka.helpers import admin, read_ids
 
@@ -86,7 +86,7 @@ def test_records_flow_and_no_secret_is_logged(secured, way, closing, caplog):
     settings = secured(way)
     with Publisher(settings) as publisher:
         publisher.examples([{"id": "a", "url": "a.example"}])
-    cursor = closing(KafkaCatalogue(settings)).open(Cursor({}, {}))
+    cursor = closing(KafkaSource(settings)).open(Cursor({}, {}))
     assert read_ids(closing(KafkaLog(settings)), cursor.positions, 1) == ["a"]
     assert caplog.text and PASSWORD not in caplog.text and PASSPHRASE not in caplog.text
 

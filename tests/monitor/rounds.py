@@ -7,7 +7,7 @@ from covary.join.ledger import ACCEPTED
 from covary.join.outcomes import OUTCOMES
 from covary.monitor.monitor import Monitor
 from covary.settings.pipeline import PipelineSettings
-from covary.stream.plan import Plan
+from covary.snapshots.formats import Plan
 from covary.stream.progress import Progress
 from covary.stream.result import Result
 from covary.stream.shard import ARRIVALS

@@ -12,14 +12,16 @@ from covary.inputs.options import ReadOptions
 from covary.inputs.reader import read_examples
 from covary.inputs.timeline import Delay, ticks
 from covary.monitor.detectors import ErrorAlarm, OneClassAlarm
-from covary_workers.connectors.files.sink import FileOutlet
-from covary_workers.connectors.files.source import FileLog
-from covary_workers.connectors.wiring import Files
-from covary_workers.runtime import coordinator as coordinating
+from covary.monitor.monitor import Monitor
+from covary_workers.connectors.files.sink import FileSink
+from covary_workers.connectors.files.source import FileSource
+from covary_workers.runtime import recovery
 from covary_workers.runtime.round import Rounds
-from covary_workers.telemetry.observer import Watch, lag_grows
+from covary_workers.runtime.snapshots import Snapshotter
 from covary_workers.telemetry.replies import Pulse
-from covary_workers.telemetry.reports import View
+from covary_workers.telemetry.report import Report
+from covary_workers.telemetry.reporter import Reporter, lag_grows
+from covary_workers.telemetry.run_stats import RunStats
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_disordered, send_labelled
 
@@ -30,9 +32,9 @@ def story(events):
 
 def watched(topics, state, settings=None, **more):
     coordinator = local_coordinator(topics, state, settings)
-    watch = Watch(endless=True, publish=True, **more)
-    coordinator.watchers.append(watch)
-    return coordinator, watch
+    reporter = Reporter(publish=True, **more)
+    coordinator.watchers.append(reporter)
+    return coordinator, reporter
 
 
 @pytest.mark.parametrize("rate", [0, 0.01, 0.2])
@@ -74,9 +76,9 @@ def test_the_error_alarm_names_a_source_gone_bad(tmp_path, caplog, monkeypatch):
         vendor = i % 11 < 2
         flip = (vendor and 2000 < i < 3000) or i % 23 == 0
         send_labelled(topics, [i], flip, source="vendor" if vendor else "analyst")
-    coordinator, watch = watched(topics, tmp_path, {"rounds.size": 200})
+    coordinator, reporter = watched(topics, tmp_path, {"rounds.size": 200})
     drain(coordinator)
-    events = watch.view.timeline(10).events
+    events = reporter.latest.timeline(10).events
     assert story(events) == [("raised", "error_rate"), ("cleared", "error_rate")]
     assert 2000 < events[0].examples < 2700
     assert "'vendor'" in events[0].detail
@@ -90,11 +92,11 @@ def test_a_steady_real_feed_raises_no_alarm(data, tmp_path):
             read_examples([str(data / "urls/hannousse.csv")], ReadOptions()), None, Delay(500)
         )
 
-    feed = Files(FileLog(steps, "", 0), FileOutlet(None, None, lambda rejects: None))
-    coordinator = local_coordinator(feed, tmp_path, {"features.bits": 20})
+    source, sink = FileSource(steps, "", 0), FileSink(None, None, lambda rejects: None)
+    coordinator = local_coordinator(source, tmp_path, {"features.bits": 20}, sink=sink)
     coordinator.run()
-    assert coordinator.rounds.monitor.notes.errors.seen > 10_000
-    assert coordinator.rounds.monitor.notes.events == []
+    assert coordinator.epoch.monitor.notes.errors.seen > 10_000
+    assert coordinator.epoch.monitor.notes.events == []
 
 
 @pytest.mark.parametrize(
@@ -105,7 +107,7 @@ def test_only_a_blocklist_may_be_all_bad(tmp_path, settings, alarms):
     send_labelled(topics, range(0, 3000, 5))
     coordinator = local_coordinator(topics, tmp_path, settings | {"rounds.size": 200})
     drain(coordinator)
-    assert list(coordinator.rounds.monitor.notes.alarms) == alarms
+    assert list(coordinator.epoch.monitor.notes.alarms) == alarms
 
 
 def test_silence_in_stream_time_is_stored(tmp_path):
@@ -116,48 +118,80 @@ def test_silence_in_stream_time_is_stored(tmp_path):
     topics.send("features", *(example(i, False) for i in range(20, 80)))
     coordinator = local_coordinator(topics, tmp_path)
     drain(coordinator)
-    assert [a.name for a in View.stored(coordinator.store).status().alarms] == ["labels_silent"]
+    assert [a.name for a in Report.stored(coordinator.store).status().alarms] == ["labels_silent"]
     send_labelled(topics, range(80, 100))
     drain(local_coordinator(topics, tmp_path))
-    assert View.stored(coordinator.store).status().alarms == []
+    assert Report.stored(coordinator.store).status().alarms == []
 
 
 def test_the_wall_clock_and_the_broker_raise_alarms_with_no_round(tmp_path):
     topics, now = MemoryTopics(), [0.0]
     send_labelled(topics, range(20))
-    coordinator, watch = watched(topics, tmp_path, clock=lambda: now[0])
+    coordinator, reporter = watched(topics, tmp_path, clock=lambda: now[0])
     drain(coordinator)
-    assert watch.view.alarms == ()
-    now[0], coordinator.health.lag = 3601, None
-    watch(coordinator)
-    assert {alarm.name for alarm in watch.view.alarms} == {"labels_silent", "unavailable"}
+    assert reporter.latest.alarms == ()
+    now[0], coordinator.stats.lag = 3601, None
+    reporter(coordinator)
+    assert {alarm.name for alarm in reporter.latest.alarms} == {"labels_silent", "unavailable"}
 
 
 @pytest.mark.parametrize(
     ("owner", "method", "error", "alarm"),
     [
-        (Rounds, "begin_snapshot", StoreError("the disk is full"), "snapshots_failing"),
-        (Rounds, "offers", UnavailableError("no broker"), "unavailable"),
+        (Snapshotter, "_write", StoreError("the disk is full"), "snapshots_failing"),
+        (Rounds, "plan", UnavailableError("no broker"), "unavailable"),
     ],
 )
 def test_a_passing_failure_is_an_alarm(tmp_path, monkeypatch, owner, method, error, alarm):
     working, failures = getattr(owner, method), [error] * 2
 
     def failing(self, *arguments):
-        if failures and self.progress.round > 1:
+        if failures and coordinator.epoch.progress.round > 1:
             raise failures.pop()
         return working(self, *arguments)
 
     monkeypatch.setattr(owner, method, failing)
-    monkeypatch.setattr(coordinating, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(recovery, "RETRY_SECONDS", 0)
     topics, ticking = MemoryTopics(), iter(range(10**6))
     send_labelled(topics, range(120))
     settings = {"snapshots.interval": "0ms"}
-    coordinator, watch = watched(topics, tmp_path, settings, clock=lambda: next(ticking))
+    coordinator, reporter = watched(topics, tmp_path, settings, clock=lambda: next(ticking))
     drain(coordinator)
-    events = watch.view.events
+    events = reporter.latest.events
     assert story([events[0], events[-1]]) == [("raised", alarm), ("cleared", alarm)]
     assert events[0].detail == str(error)
+
+
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [(Monitor, "add"), (Monitor, "state"), (RunStats, "add_round"), (Reporter, "_runtime")],
+)
+def test_a_fault_in_monitoring_is_shown_and_scoring_goes_on(
+    tmp_path, monkeypatch, caplog, owner, method
+):
+    working = getattr(owner, method)
+
+    def faulty(self, *arguments):
+        return 1 / 0 if coordinator.epoch.progress.round > 2 else working(self, *arguments)
+
+    topics, ticking = MemoryTopics(), itertools.count()
+    send_labelled(topics, range(120))
+    settings = {"snapshots.interval": "0ms"}
+    coordinator, reporter = watched(topics, tmp_path, settings, clock=ticking.__next__)
+    monkeypatch.setattr(owner, method, faulty)
+    drain(coordinator)
+    assert (
+        len(topics.predictions)
+        == coordinator.epoch.manifest.progress.ledger["labels"]["learned"]
+        == 120
+    )
+    [alarm] = reporter.latest.status().alarms
+    assert (alarm.name, alarm.detail) == (
+        "monitoring_failing",
+        "ZeroDivisionError: division by zero",
+    )
+    assert (reporter.latest.state, reporter.latest.time) == ("stopped", next(ticking) - 1)
+    assert caplog.text.count("monitoring failed") == 1
 
 
 @pytest.mark.parametrize(
@@ -182,7 +216,7 @@ def test_the_error_equals_the_ledgers_when_labels_are_disordered(tmp_path):
     settings = {"join.window": "60s", "join.assume_good_after": "15s"}
     coordinator = local_coordinator(topics, tmp_path, settings)
     drain(coordinator)
-    view = View.stored(coordinator.store)
+    view = Report.stored(coordinator.store)
     status, points = view.status(), view.timeline(20).points
     overall, examples = status.windows["all"].overall, status.ledger["examples"]
     assert status.ledger["labels"]["reversed"] and examples["assumed"]
@@ -197,10 +231,10 @@ def test_lag_and_throughput_are_remembered_across_a_restart(tmp_path):
     def pulse_after(numbers):
         send_labelled(topics, numbers)
         coordinator = local_coordinator(topics, tmp_path)
-        watch = Watch(endless=True, publish=True, clock=lambda: next(now))
-        coordinator.watchers.append(watch)
+        reporter = Reporter(publish=True, clock=lambda: next(now))
+        coordinator.watchers.append(reporter)
         drain(coordinator)
-        return watch.view.pulse
+        return reporter.latest.pulse
 
     stored = pulse_after(range(50))[:-1]  # the last beat came after the last snapshot
     assert stored[0].lag == 100

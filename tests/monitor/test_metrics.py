@@ -106,7 +106,7 @@ def test_a_correction_takes_back_its_outcome(rng):
 def test_learners_are_compared_only_on_scores_from_after_a_change(rng):
     monitor = follow([generated(rng, 1, 1500)])
     progress = Progress.new(SETTINGS)
-    progress.controls = replace(progress.controls, since=2)
+    progress.controls = replace(progress.controls, learners_since=2)
     follow([generated(rng, 3, 100, round=[2] * 60 + [3] * 40)], monitor, progress)
     assert {w.challengers[0].labels for w in monitor.windows("blend").values()} == {40}
 

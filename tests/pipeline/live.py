@@ -9,7 +9,6 @@ import uuid
 import msgspec
 import psutil
 
-from covary.join.ledger import named
 from covary.snapshots.manifest import manifests
 from covary.snapshots.store import Store
 from tests.kafka.helpers import eventually
@@ -69,4 +68,4 @@ def newest(state):
 
 def count(state, account, entry):
     manifest = newest(state)
-    return named(manifest.progress["ledger"])[account][entry] if manifest else 0
+    return manifest.progress.ledger[account][entry] if manifest else 0

@@ -1,4 +1,4 @@
-"""The real coordinator and hosts in one process, on topics held in memory."""
+"""The real coordinator and workers in one process, on topics held in memory."""
 
 import json
 from typing import Any, NamedTuple
@@ -10,14 +10,16 @@ from covary.batches import EXAMPLES, LABELS, batch_of, placed
 from covary.codec import decode_examples, decode_labels, encode_predictions
 from covary.errors import CovaryError
 from covary.messages import Reject, quote
+from covary.partitions import Cursor, Partition
 from covary.snapshots.store import Store
-from covary.stream.source import SKIPPED, Cursor, Offer, Partition, Records
-from covary_workers.actors.pool import CrashError
-from covary_workers.actors.shard import Host
+from covary.stream.source import SKIPPED, Offer, Records
+from covary_workers.actors.client import ActorClient
+from covary_workers.actors.pool import Actor, CrashError
 from covary_workers.config import load_config
-from covary_workers.connectors.wiring import Topics
 from covary_workers.runtime.coordinator import Coordinator
+from covary_workers.runtime.epoch import Run
 from covary_workers.runtime.startup import prepare_state
+from covary_workers.telemetry.run_stats import RunStats
 
 SMALL = {"features.bits": 16, "learner.name": "cw-diag", "novelty.enabled": False}
 
@@ -27,53 +29,62 @@ class Future(NamedTuple):
     error: Exception | None = None
 
 
-class LocalMember:
-    def __init__(self, crew):
-        self.crew, self.host = crew, Host()
+class LocalActor:
+    def __init__(self, pool):
+        self.pool, self.actor = pool, Actor()
 
-    def call(self, method, *arguments, returns=1):
+    def send(self, function, arguments, results):
         try:
-            given = [self.crew.get([a])[0] if isinstance(a, Future) else a for a in arguments]
-            value = self.crew.carry(self, method, given)
-            futures = [Future(v) for v in ([value] if returns == 1 else value)]
+            value = self.pool.carry(self, function, list(map(self.pool.resolve, arguments)))
+            return [Future(v) for v in ([value] if results == 1 else value)]
         except Exception as error:
-            futures = [Future(error=error)] * returns
-        return futures[0] if returns == 1 else futures
+            return [Future(error=error)] * results
 
 
-class LocalCrew:
-    """Unless `forgiving`, an exception in a member fails the test, with no recovery."""
+def name_of(function):
+    return "load" if isinstance(function, type) else function.__name__
+
+
+class LocalPool:
+    """Unless `forgiving`, an exception in an actor fails the test, with no recovery."""
 
     patient = True  # it waits for a snapshot's model, so that no test depends on a thread's pace
 
     def __init__(self, forgiving=False):
-        self.members, self.epoch, self.forgiving = [], 0, forgiving
+        self.actors, self.epoch, self.forgiving = [], 0, forgiving
 
-    def carry(self, member, method, arguments):
-        if member.host is None:
-            raise CrashError("the member is dead")
-        if method == "written" and self.patient:
+    def carry(self, local, function, arguments):
+        if local.actor is None:
+            raise CrashError("the actor is dead")
+        if name_of(function) == "written" and self.patient:
             arguments = [True]
-        return member.host.call(self.epoch, method, *arguments)
+        return local.actor.run(self.epoch, function, *arguments)
 
-    def muster(self, shards):
+    def start_epoch(self, shards):
         self.epoch += 1
-        known = self.members + [None] * shards + [None]
-        self.members = [m if m and m.host else LocalMember(self) for m in known[: shards + 1]]
-        return self.members[1:], self.members[0]
+        known = self.actors + [None] * shards + [None]
+        self.actors = [it if it and it.actor else LocalActor(self) for it in known[: shards + 1]]
+        compactor, *clients = (ActorClient(it.send) for it in self.actors)
+        return clients, compactor
 
-    def get(self, futures):
-        for future in futures:
-            if future.error is None:
-                continue
-            if self.forgiving and not isinstance(future.error, CovaryError):
-                raise CrashError(str(future.error)) from future.error
-            raise future.error
-        return [future.value for future in futures]
+    def get(self, results):
+        return [self.resolve(result.value) for result in results]
+
+    def resolve(self, given):
+        if not isinstance(given, Future):
+            return given
+        if given.error is None:
+            return given.value
+        if self.forgiving and not isinstance(given.error, CovaryError):
+            raise CrashError(str(given.error)) from given.error
+        raise given.error
 
 
 class MemoryTopics:
-    """A broker's topics, and their `Catalogue`."""
+    """A broker's topics, as a `Source`."""
+
+    read_by_shards, finite, trusted_timestamps = True, False, False
+    topics = "features", "labels"
 
     def __init__(self, partitions=2):
         self.records = {
@@ -92,11 +103,14 @@ class MemoryTopics:
             value = json.dumps(message).encode() if isinstance(message, dict) else message
             self.records[Partition(topic, number)].append((self.now if at is None else at, value))
 
-    def feed(self):
-        return Topics(self, self.connect, "features", "labels")
+    def open_log(self):
+        return MemoryLog(self)
 
-    def connect(self):
-        return MemoryLog(self), MemoryOutlet(self)
+    def continues(self, topic):
+        return topic in self.topics
+
+    def snapshot(self, cursor):
+        return cursor
 
     def open(self, cursor):
         return Cursor(dict.fromkeys(self.records, 0) | cursor.positions, cursor.identities)
@@ -114,6 +128,8 @@ class MemoryTopics:
 
 
 class MemoryLog:
+    labels_topic = "labels"
+
     def __init__(self, topics):
         self.topics = topics
 
@@ -149,17 +165,22 @@ class MemoryLog:
         pass
 
 
-class MemoryOutlet:
-    """What is published arrives with the next `publish` or `flush`, and so can be lost."""
+class MemorySink:
+    """What is written arrives with the next `write` or `snapshot`, and so can be lost."""
+
+    written_by_shards = True
 
     def __init__(self, topics):
-        self.topics, self.in_flight = topics, ([], [])
+        self.topics = topics
 
-    def publish(self, predictions, rejects):
-        self.flush()
+    def restore(self, state):
+        self.in_flight = [], []
+
+    def write(self, predictions, rejects):
+        self.snapshot()
         self.in_flight = [json.loads(p) for p in encode_predictions(predictions)], list(rejects)
 
-    def flush(self):
+    def snapshot(self):
         self.topics.predictions += self.in_flight[0]
         self.topics.rejects += self.in_flight[1]
         self.in_flight = [], []
@@ -168,13 +189,15 @@ class MemoryOutlet:
         pass
 
 
-def local_coordinator(feed, state, settings=None, *, crew=None, store=None, init_model=None):
-    """`settings` are dotted config keys, on top of `SMALL`. `feed` may be `MemoryTopics`."""
+def local_coordinator(
+    source, state, settings=None, *, sink=None, pool=None, store=None, init_model=None
+):
+    """`settings` are dotted config keys, on top of `SMALL`. `MemoryTopics` need no `sink`."""
     config = load_config(None, SMALL | (settings or {}))
-    feed = feed.feed() if isinstance(feed, MemoryTopics) else feed
     store = store or Store(str(state), durable=False)
-    prepare_state(store, feed, config.pipeline, init_model and Store(str(init_model)))
-    return Coordinator(crew or LocalCrew(), feed, store, config.pipeline, config.snapshots)
+    prepare_state(store, source, config.pipeline, init_model and Store(str(init_model)))
+    run = Run(pool or LocalPool(), source, sink or MemorySink(source), store, RunStats())
+    return Coordinator(run, config.pipeline, config.snapshots)
 
 
 def drain(coordinator, *requests):
@@ -182,17 +205,13 @@ def drain(coordinator, *requests):
     futures = [coordinator.submit(request) for request in requests]
 
     def stop_when_idle(_):
-        health, progress = coordinator.health, coordinator.rounds.progress
-        idle = health.state == "running" and not health.lag and not progress.owes_work
-        if (
-            idle
-            and isinstance(coordinator.feed, Topics)
-            and all(future.done() for future in futures)
-        ):
+        stats, progress = coordinator.stats, coordinator.epoch.progress
+        idle = stats.state == "running" and not stats.lag and not progress.owes_work
+        if idle and not coordinator.source.finite and all(future.done() for future in futures):
             coordinator.stop()
 
     coordinator.watchers.append(stop_when_idle)
     coordinator.run()
     for future in futures:
         future.result()
-    return coordinator.rounds.progress
+    return coordinator.epoch.progress

@@ -16,13 +16,20 @@ import numpy as np
 
 from covary.commands import Override, Pause, Rescale, Resume, Rollback
 from covary.errors import StateError, StoreError
+from covary.snapshots.formats import Plan
 from covary.snapshots.manifest import manifests
 from covary.snapshots.plans import log_plan
 from covary.snapshots.store import Store
-from covary.stream.plan import Plan
 from covary_workers.actors.pool import CrashError
-from covary_workers.runtime import coordinator as coordinator_module
-from tests.pipeline.local import LocalCrew, MemoryLog, MemoryTopics, drain, local_coordinator
+from covary_workers.runtime import recovery
+from tests.pipeline.local import (
+    LocalPool,
+    MemoryLog,
+    MemoryTopics,
+    drain,
+    local_coordinator,
+    name_of,
+)
 from tests.pipeline.streams import send_disordered
 
 EXAMPLES = 40
@@ -105,20 +112,20 @@ class SlowWriter:
         pass
 
 
-class DoomedCrew(LocalCrew):
+class DoomedPool(LocalPool):
     patient = False
 
     def __init__(self, schedule):
         super().__init__()
         self.schedule = schedule
 
-    def carry(self, member, method, arguments):
+    def carry(self, local, function, arguments):
         try:
-            self.schedule.at(f"before {method}")
-            value = super().carry(member, method, arguments)
-            self.schedule.at(f"after {method}")
+            self.schedule.at(f"before {name_of(function)}")
+            value = super().carry(local, function, arguments)
+            self.schedule.at(f"after {name_of(function)}")
         except CrashError:
-            member.host = None
+            local.actor = None
             raise
         return value
 
@@ -151,7 +158,7 @@ class ErraticLog(MemoryLog):
         return super().offer(positions, int(self.topics.rng.integers(6, limit + 1)), wait)
 
 
-@mock.patch("covary_workers.actors.shard.ThreadPoolExecutor", SlowWriter)
+@mock.patch("covary_workers.actors.compactor.ThreadPoolExecutor", SlowWriter)
 @mock.patch("covary.join.segments.SEGMENT_BYTES", 1200)  # so that some fill up
 def run(stream, schedule, *, erratic=None, plans=None):
     """How a run ends, and the plans that it logged. Given `plans`, it follows those."""
@@ -159,15 +166,14 @@ def run(stream, schedule, *, erratic=None, plans=None):
     topics = MemoryTopics()
     send_disordered(topics, stream, EXAMPLES)
     if erratic is not None:
-        topics.rng, connect = np.random.default_rng(erratic), topics.connect
-        topics.connect = lambda: (ErraticLog(topics), connect()[1])
+        topics.rng, topics.open_log = np.random.default_rng(erratic), lambda: ErraticLog(topics)
 
     asked = {}
 
     def operate(coordinator):
         """Ask until the request is in the log, as an operator whose command failed would."""
-        round = coordinator.rounds.progress.round
-        if coordinator.health.state == "running":
+        round = coordinator.epoch.progress.round
+        if coordinator.stats.state == "running":
             if round % 3 == 0:
                 coordinator.snapshotter.soon()
             logged = [plan.command for plan in store.plans.values()]
@@ -179,13 +185,13 @@ def run(stream, schedule, *, erratic=None, plans=None):
     with tempfile.TemporaryDirectory() as folder:
         store = DoomedStore(folder, schedule)
         while True:
-            crew = DoomedCrew(schedule)
+            pool = DoomedPool(schedule)
             try:
                 coordinator = local_coordinator(
-                    topics, None, SETTINGS | settings, crew=crew, store=store
+                    topics, None, SETTINGS | settings, pool=pool, store=store
                 )
                 for plan in plans or ():
-                    log_plan(store, plan.round, plan)
+                    log_plan(store, plan)
                 schedule.armed = True
                 coordinator.watchers.append(operate)
                 progress = drain(coordinator)
@@ -201,10 +207,10 @@ def run(stream, schedule, *, erratic=None, plans=None):
     for prediction in topics.predictions:
         assert prediction == distinct[prediction["partition"], prediction["offset"]]
     assert len(distinct) == EXAMPLES
-    manifest = coordinator.rounds.manifest
+    manifest = coordinator.epoch.manifest
     ending = {
         "model": (manifest.model_version, manifest.model_hash),
-        "progress": msgspec.to_builtins(progress),
+        "progress": progress.stored(),
         "predictions": distinct,
         "rejects": set(topics.rejects),
     }
@@ -239,7 +245,7 @@ def check(seed):
 
 def _quietly(seed):
     logging.getLogger("covary").setLevel(logging.ERROR)
-    coordinator_module.RETRY_SECONDS = 0
+    recovery.RETRY_SECONDS = 0
     try:
         check(seed)
     except Exception as error:

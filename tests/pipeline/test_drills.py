@@ -34,7 +34,7 @@ def test_a_label_source_turns_bad_and_a_rollback_without_it_mends_the_model(tmp_
                 topics.send("labels", {"id": row["id"], "label": label, "source": source})
             coordinator = local_coordinator(topics, state, BLEND | {"snapshots.keep": 99})
             drain(coordinator, *requests)
-            return coordinator.rounds
+            return coordinator.epoch
 
         healthy = go_on(0, 15_000, False)
         assert not healthy.monitor.notes.alarms

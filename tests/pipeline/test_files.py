@@ -13,11 +13,10 @@ from covary.inputs.timeline import Delay, in_time_order, ticks
 from covary.join.ledger import named
 from covary.messages import Reject
 from covary_workers.connectors.files import source as file_log
-from covary_workers.connectors.files.sink import FileOutlet
-from covary_workers.connectors.files.source import FileLog
-from covary_workers.connectors.wiring import Files
+from covary_workers.connectors.files.sink import FileSink
+from covary_workers.connectors.files.source import FileSource
 from tests.pipeline.local import local_coordinator
-from tests.pipeline.simulation import DoomedCrew, Killed, Schedule
+from tests.pipeline.simulation import DoomedPool, Killed, Schedule
 from tests.pipeline.streams import example
 
 DAY = 86_400_000
@@ -67,15 +66,17 @@ def replay(state, stream, delay=7, given=None, schedule=None, **settings):
     def steps():
         return ticks(stream(), given and given(), Delay(delay))
 
-    outlet = FileOutlet(f"{state}.jsonl", f"{state}.rejects", lambda rejects: None)
-    feed = Files(FileLog(steps, str(delay)), outlet)
+    sink = FileSink(f"{state}.jsonl", f"{state}.rejects", lambda rejects: None)
+    source = FileSource(steps, str(delay))
     settings = {"snapshots.interval": "0s" if schedule else "1h", **settings}
-    coordinator = local_coordinator(feed, state, settings, crew=DoomedCrew(schedule or Schedule()))
+    coordinator = local_coordinator(
+        source, state, settings, sink=sink, pool=DoomedPool(schedule or Schedule())
+    )
     try:
         coordinator.run()
     finally:
-        outlet.close()
-    return coordinator.rounds
+        sink.close()
+    return coordinator.epoch
 
 
 def with_rejects(size):

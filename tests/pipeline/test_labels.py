@@ -7,7 +7,8 @@ import pytest
 
 from covary.commands import Rollback
 from covary.join.ledger import named
-from covary.stream.source import Offer, Partition
+from covary.partitions import Partition
+from covary.stream.source import Offer
 from tests.pipeline.local import MemoryLog, MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_labelled
 
@@ -250,7 +251,7 @@ def test_a_feed_of_excluded_labels_counts_as_silent(topics, tmp_path):
     coordinator = local_coordinator(topics, tmp_path, settings)
     ledger = named(drain(coordinator).ledger)
     assert (ledger["labels"]["excluded"], ledger["examples"]["assumed"]) == (12, 0)
-    assert "labels_silent" in coordinator.rounds.monitor.notes.alarms
+    assert "labels_silent" in coordinator.epoch.monitor.notes.alarms
 
 
 def test_any_label_overrules_an_assumption(topics, run):
@@ -292,7 +293,7 @@ def test_a_blocklist_that_comes_in_batches_does_not_stop_the_assuming(topics, ru
 def test_a_run_of_timestamps_from_the_future_is_believed_only_up_to_now(topics, run):
     topics.send("features", *(example(i, False) for i in range(20)), at=2**63 - 1)
     run()
-    assert run.progress.clock.now < 1000 * (time.time() + 61)
+    assert run.progress.watermark.now < 1000 * (time.time() + 61)
 
 
 def test_the_limit_holds_while_a_leader_is_down(topics, run, monkeypatch):

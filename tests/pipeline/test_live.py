@@ -14,7 +14,8 @@ import pytest
 from covary.snapshots.manifest import manifests
 from covary.snapshots.store import Store
 from covary_workers.connectors.generated import GeneratedFeed
-from covary_workers.connectors.wiring import kafka_topics
+from covary_workers.connectors.kafka.sink import KafkaSink
+from covary_workers.connectors.kafka.source import KafkaSource
 from tests.brokers import unique_settings
 from tests.kafka.helpers import eventually, messages_of, producer
 from tests.pipeline.live import Running, count, covary, environment_of, newest
@@ -138,14 +139,14 @@ def assert_as_if_nothing_happened(settings, state, sent, folder):
     assert first.round == 0
     folder.mkdir()
     subprocess.run(["cp", "-r", "--parents", first.folder, "plans", folder], cwd=state, check=True)
-    feed = kafka_topics(settings)
+    source = KafkaSource(settings)
     same = {"features.bits": 18, "learner.name": "blend", "novelty.enabled": True}
-    clean = local_coordinator(feed, folder, same)
+    clean = local_coordinator(source, folder, same, sink=KafkaSink(settings))
     drain(clean)
-    feed.catalogue.close()
-    for member in clean._crew.members:
-        member.host._held.close()
-    assert (clean.rounds.manifest.round, clean.rounds.manifest.model_hash) == (
+    source.close()
+    for local in clean.pool.actors:
+        local.actor.worker.close()
+    assert (clean.epoch.manifest.round, clean.epoch.manifest.model_hash) == (
         last.round,
         last.model_hash,
     )
@@ -189,7 +190,7 @@ def test_any_part_can_be_killed_and_shards_rescaled_under_load(private_broker, t
         run.until(lambda: count(state, "labels", "joined") == sent)
         run.send_signal(signal.SIGINT)
         assert run.wait(60) == 0
-    assert newest(state).settings["shards"] == 1
+    assert newest(state).settings.shards == 1
     assert "(raylet)" not in log.read_text()  # Ray would print these on standard output
     assert_as_if_nothing_happened(settings, state, sent, tmp_path / "clean")
 

@@ -8,7 +8,7 @@ from covary.commands import Admit, Override, Pause, Promote, Resume, Rollback, T
 from covary.errors import ConfigError, StateError, StoreError
 from covary.join.ledger import named
 from covary.model.overrides import Overrides
-from covary.model.scorer import Scorer
+from covary.model.scorer import SnapshotScorer
 from covary.snapshots.store import Store
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_labelled
@@ -25,7 +25,7 @@ def run(topics, tmp_path):
         dotted = {key.replace("__", "."): value for key, value in settings.items()}
         coordinator = local_coordinator(topics, tmp_path, {"snapshots.keep": 99} | dotted)
         drain(coordinator, *requests)
-        return coordinator.rounds
+        return coordinator.epoch
 
     return run
 
@@ -91,7 +91,7 @@ def test_a_threshold_holds_across_restarts_until_the_config_changes_it(topics, r
 def test_a_rollback_returns_the_model_alone(topics, run, tmp_path):
     def scores():
         probe = batch_of(EXAMPLES, 1, id=["p"], url=[example(3, True)["url"]])
-        return Scorer.open(Store(str(tmp_path))).predict(probe)["score"]
+        return SnapshotScorer.open(Store(str(tmp_path))).predict(probe)["score"]
 
     send_labelled(topics, range(100))
     good, expected = run().manifest, scores()
@@ -151,7 +151,7 @@ def test_a_request_that_cannot_be_met_is_refused_and_not_logged(run, request_, e
 
 
 @pytest.mark.parametrize("learner", ["cw-fact", "blend"])
-def test_a_flagged_prediction_carries_tokens_that_sum_to_its_score(topics, run, learner):
+def test_a_flagged_prediction_carries_tokens_that_sum_to_its_score(topics, run, learner, tmp_path):
     settings = {
         "learner__name": learner,
         "novelty__enabled": True,
@@ -159,9 +159,9 @@ def test_a_flagged_prediction_carries_tokens_that_sum_to_its_score(topics, run, 
         "predictions__tokens": 3,
     }
     send_labelled(topics, range(400))
-    store = run(**settings)._store
+    run(**settings)
     topics.send("features", example(1000, True), example(1001, False))
-    scorer = Scorer.open(store)
+    scorer = SnapshotScorer.open(Store(str(tmp_path)))
     probe = batch_of(EXAMPLES, 1, id=["p"], url=[example(1000, True)["url"]])
     run(**settings)
 

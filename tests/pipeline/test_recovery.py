@@ -10,23 +10,29 @@ import pytest
 from covary.commands import Override, Pause, Rescale, Resume, Rollback, Threshold
 from covary.errors import ConfigError, DamageError, LimitError, StateError, StoreError
 from covary.join.ledger import named
-from covary.join.window import Window
-from covary.model.published import Model
+from covary.join.window import JoinWindow
+from covary.model.published import PublishedModel
+from covary.partitions import Cursor
 from covary.snapshots.manifest import folders, manifests
 from covary.snapshots.store import Store
 from covary.stream.shard import Shard
-from covary.stream.source import Cursor
-from covary_workers.actors.pool import NoRoomError
-from covary_workers.actors.shard import Host, StaleEpochError
-from tests.pipeline.local import LocalCrew, MemoryLog, MemoryTopics, drain, local_coordinator
-from tests.pipeline.simulation import DoomedCrew, Schedule, SlowWriter
+from covary_workers.actors.pool import Actor, NoRoomError, StaleEpochError
+from tests.pipeline.local import (
+    LocalPool,
+    MemoryLog,
+    MemoryTopics,
+    drain,
+    local_coordinator,
+    name_of,
+)
+from tests.pipeline.simulation import DoomedPool, Schedule, SlowWriter
 from tests.pipeline.streams import example, send_labelled
 
 
 def ending(topics, state, settings=None, *requests, **more):
     coordinator = local_coordinator(topics, state, settings, **more)
     progress = drain(coordinator, *requests)
-    return coordinator.rounds.manifest.model_hash, named(progress.ledger)
+    return coordinator.epoch.manifest.model_hash, named(progress.ledger)
 
 
 @pytest.fixture
@@ -37,19 +43,19 @@ def topics():
 
 
 def crash_on(monkeypatch, wanted):
-    rows = Model.rows
+    rows = PublishedModel.rows
 
     def fragile(self, examples):
         if any(map(wanted, examples["id"].to_pylist())):
             raise MemoryError
         return rows(self, examples)
 
-    monkeypatch.setattr(Model, "rows", fragile)
+    monkeypatch.setattr(PublishedModel, "rows", fragile)
 
 
 def test_records_that_keep_crashing_a_round_are_skipped(topics, tmp_path, monkeypatch, caplog):
     crash_on(monkeypatch, lambda id: id in ("e21", "e22"))
-    _, ledger = ending(topics, tmp_path, crew=LocalCrew(forgiving=True))
+    _, ledger = ending(topics, tmp_path, pool=LocalPool(forgiving=True))
     skipped = {json.loads(reject.record)["id"] for reject in topics.rejects}
     assert skipped == {"e21", "e22"}
     assert {p["id"] for p in topics.predictions} == {f"e{i}" for i in range(60)} - skipped
@@ -57,12 +63,14 @@ def test_records_that_keep_crashing_a_round_are_skipped(topics, tmp_path, monkey
     assert caplog.text.count("skipped features, partition") == 2
 
 
-@pytest.mark.parametrize("place", [(Model, "merge"), (MemoryLog, "offer"), (Window, "checkpoint")])
+@pytest.mark.parametrize(
+    "place", [(PublishedModel, "merge"), (MemoryLog, "offer"), (JoinWindow, "checkpoint")]
+)
 def test_a_crash_that_no_record_causes_stops_the_run(topics, tmp_path, monkeypatch, place):
     monkeypatch.setattr(*place, lambda *_: 1 / 0)
     with pytest.raises(StateError, match=r"giving up .* division by zero"):
         ending(
-            topics, tmp_path, {"snapshots.interval": "0s", "rounds.size": 4}, crew=LocalCrew(True)
+            topics, tmp_path, {"snapshots.interval": "0s", "rounds.size": 4}, pool=LocalPool(True)
         )
     assert not topics.rejects
 
@@ -99,8 +107,8 @@ def test_a_state_with_no_sound_snapshot_is_not_started_afresh(topics, tmp_path):
 
 def test_a_newer_format_is_refused(topics, tmp_path):
     ending(topics, tmp_path)
-    max(tmp_path.glob("snapshots/*/manifest.json")).write_text('{"format": 2}')
-    with pytest.raises(StateError, match=r"format 2.*upgrade"):
+    max(tmp_path.glob("snapshots/*/manifest.json")).write_text('{"format": 3}')
+    with pytest.raises(StateError, match=r"format 3.*upgrade"):
         ending(topics, tmp_path)
 
 
@@ -119,9 +127,9 @@ def test_scoring_goes_on_while_snapshots_fail_and_the_last_good_one_stands(topic
     )
     with pytest.raises(StateError, match="no last snapshot"):
         drain(coordinator)
-    assert coordinator.health.state == "stopped"
-    assert coordinator.health.snapshot_problem == "No space left on device"
-    assert coordinator.rounds.progress.ledger[0] == 120
+    assert coordinator.stats.state == "stopped"
+    assert coordinator.stats.snapshot_problem == "No space left on device"
+    assert coordinator.epoch.progress.ledger[0] == 120
     assert folders(Store(str(tmp_path))) == good
     assert len(list(tmp_path.glob("segments/examples/*"))) <= 6  # stored, loaded, and one try
     assert ending(topics, tmp_path)[1]["labels"]["learned"] == 120
@@ -144,7 +152,7 @@ def test_no_run_of_failed_snapshots_harms_a_committed_one(topics, tmp_path, seed
                 raise StoreError("No space left on device")
 
     def check(coordinator):
-        store.failing = 2 < coordinator.rounds.progress.round < 55
+        store.failing = 2 < coordinator.epoch.progress.round < 55
         assert all((tmp_path / s.file.name).exists() for m in manifests(store) for s in m.segments)
 
     store = Flickering(str(tmp_path), durable=False)
@@ -156,21 +164,21 @@ def test_no_run_of_failed_snapshots_harms_a_committed_one(topics, tmp_path, seed
 
 @pytest.mark.parametrize("learner", ["blend", "pa", "adagrad", "cw-diag", "cw-fact2", "cw-full"])
 def test_rounds_played_while_a_snapshot_is_written_do_not_touch_it(tmp_path, monkeypatch, learner):
-    monkeypatch.setattr("covary_workers.actors.shard.ThreadPoolExecutor", SlowWriter)
+    monkeypatch.setattr("covary_workers.actors.compactor.ThreadPoolExecutor", SlowWriter)
     monkeypatch.setattr("covary.join.segments.SEGMENT_BYTES", 1000)
     topics = MemoryTopics()
     send_labelled(topics, range(100))
     settings = {"snapshots.interval": "0s", "rounds.size": 8, "learner.name": learner}
     settings |= {"features.bits": 10, "snapshots.keep": 20}
 
-    def hashes(state, crew):
-        ending(topics, state, settings, crew=crew)
+    def hashes(state, pool):
+        ending(topics, state, settings, pool=pool)
         stored = list(manifests(Store(str(state))))
         assert all((state / s.file.name).exists() for m in stored for s in m.segments)
         return {manifest.round: manifest.model_hash for manifest in stored}
 
-    slow = hashes(tmp_path / "slow", DoomedCrew(Schedule()))
-    prompt = hashes(tmp_path / "prompt", LocalCrew())
+    slow = hashes(tmp_path / "slow", DoomedPool(Schedule()))
+    prompt = hashes(tmp_path / "prompt", LocalPool())
     assert 3 < len(slow) < len(prompt) / 2
     assert slow.items() <= prompt.items()
 
@@ -191,17 +199,17 @@ def test_a_snapshot_that_fills_the_disk_gives_its_room_back_to_the_plans(
                 raise StoreError("No space left on device")
             super().write(name, content)
 
-    monkeypatch.setattr("covary_workers.actors.shard.ThreadPoolExecutor", SlowWriter)
+    monkeypatch.setattr("covary_workers.actors.compactor.ThreadPoolExecutor", SlowWriter)
     store, settings = Tight(str(tmp_path), durable=False), {"snapshots.interval": "0s"}
-    _, ledger = ending(topics, None, settings, store=store, crew=DoomedCrew(Schedule()))
+    _, ledger = ending(topics, None, settings, store=store, pool=DoomedPool(Schedule()))
     assert store.refusals and ledger["labels"]["learned"] == 60
 
 
 def test_after_an_actors_death_only_unacknowledged_predictions_are_sent_again(topics, tmp_path):
-    crew = DoomedCrew(Schedule([("before work", "A", 15)]))
-    crew.schedule.armed = True
-    ending(topics, tmp_path, {"rounds.size": 4}, crew=crew)
-    assert not crew.schedule.faults
+    pool = DoomedPool(Schedule([("before work", "A", 15)]))
+    pool.schedule.armed = True
+    ending(topics, tmp_path, {"rounds.size": 4}, pool=pool)
+    assert not pool.schedule.faults
     assert len({p["id"] for p in topics.predictions}) == 60
     assert len(topics.predictions) <= 60 + 2 * 4
 
@@ -209,11 +217,11 @@ def test_after_an_actors_death_only_unacknowledged_predictions_are_sent_again(to
 def test_a_merge_that_crashes_behind_the_next_round_is_laid_to_its_record(
     topics, tmp_path, monkeypatch
 ):
-    propose, merge = Shard._propose, Model.merge
+    propose, merge = Shard._propose, PublishedModel.merge
 
-    def marking(self, lessons):
-        updates = propose(self, lessons)
-        if any("e21" in examples["id"].to_pylist() for examples, _ in lessons):
+    def marking(self, to_learn):
+        updates = propose(self, to_learn)
+        if any("e21" in examples["id"].to_pylist() for examples, _ in to_learn):
             updates["poison"] = True
         return updates
 
@@ -223,8 +231,8 @@ def test_a_merge_that_crashes_behind_the_next_round_is_laid_to_its_record(
         return merge(self, proposals)
 
     monkeypatch.setattr(Shard, "_propose", marking)
-    monkeypatch.setattr(Model, "merge", fragile)
-    _, ledger = ending(topics, tmp_path, {"rounds.size": 4}, crew=LocalCrew(forgiving=True))
+    monkeypatch.setattr(PublishedModel, "merge", fragile)
+    _, ledger = ending(topics, tmp_path, {"rounds.size": 4}, pool=LocalPool(forgiving=True))
     assert {json.loads(reject.record)["id"] for reject in topics.rejects} == {"e21"}
     assert ledger["examples"]["joined"] == 59
 
@@ -255,7 +263,7 @@ def test_rescaling_loses_no_waiting_example(tmp_path):
     ):
         topics.send("features", *(example(100 * step + i, True) for i in range(100)))
         ending(topics, tmp_path, settings, *requests)
-    assert [m.settings["shards"] for m in manifests(Store(str(tmp_path)))][:3] == [1, 1, 5]
+    assert [m.settings.shards for m in manifests(Store(str(tmp_path)))][:3] == [1, 1, 5]
     topics.send("labels", *({"id": f"e{i}", "label": 1} for i in range(300)))
     _, ledger = ending(topics, tmp_path, {"shards": 3})
     assert ledger["examples"]["joined"] == ledger["labels"]["learned"] == 300
@@ -281,12 +289,17 @@ def test_pruning_leaves_exactly_the_files_that_kept_snapshots_need(topics, tmp_p
 
 def test_a_call_from_an_earlier_epoch_is_refused(topics, tmp_path):
     ending(topics, tmp_path)
-    host = Host()
-    host.call(2, "load", lambda store: [], Store(str(tmp_path)))
-    assert host.call(2, "copy") == []
-    for method in "copy", "load":
+
+    class Worker:
+        def __init__(self, store):
+            pass
+
+    actor = Actor()
+    actor.run(2, Worker, Store(str(tmp_path)))
+    assert actor.run(2, lambda worker: type(worker)) is Worker
+    for epoch, function in (1, repr), (1, Worker), (3, repr):
         with pytest.raises(StaleEpochError):
-            host.call(1, method)
+            actor.run(epoch, function)
 
 
 def test_files_that_are_not_covarys_are_left_alone(topics, tmp_path):
@@ -316,16 +329,16 @@ def test_settings_that_stopped_the_run_can_be_changed(topics, tmp_path):
         ending(topics, tmp_path, {"challengers": ["cw-full"], "learner.max_features": 50})
     assert ending(topics, tmp_path)[1]["labels"]["learned"] == 60
 
-    class Small(LocalCrew):
-        def muster(self, shards):
+    class Small(LocalPool):
+        def start_epoch(self, shards):
             if shards > 4:
                 raise NoRoomError("too many")
-            return super().muster(shards)
+            return super().start_epoch(shards)
 
     with pytest.raises(NoRoomError):
-        ending(topics, tmp_path, {"shards": 64}, crew=Small())
+        ending(topics, tmp_path, {"shards": 64}, pool=Small())
     send_labelled(topics, range(60, 70))
-    assert ending(topics, tmp_path, {"shards": 2}, crew=Small())[1]["labels"]["learned"] == 70
+    assert ending(topics, tmp_path, {"shards": 2}, pool=Small())[1]["labels"]["learned"] == 70
 
 
 def spoil_all_but_the_first_snapshot(state):
@@ -359,20 +372,20 @@ def test_falling_back_past_the_plan_log_repeats_the_operators_commands(topics, t
 
 
 def test_falling_back_while_running_keeps_the_runs_settings(topics, tmp_path):
-    often, crew = {"snapshots.interval": "0s", "rounds.size": 8}, LocalCrew()
+    often, pool = {"snapshots.interval": "0s", "rounds.size": 8}, LocalPool()
     ending(topics, tmp_path, often, Rescale(4), Threshold(0.2))
     send_labelled(topics, range(60, 160))
     wanted = often | {"predictions.threshold": 0.9, "join.window": "30d", "shards": 1}
-    coordinator = local_coordinator(topics, tmp_path, wanted, crew=crew)
+    coordinator = local_coordinator(topics, tmp_path, wanted, pool=pool)
 
     def harm(_):
-        if coordinator.rounds.progress.ledger[0] > 140 and not coordinator.health.recoveries:
+        if coordinator.epoch.progress.ledger[0] > 140 and not coordinator.stats.recoveries:
             spoil_all_but_the_first_snapshot(tmp_path)
-            crew.members[1].host = None
+            pool.actors[1].actor = None
 
     coordinator.watchers.append(harm)
-    progress, settings = drain(coordinator, Rescale(3)), coordinator.rounds.settings
-    assert coordinator.health.recoveries == 1
+    progress, settings = drain(coordinator, Rescale(3)), coordinator.epoch.settings
+    assert coordinator.stats.recoveries == 1
     assert (progress.threshold, settings.join.window, settings.shards) == (0.9, "30d", 3)
     assert progress.ledger[0] == 160
 
@@ -386,14 +399,14 @@ def test_falling_back_does_not_bring_back_settings_that_were_given_up(topics, tm
     spoil_all_but_the_first_snapshot(tmp_path)
     loaded = set()
 
-    class Noting(LocalCrew):
-        def carry(self, member, method, arguments):
-            if method == "load":
-                settings = arguments[2].settings
-                loaded.add((*settings["challengers"], settings["join"]["max_examples"]))
-            return super().carry(member, method, arguments)
+    class Noting(LocalPool):
+        def carry(self, local, function, arguments):
+            if name_of(function) == "load":
+                settings = arguments[1].settings
+                loaded.add((*settings.challengers, settings.join.max_examples))
+            return super().carry(local, function, arguments)
 
-    assert ending(topics, tmp_path, often, crew=Noting())[1]["labels"]["learned"] == 70
+    assert ending(topics, tmp_path, often, pool=Noting())[1]["labels"]["learned"] == 70
     assert loaded == {(20_000_000,)}
 
 

@@ -2,12 +2,15 @@ import pyarrow as pa
 import pytest
 
 from covary.errors import DamageError
+from covary.settings.pipeline import PipelineSettings
 from covary.settings.snapshots import SnapshotSettings
-from covary.snapshots.manifest import Manifest, manifests, new_folder, write_manifest
+from covary.snapshots.formats import Manifest, Plan
+from covary.snapshots.manifest import manifests, new_folder, write_manifest
 from covary.snapshots.parquet import read_group, write_table
 from covary.snapshots.plans import log_plan, logged_plans
 from covary.snapshots.pruning import worth_keeping
 from covary.snapshots.store import Store
+from covary.stream.progress import Progress
 
 
 def test_a_flipped_bit_in_a_row_group_is_named(tmp_path):
@@ -24,17 +27,19 @@ def test_a_flipped_bit_in_a_row_group_is_named(tmp_path):
 def test_plans_past_a_damaged_one_are_dropped(tmp_path, caplog):
     store = Store(str(tmp_path))
     for round in range(1, 6):
-        log_plan(store, round, round)
+        log_plan(store, Plan(round, 0.0))
     (tmp_path / "plans/000000000004.json").write_text("{")
-    assert list(logged_plans(store, 2, int)) == [2, 3]
+    assert [plan.round for plan in logged_plans(store, 2)] == [2, 3]
     assert "000000000004.json is damaged" in caplog.text
     assert len(store.names("plans")) == 3
 
 
 def test_a_snapshot_that_is_pruned_during_a_listing_is_not_damage(tmp_path, caplog):
     store, names = Store(str(tmp_path)), [new_folder(round) for round in range(3)]
+    settings = PipelineSettings()
+    progress = Progress.new(settings).stored()
     for round, name in enumerate(names):
-        write_manifest(store, Manifest(name, round, 0.0, 0, "", {}, {}, {}, []))
+        write_manifest(store, Manifest(name, round, 0.0, 0, "", settings, progress, {}, []))
     listing = manifests(store)
     assert next(listing).round == 2
     store.delete_folder(names[1])

@@ -11,6 +11,7 @@ from moto.server import ThreadedMotoServer
 from covary.commands import Rescale
 from covary.errors import ConfigError, StateError, StoreError
 from covary.join import segments
+from covary.snapshots.formats import Plan
 from covary.snapshots.plans import log_plan, prune_plans
 from covary.snapshots.store import Store
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
@@ -47,7 +48,7 @@ def test_a_run_on_s3_resumes_and_ends_as_one_on_disk(address, tmp_path, monkeypa
         coordinator = local_coordinator(topics, location, settings)
         assert drain(coordinator, Rescale(3)).ledger[1] == 120
         names = [name for name in Store(location).names("snapshots") if "manifest" in name]
-        return coordinator.rounds.manifest.model_hash, len(names)
+        return coordinator.epoch.manifest.model_hash, len(names)
 
     assert story(address) == story(str(tmp_path))
 
@@ -68,19 +69,19 @@ def test_credentials_in_the_address_are_refused_and_not_repeated():
 
 def test_a_plan_costs_one_request(address, caplog):
     with caplog.at_level(logging.INFO, "werkzeug"):
-        log_plan(Store(address), 1, "plan")
+        log_plan(Store(address), Plan(1, 0.0))
     assert re.findall(r"([A-Z]+) /bucket", caplog.text) == ["PUT"]
 
 
 def test_a_missing_bucket_is_named(address):
     with pytest.raises(StoreError, match="cannot write s3://other/state/plans"):
-        log_plan(Store(address.replace("bucket", "other")), 1, "plan")
+        log_plan(Store(address.replace("bucket", "other")), Plan(1, 0.0))
 
 
 def test_old_plans_are_deleted_side_by_side(address, monkeypatch):
     store, together = Store(address), threading.Barrier(4, timeout=60)
     for round in range(1, 6):
-        log_plan(store, round, round)
+        log_plan(store, Plan(round, 0.0))
     delete = store.delete
     monkeypatch.setattr(store, "delete", lambda name: (together.wait(), delete(name)))
     prune_plans(store, last=4)

@@ -10,10 +10,10 @@ from covary import Model
 from covary.codec import decode_examples
 from covary.commands import Rollback
 from covary.join.ledger import named
-from covary.model.scorer import Scorer
+from covary.model.scorer import SnapshotScorer
+from covary.partitions import Partition
 from covary.snapshots.store import Store
-from covary.stream.source import Partition
-from covary_workers.telemetry.reports import View
+from covary_workers.telemetry.report import Report
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 
 SETTINGS = {
@@ -37,13 +37,13 @@ def stored(tmp_path):
 def test_it_scores_as_it_did(stored):
     state, expected = stored
     probes = decode_examples([json.dumps(probe).encode() for probe in expected["probes"]])[0]
-    predictions = Scorer.open(Store(str(state))).predict(probes).to_pylist()
+    predictions = SnapshotScorer.open(Store(str(state))).predict(probes).to_pylist()
     for now, then in zip(predictions, expected["predictions"], strict=True):
         assert now["override"] == then.pop("override")
         assert {name: now[name] for name in then} == pytest.approx(then, rel=1e-5)
     scores = [it.score for it in Model.load(state).predict_many(expected["probes"])]
     assert scores == pytest.approx([then["score"] for then in expected["predictions"]])
-    assert View.stored(Store(str(state))).status().ledger == expected["ledger"]
+    assert Report.stored(Store(str(state))).status().ledger == expected["ledger"]
 
 
 def test_it_resumes_with_its_logged_round_its_window_and_its_journal(stored):
@@ -60,4 +60,4 @@ def test_it_resumes_with_its_logged_round_its_window_and_its_journal(stored):
     assert ledger["examples"]["accepted"] == ledger["examples"]["joined"] == 431
     again = {p["id"]: p["score"] for p in topics.predictions if p["id"] != "early"}
     assert again == pytest.approx(expected["logged_round"])
-    assert coordinator.rounds.monitor.notes.diagnostics["labels"] == 431
+    assert coordinator.epoch.monitor.notes.diagnostics["labels"] == 431

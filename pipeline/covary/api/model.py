@@ -9,15 +9,20 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
-from covary.api.learning import PortableLearner, learner_settings
+from covary.api.learning import learner_settings
 from covary.batches import EXAMPLES
 from covary.errors import InputError
-from covary.features.featuriser import Featuriser
 from covary.learners.base import LabelledBatch
-from covary.rows import Rows
-from covary.snapshots.manifest import Manifest, open_snapshot
-from covary.snapshots.parquet import read_state
+from covary.model.controls import Controls
+from covary.model.published import PublishedModel
+from covary.model.scorer import Scorer
+from covary.settings.learner import LearnerSettings
+from covary.settings.novelty import NoveltySettings
+from covary.settings.pipeline import FeatureSettings, PipelineSettings
+from covary.snapshots.formats import Manifest
+from covary.snapshots.manifest import open_snapshot
 from covary.snapshots.store import Store
 
 Example = Mapping[Any, Any] | str
@@ -28,7 +33,7 @@ _CONTENT = pa.schema(
 _NOT_CONTENT = ("id", "time", "source", "label", "weight")
 
 
-class Prediction(NamedTuple):
+class Score(NamedTuple):
     score: float
     probability: float
     variance: float | None  # of the score, if the learner is Gaussian or the blend
@@ -51,32 +56,38 @@ class Model:
     _supervised, _multiclass = True, False  # River asks
 
     def __init__(self, learner: str = "blend", *, bits: int = 22, **settings: Any) -> None:
-        self._featuriser = Featuriser(bits)
-        self._core = PortableLearner(learner_settings(learner, settings), bits)
+        self._use(
+            PublishedModel(_alone(learner_settings(learner, settings), FeatureSettings(bits=bits)))
+        )
+
+    def _use(self, model: PublishedModel) -> None:
+        self._scorer = Scorer(model, Controls.of(model.settings), 0.5)
 
     @classmethod
     def load(cls, state: str | os.PathLike[str], snapshot: int | None = None) -> Self:
         """The model in a pipeline's state folder, from its last snapshot or the one named."""
         store = Store(os.fspath(state))
 
-        def champion(manifest: Manifest) -> Any:
-            stored, name = manifest.settings, manifest.progress["controls"]["champion"]
-            if stored["novelty"]["feed_learner"]:
+        def champion(manifest: Manifest) -> PublishedModel:
+            stored = manifest.settings
+            if stored.novelty.feed_learner:
                 raise InputError(f"{store}: its model needs kernel PCA: use covary score")
-            settings = {key: value for key, value in stored["learner"].items() if key != "name"}
-            model = cls(name, bits=stored["features"]["bits"], **settings)
-            model._core.learner.load(read_state(store, manifest.tables, f"model.{name}"))
-            return model
+            learner = replace(stored.learner, name=manifest.progress.controls.champion)
+            return PublishedModel.restore(store, manifest, _alone(learner, stored.features))
 
-        return open_snapshot(store, champion, snapshot)
+        model = cls.__new__(cls)
+        model._use(open_snapshot(store, champion, snapshot))
+        return model
 
     def __repr__(self) -> str:
-        return f"Model({self._core.settings.name!r}, bits={self._core.bits})"
+        return (
+            f"Model({self._scorer.controls.champion!r}, bits={self._scorer.model.featuriser.bits})"
+        )
 
-    def predict_many(self, examples: Iterable[Example]) -> list[Prediction]:
-        score, p, _, variance = self._core.learner.score(self._rows(examples), variance=True)
+    def predict_many(self, examples: Iterable[Example]) -> list[Score]:
+        score, p, _, variance = self._scorer.scores(_batch(examples), variance=True)
         variances = [None] * len(score) if variance is None else variance.tolist()
-        return list(map(Prediction, score.tolist(), p.tolist(), variances))
+        return list(map(Score, score.tolist(), p.tolist(), variances))
 
     def learn_many(
         self,
@@ -85,18 +96,20 @@ class Model:
         weights: Iterable[float] | None = None,
     ) -> None:
         """As `learn_one` on each in turn, and far faster."""
-        rows, y = self._rows(examples), [_sign(label) for label in labels]
+        model = self._scorer.model
+        rows, y = model.rows(_batch(examples)), [_sign(label) for label in labels]
         weight = [1.0] * len(y) if weights is None else list(weights)
         if not all(isinstance(w, Real) and 0 <= float(w) < inf for w in weight):
             raise InputError("a weight must be a finite number, and not negative")
-        self._core.learner.learn(LabelledBatch(rows, np.array(y), np.array(weight, np.float64)))
+        [learner] = model.learners.values()
+        learner.learn(LabelledBatch(rows, np.array(y), np.array(weight, np.float64)))
 
     def learn_one(self, x: Example, y: Any, w: float = 1.0) -> None:
         """`y` is True or 1 for the bad class, and False, 0 or -1 for the good."""
         self.learn_many([x], [y], [w])
 
     def predict_proba_one(self, x: Example) -> dict[bool, float]:
-        p = float(self._core.learner.score(self._rows([x])).probability[0])
+        p = float(self._scorer.scores(_batch([x])).probability[0])
         return {False: 1 - p, True: p}
 
     def predict_one(self, x: Example) -> bool:
@@ -104,21 +117,7 @@ class Model:
 
     def explain_one(self, x: Example) -> list[tuple[str, float]]:
         """The example's tokens with their shares of its score, the largest first."""
-        batch = _batch([x])
-        rows = self._featuriser.transform(batch)
-        per_unit = self._core.learner.contributions(rows) / rows.values
-        rates = dict(zip(rows.indices.tolist(), per_unit.tolist(), strict=True))
-        shares: dict[str, float] = {}
-        for token, index, value in self._featuriser.tokens(batch):
-            shares[token] = shares.get(token, 0.0) + value * rates.get(index, 0.0)
-        return sorted(shares.items(), key=lambda share: -abs(share[1]))
-
-    def _rows(self, examples: Iterable[Example]) -> Rows:
-        if isinstance(examples, str | Mapping):
-            raise InputError("expected many examples and got one: put it in a list")
-        if hasattr(examples, "columns"):  # iterating over a table gives its columns
-            raise InputError("expected a list of examples and got a table: give its rows as dicts")
-        return self._featuriser.transform(_batch(examples))
+        return sorted(self._scorer.explain(_batch([x])), key=lambda share: -abs(share[1]))
 
     @property
     def _last_step(self) -> Any:
@@ -131,6 +130,13 @@ class _RiverClassifier:
     """Stands for a `Model` in River's checks of type."""
 
 
+def _alone(learner: LearnerSettings, features: FeatureSettings) -> PipelineSettings:
+    """The settings of a model with one learner and no kernel PCA."""
+    return PipelineSettings(
+        learner=learner, features=features, novelty=NoveltySettings(enabled=False)
+    )
+
+
 def _sign(label: Any) -> float:
     if not isinstance(label, Real | np.bool_) or label not in (1, 0, -1):
         raise InputError(f"a label is True or 1 (bad), or False, 0 or -1 (good), not {label!r}")
@@ -138,6 +144,10 @@ def _sign(label: Any) -> float:
 
 
 def _batch(examples: Iterable[Example]) -> pa.RecordBatch:
+    if isinstance(examples, str | Mapping):
+        raise InputError("expected many examples and got one: put it in a list")
+    if hasattr(examples, "columns"):  # iterating over a table gives its columns
+        raise InputError("expected a list of examples and got a table: give its rows as dicts")
     messages = [_message(example) for example in examples]
     try:
         return pa.RecordBatch.from_pylist(messages, _CONTENT)

@@ -14,7 +14,7 @@ MAX_SOURCES = 4096
 _MAX_NAME = 200
 
 
-class Sources:
+class LabelSources:
     """An assumed label's source is None, and that of a label which names none is ""."""
 
     def __init__(self, priorities: Mapping[str, int], excluded: Collection[str]) -> None:

@@ -1,5 +1,6 @@
 """Where every example and every label went."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -46,3 +47,9 @@ def named(ledger: Array | list[int]) -> dict[str, Any]:
         "examples": dict(zip(EXAMPLES, counts[ACCEPTED:RECEIVED], strict=True)),
         "labels": dict(zip((*LABELS, "reversed", "learned"), counts[RECEIVED:], strict=True)),
     }
+
+
+def from_names(counts: Mapping[str, Mapping[str, int]]) -> list[int]:
+    """The reverse of `named`. An entry that is newer than the counts is 0."""
+    accounts = named(new_ledger()).items()
+    return [counts[account].get(entry, 0) for account, entries in accounts for entry in entries]

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from covary.batches import batch_of
-from covary.join.label_sources import Sources
+from covary.join.label_sources import LabelSources
 from covary.join.rules import UNSTATED
-from covary.join.window import Settled
+from covary.join.window import NewJoins
 
 OUTCOMES = pa.schema(
     [
@@ -26,18 +26,20 @@ OUTCOMES = pa.schema(
 NO_OUTCOMES = batch_of(OUTCOMES, 0)
 
 
-def outcomes_of(settled: Settled, examples: pa.RecordBatch, sources: Sources) -> pa.RecordBatch:
-    """`examples` are the settled ones, as the window kept them."""
-    joins = np.concatenate([settled.joins, settled.corrected])
-    undone = len(settled.corrects)
-    labelled_at = np.concatenate([settled.labelled_at, np.full(undone, UNSTATED)])
+def outcomes_of(
+    joined: NewJoins, examples: pa.RecordBatch, sources: LabelSources
+) -> pa.RecordBatch:
+    """`examples` are the joined ones, as the window kept them."""
+    joins = np.concatenate([joined.joins, joined.corrected])
+    undone = len(joined.corrects)
+    labelled_at = np.concatenate([joined.labelled_at, np.full(undone, UNSTATED)])
     kept = examples.select([*OUTCOMES.names[4:], "timestamp"])
     if undone:
-        kept = pa.concat_batches([kept, kept.take(settled.corrects)])
+        kept = pa.concat_batches([kept, kept.take(joined.corrects)])
     return batch_of(
         OUTCOMES,
         len(joins),
-        count=np.repeat(np.array([1, -1], np.int8), [len(settled.joins), undone]),
+        count=np.repeat(np.array([1, -1], np.int8), [len(joined.joins), undone]),
         label=joins["label"],
         label_source=sources.names(joins["source"]),
         delay=pa.array(labelled_at - kept["timestamp"].to_numpy(), mask=labelled_at == UNSTATED),

@@ -1,8 +1,8 @@
 """The rules by which labels meet examples, over three append-only logs.
 
 - examples: each distinct one, in the order of arrival.
-- verdicts: each label that came to stand for its key. The newest for a key is in force.
-- joins: each time that an example's class was settled or changed. This is the journal.
+- verdicts: each label that came into force for its key. The newest for a key is in force.
+- joins: each time that an example's class was set or changed. This is the journal.
 
 Nothing else is kept, so loading the logs restores the join exactly.
 """
@@ -72,7 +72,7 @@ class Logs(NamedTuple):
     ledger: Array
     round: int
     # For each join from `base` on: its example, its verdict, and the join that it corrects, or −1.
-    settled: Array
+    origins: Array
     base: int
 
 
@@ -80,7 +80,7 @@ class Logs(NamedTuple):
 def _outcome(logs: Logs, example: int) -> int:
     """The join that gives an example its class now, or −1."""
     at = newest(logs.joins, IDENTITY, logs.examples.keys[example, IDENTITY])
-    # An older one belongs to an earlier bearer of the id, which has expired.
+    # An older one belongs to an expired example with the same id.
     return at if at >= 0 and logs.join[at].round >= logs.example[example].round else -1
 
 
@@ -92,14 +92,14 @@ def _labelled(logs: Logs, example: int) -> bool:
 
 @lean
 def _gives_way(logs: Logs, at: int, label: int, source: int) -> bool:
-    """A join keeps its source's rank, even after the verdict behind it has left the window."""
+    """Whether a label overrules a join, which keeps its priority after its verdict expires."""
     join = logs.join[at]
     outranks = logs.priority[join.source] > logs.priority[source]
     return logs.excluded[join.source] or (join.label != label and not outranks)
 
 
 @lean
-def _settle(logs: Logs, example: int, verdict: int) -> None:
+def _join(logs: Logs, example: int, verdict: int) -> None:
     """Give an example a verdict's class, or with −1 assume that it is good."""
     label, source, weight = 0, ASSUMPTION, 1.0
     if verdict >= 0:
@@ -130,12 +130,12 @@ def _settle(logs: Logs, example: int, verdict: int) -> None:
     join.round, join.weight, join.source, join.label = logs.round, weight, source, label
     join.group, join.learned = logs.examples.keys[example, KEY] >> np.uint64(57), learned
     link(logs.joins, 1)
-    settled = logs.settled[at - logs.base]
-    settled[0], settled[1], settled[2] = example, verdict, before
+    origin = logs.origins[at - logs.base]
+    origin[0], origin[1], origin[2] = example, verdict, before
 
 
 @lean
-def _stand(logs: Logs, key: np.uint64, facts: Array, row: int, early: bool) -> int:
+def _enforce(logs: Logs, key: np.uint64, facts: Array, row: int, early: bool) -> int:
     """Put a verdict in force."""
     at = logs.verdicts.bounds[END]
     logs.verdicts.keys[at, ONLY] = key
@@ -168,8 +168,8 @@ def admit_examples(
             if logs.verdict[verdict].early:
                 logs.ledger[EARLY] -= 1
                 logs.ledger[MATCHED] += 1
-                verdict = _stand(logs, keys[i], logs.verdict, verdict, False)
-            _settle(logs, at, verdict)
+                verdict = _enforce(logs, keys[i], logs.verdict, verdict, False)
+            _join(logs, at, verdict)
 
 
 @lean
@@ -179,7 +179,7 @@ def admit_labels(logs: Logs, keys: Array, labels: Array, start: int) -> int:
         label = labels[i]
         standing = newest(logs.verdicts, ONLY, keys[i])
         match = newest(logs.examples, KEY, keys[i])
-        # Its source is excluded, or was when the example came.
+        # The verdict in force is void if its source is excluded, or was when the example came.
         void = standing >= 0 and (
             logs.excluded[logs.verdict[standing].source]
             or (match >= 0 and not _labelled(logs, match))
@@ -197,23 +197,23 @@ def admit_labels(logs: Logs, keys: Array, labels: Array, start: int) -> int:
             stale = UNSTATED < label.stated < old.stated
             stands = lead > 0 or (lead == 0 and not stale)
 
-        settles = stands and (entry != DUPLICATE or lead > 0)  # which may outrank more joins
-        if settles and not _fits(logs, match):
+        rejoins = stands and (entry != DUPLICATE or lead > 0)  # which may outrank more joins
+        if rejoins and not _fits(logs, match):
             return i
         logs.ledger[RECEIVED] += 1
         logs.ledger[entry] += 1
         early = standing >= 0 and logs.verdict[standing].early
         if not stands:
             if entry == DUPLICATE:  # outranked, but it gives the one in force a new window
-                _stand(logs, keys[i], logs.verdict, standing, early)
+                _enforce(logs, keys[i], logs.verdict, standing, early)
             continue
         if void:
             logs.ledger[EARLY] -= early
             logs.ledger[EXCLUDED] += early
         logs.ledger[REVERSED] += entry == CONFLICTING
-        verdict = _stand(logs, keys[i], labels, i, entry == EARLY or (early and not void))
-        while settles and match >= 0:
-            _settle(logs, match, verdict)
+        verdict = _enforce(logs, keys[i], labels, i, entry == EARLY or (early and not void))
+        while rejoins and match >= 0:
+            _join(logs, match, verdict)
             match = older(logs.examples, KEY, match)
     return len(keys)
 
@@ -221,7 +221,7 @@ def admit_labels(logs: Logs, keys: Array, labels: Array, start: int) -> int:
 @lean
 def _fits(logs: Logs, match: int) -> bool:
     end = logs.joins.bounds[END]
-    room = min(len(logs.join), logs.base + len(logs.settled)) - end
+    room = min(len(logs.join), logs.base + len(logs.origins)) - end
     while match >= 0 and room >= 0:
         room -= 1
         match = older(logs.examples, KEY, match)
@@ -232,7 +232,7 @@ def _fits(logs: Logs, match: int) -> bool:
 def assume_good(logs: Logs, start: int, end: int) -> None:
     for example in range(start, end):
         if _outcome(logs, example) < 0:
-            _settle(logs, example, -1)
+            _join(logs, example, -1)
 
 
 @lean

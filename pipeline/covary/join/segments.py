@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from covary.rows import Array
-from covary.snapshots.manifest import Segment, new_segment
+from covary.snapshots.formats import Segment
+from covary.snapshots.manifest import new_segment
 from covary.snapshots.parquet import read_group, read_table, write_table
 from covary.snapshots.store import Store
 

@@ -9,36 +9,42 @@ import pyarrow.compute as pc
 
 from covary.join import rules
 from covary.join.chains import Chains
-from covary.join.label_sources import Sources
+from covary.join.keys import group_of
+from covary.join.label_sources import LabelSources
 from covary.join.ledger import EVICTED, EXPIRED, new_ledger
 from covary.join.segments import SegmentLog
 from covary.rows import Array
-from covary.snapshots.manifest import Segment
+from covary.snapshots.formats import Segment
 from covary.snapshots.store import Store
-from covary.stream.routing import group_of
-from covary.stream.watermark import Gone
 
 
-class Settled(NamedTuple):
-    """Examples whose class was settled or changed, one entry for each time."""
+class Cutoff(NamedTuple):
+    """The last round whose examples have left the window, and the last whose labels have."""
 
-    ordinals: Array  # of the examples, for `Window.fetch`
+    examples: int
+    labels: int
+
+
+class NewJoins(NamedTuple):
+    """A round's joins: each time that an example was given a class, or another class."""
+
+    ordinals: Array  # of the examples, for `JoinWindow.fetch`
     joins: Array  # `rules.JOIN` records
     labelled_at: Array  # the label's timestamp, or `rules.UNSTATED` if it was assumed
     corrects: Array  # where in these arrays an earlier class is taken back
     corrected: Array  # the `rules.JOIN` records that those take back
 
 
-class Window:
-    """A round calls `begin`, the verbs that it needs in the order written here, then `end`."""
+class JoinWindow:
+    """A round calls `begin`, the methods that it needs in the order written here, then `end`."""
 
     def __init__(
         self,
         store: Store,
         groups: range,
-        sources: Sources,
+        sources: LabelSources,
         stored: Sequence[Segment],
-        gone: Gone,
+        cutoff: Cutoff,
     ) -> None:
         self.sources = sources
         self._examples = Chains(("identity", "key"), rules.EXAMPLE)
@@ -47,11 +53,11 @@ class Window:
         self._chains = {"examples": self._examples, "labels": self._verdicts, "joins": self._joins}
         self._segments = {kind: SegmentLog(store, kind, groups, stored) for kind in self._chains}
         for kind, chains in self._chains.items():
-            pieces = self._stored(kind, groups, _by_kind(gone)[kind])
+            pieces = self._stored(kind, groups, _by_kind(cutoff)[kind])
             chains.load(pieces, at_most=self._segments[kind].end)
-        self.begin(0, 0, gone)
+        self.begin(0, 0, cutoff)
 
-    def _stored(self, kind: str, groups: range, gone_through: int) -> Iterator[dict[str, Array]]:
+    def _stored(self, kind: str, groups: range, cut_through: int) -> Iterator[dict[str, Array]]:
         wanted = ["identity", "key", "unit", "round"] if kind == "examples" else None
         for table in self._segments[kind].scan(wanted):
             columns = {
@@ -59,17 +65,17 @@ class Window:
                 for name, column in zip(table.column_names, table.columns, strict=True)
             }
             group = columns["group"] if kind == "joins" else group_of(columns["key"])
-            held = (group >= groups[0]) & (group <= groups[-1]) & (columns["round"] > gone_through)
+            held = (group >= groups[0]) & (group <= groups[-1]) & (columns["round"] > cut_through)
             yield {name: column[held] for name, column in columns.items()}
 
     def __len__(self) -> int:
         return self._examples.end - self._examples.first
 
-    def begin(self, round: int, expire_through: int, gone: Gone) -> None:
+    def begin(self, round: int, expire_through: int, cutoff: Cutoff) -> None:
         """Let go of the rounds that are too old, and then of those for which there is no room."""
         self.ledger = new_ledger()
-        self._round, self._base, self._settled = round, 0, np.empty((0, 3), np.int64)
-        for limits, entry in (Gone(expire_through, expire_through), EXPIRED), (gone, EVICTED):
+        self._round, self._base, self._origins = round, 0, np.empty((0, 3), np.int64)
+        for limits, entry in (Cutoff(expire_through, expire_through), EXPIRED), (cutoff, EVICTED):
             through = _by_kind(limits)
             ends = {kind: chains.after(through[kind]) for kind, chains in self._chains.items()}
             rules.write_off(self._logs(), ends["examples"], ends["labels"], entry)
@@ -108,13 +114,13 @@ class Window:
             done, room = rules.admit_labels(self._logs(), keys, facts, done), 4 * room
 
     def assume_good(self, after: int, through: int) -> None:
-        """Settle the examples of these rounds that still have no label."""
+        """Give the good class to the examples of these rounds that still have no label."""
         start, end = self._examples.after(after), self._examples.after(through)
         if start < end:
             self._reserve_joins(end - start)
             rules.assume_good(self._logs(), start, end)
 
-    def end(self) -> Settled:
+    def end(self) -> NewJoins:
         for kind, start in ("labels", self._verdicts_base), ("joins", self._base):
             if start < self._chains[kind].end:
                 columns = self._chains[kind].columns(start)
@@ -123,9 +129,9 @@ class Window:
         for kind, segments in self._segments.items():
             segments.spill(keep_warm=kind == "examples")
         joins = self._joins.facts[self._base : self._joins.end]
-        example, verdict, before = self._settled[: len(joins)].T
+        example, verdict, before = self._origins[: len(joins)].T
         corrects = np.flatnonzero(before >= 0)
-        return Settled(
+        return NewJoins(
             self._examples.facts["ordinal"][example],
             joins,
             np.where(verdict >= 0, self._verdicts.facts["timestamp"][verdict], rules.UNSTATED),
@@ -133,18 +139,18 @@ class Window:
             self._joins.facts[before[corrects]],
         )
 
-    def recall(self, after: int, through: int) -> tuple[Array, Array]:
-        """The ordinals and joins that these rounds learned from, less the excluded sources."""
+    def journal(self, after: int, through: int) -> tuple[Array, Array]:
+        """The examples' ordinals and the joins that these rounds learned, less excluded sources."""
         span = slice(self._joins.after(after), self._joins.after(through))
         joins = self._joins.facts[span]
         identities = self._joins.index.keys[span, rules.IDENTITY].copy()
         found = rules.find(self._examples.index, rules.IDENTITY, identities)
         examples = self._examples.facts[found]
-        # A later example than its join is another bearer of an id that had expired.
+        # An example that is newer than the join only reuses the id of one that has expired.
         usable = joins["learned"] & (found >= 0) & (examples["round"] <= joins["round"])
         usable &= ~rules.restated(self._joins.index, self._joins.facts, span.start, span.stop)
 
-        # What an excluded source said first, another may have confirmed.
+        # Keep an excluded source's label if another source has confirmed it since.
         doubted = np.flatnonzero(usable & self.sources.excluded[joins["source"]])
         keys = self._examples.index.keys[found[doubted], rules.KEY]
         at = rules.find(self._verdicts.index, rules.ONLY, keys)
@@ -163,8 +169,8 @@ class Window:
 
     def _reserve_joins(self, count: int) -> None:
         self._joins.reserve(count)
-        made = self._settled[: self._joins.end - self._base]
-        self._settled = np.concatenate([made, np.empty((count, 3), np.int64)])
+        made = self._origins[: self._joins.end - self._base]
+        self._origins = np.concatenate([made, np.empty((count, 3), np.int64)])
 
     def _logs(self) -> rules.Logs:
         return rules.Logs(
@@ -178,10 +184,10 @@ class Window:
             self.sources.excluded,
             self.ledger,
             self._round,
-            self._settled,
+            self._origins,
             self._base,
         )
 
 
-def _by_kind(gone: Gone) -> dict[str, int]:
-    return {"examples": gone.examples, "labels": gone.labels, "joins": gone.examples}
+def _by_kind(cutoff: Cutoff) -> dict[str, int]:
+    return {"examples": cutoff.examples, "labels": cutoff.labels, "joins": cutoff.examples}

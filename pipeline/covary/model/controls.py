@@ -7,6 +7,7 @@ from covary import commands
 from covary.errors import ConfigError
 from covary.model.overrides import Overrides
 from covary.settings.pipeline import PipelineSettings
+from covary.snapshots.formats import StoredControls
 
 
 class Controls(Struct, frozen=True):
@@ -16,12 +17,24 @@ class Controls(Struct, frozen=True):
     paused: bool = False
     excluded: tuple[str, ...] = ()  # label sources
     overrides: Overrides = Overrides()
-    since: int = 0  # scores given up to this round came from other learners than today's
+    learners_since: int = 0  # the round of the last rollback, or change in which learners run
 
     @staticmethod
     def of(settings: PipelineSettings) -> "Controls":
         chosen = settings.predictions
         return Controls(settings.learner.name, chosen.threshold, chosen.false_positive_budget)
+
+    @staticmethod
+    def restore(it: StoredControls) -> "Controls":
+        overrides = Overrides(it.url_overrides, it.domain_overrides)
+        switches = it.champion, it.threshold, it.budget, it.paused, it.excluded
+        return Controls(*switches, overrides, it.learners_since)
+
+    def stored(self) -> StoredControls:
+        switches = self.champion, self.threshold, self.budget, self.paused, self.excluded
+        return StoredControls(
+            *switches, self.overrides.url, self.overrides.domain, self.learners_since
+        )
 
     def after(self, command: commands.Command, round: int, now: PipelineSettings) -> "Controls":
         """Raises `ConfigError` if the command cannot be carried out."""
@@ -42,7 +55,7 @@ class Controls(Struct, frozen=True):
                 return replace(self, champion=learner)
             case commands.Rollback(without=without):
                 return replace(
-                    self, excluded=tuple(sorted({*self.excluded, *without})), since=round
+                    self, excluded=tuple(sorted({*self.excluded, *without})), learners_since=round
                 )
             case commands.Reconfigure(settings):
                 return self._reconfigured(now, settings, round)
@@ -51,7 +64,7 @@ class Controls(Struct, frozen=True):
     def _reconfigured(self, old: PipelineSettings, new: PipelineSettings, round: int) -> "Controls":
         """A command holds across restarts, until the config itself changes on that point."""
         before, after = Controls.of(old), Controls.of(new)
-        controls = replace(self, since=round) if old.learners != new.learners else self
+        controls = replace(self, learners_since=round) if old.learners != new.learners else self
         if after.champion != before.champion:
             controls = replace(controls, champion=after.champion)
         if (after.threshold, after.budget) != (before.threshold, before.budget):

@@ -4,12 +4,14 @@ from collections import defaultdict
 
 import pyarrow as pa
 
-from covary.model.published import Model
+from covary.model.published import PublishedModel
 
 COORDINATES = "(kernel PCA coordinates)"
 
 
-def explain(model: Model, learner: str, example: pa.RecordBatch) -> list[tuple[str, float]]:
+def explain(
+    model: PublishedModel, learner: str, example: pa.RecordBatch
+) -> list[tuple[str, float]]:
     """One example's tokens with contributions that sum to its score, from the most to the least."""
     rows = model.inputs(model.rows(example))
     contributions = model.learners[learner].contributions(rows)

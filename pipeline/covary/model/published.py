@@ -1,9 +1,8 @@
-"""All that turns an example into a prediction. Every shard and the compaction actor hold one."""
+"""The model that the compaction actor publishes. Every shard holds a whole copy."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-import msgspec
 import pyarrow as pa
 from msgspec.structs import replace
 
@@ -15,10 +14,10 @@ from covary.learners.base import Learner
 from covary.learners.catalogue import make_learner
 from covary.rows import Rows
 from covary.settings.pipeline import PipelineSettings
-from covary.snapshots.manifest import Manifest
+from covary.snapshots.formats import Manifest
 from covary.snapshots.parquet import read_state
 from covary.snapshots.store import Store
-from covary.state import State, nest
+from covary.state import State, nest, unnest
 
 
 class Proposal(NamedTuple):
@@ -28,55 +27,67 @@ class Proposal(NamedTuple):
     share: Any  # of the next kernel PCA basis
 
 
-class Change(NamedTuple):
-    """What the compaction actor publishes."""
+class ModelChange(NamedTuple):
+    """What the compaction actor sends back: the step from one version to the next."""
 
     version: int
     learners: dict[str, Any]
     basis: Any
 
 
-class Model:
+class PublishedModel:
     def __init__(self, settings: PipelineSettings) -> None:
+        bits = settings.features.bits
         self.settings = settings
         self.version = 0
-        self.featuriser = Featuriser(settings.features.bits)
+        self.featuriser = Featuriser(bits)
         self.stage: Stage | None = None
         if settings.novelty.enabled:
-            self.stage = NoveltyStage(settings.novelty, settings.features.bits)
-        self.learners = {name: self._new_learner(name) for name in settings.learners}
+            self.stage = NoveltyStage(settings.novelty, bits)
+        self.learners = {
+            name: make_learner(replace(settings.learner, name=name), bits)
+            for name in settings.learners
+        }
 
-    @staticmethod
-    def stored(
-        store: Store, manifest: Manifest, settings: PipelineSettings | None = None
-    ) -> "Model":
+    @classmethod
+    def restore(
+        cls, store: Store, manifest: Manifest, settings: PipelineSettings | None = None
+    ) -> Self:
         """A part that the snapshot lacks, such as a challenger just added, starts from nothing."""
-        model = Model(settings or msgspec.convert(manifest.settings, PipelineSettings))
+        model = cls(settings or manifest.settings)
         model.version = manifest.model_version
-        parts: dict[str, Learner | Stage | None] = {**model.learners, "novelty": model.stage}
-        for name, part in parts.items():
-            if part and (state := read_state(store, manifest.tables, f"model.{name}")):
+        for name, part in model._parts().items():
+            if state := read_state(store, manifest.tables, name):
                 part.load(state)
         return model
 
     def state(self) -> State:
+        parts = self._parts().items()
+        return {k: table for name, part in parts for k, table in nest(name, part.state()).items()}
+
+    def _parts(self) -> dict[str, Learner | Stage]:
         parts: dict[str, Learner | Stage | None] = {**self.learners, "novelty": self.stage}
-        state: State = {}
-        for name, part in parts.items():
-            state |= nest(f"model.{name}", part.state()) if part else {}
-        return state
+        return {f"model.{name}": part for name, part in parts.items() if part}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For users who pickle or copy a `Model`. The state holds only the touched features."""
+        return type(self), (self.settings,), self.state()
+
+    def __setstate__(self, state: State) -> None:
+        for name, part in self._parts().items():
+            part.load(unnest(name, state))
+
+    def rows(self, examples: pa.RecordBatch) -> Rows:
+        return self.featuriser.transform(examples)
 
     def inputs(self, rows: Rows, observation: Observation | None = None) -> Rows:
-        """The rows as the learners see them."""
+        """The rows as the learners see them: with `novelty.feed_learner`, they gain coordinates."""
         if not (self.stage and self.settings.novelty.feed_learner):
             return rows
         observation = observation or self.stage.observe(rows)
         return with_coordinates(rows, observation, self.settings.features.bits)
 
-    def rows(self, examples: pa.RecordBatch) -> Rows:
-        return self.featuriser.transform(examples)
-
-    def merge(self, proposals: Sequence[Proposal]) -> Change | None:
+    def merge(self, proposals: Sequence[Proposal]) -> ModelChange | None:
         updates = [proposal.updates for proposal in proposals if proposal.updates is not None]
         shares = [proposal.share for proposal in proposals if proposal.share is not None]
         learned = {
@@ -87,19 +98,16 @@ class Model:
         if not learned and basis is None:
             return None
         self.version += 1
-        return Change(self.version, learned, basis)
+        return ModelChange(self.version, learned, basis)
 
-    def apply(self, change: Change) -> None:
+    def apply(self, change: ModelChange) -> None:
         for name, learned in change.learners.items():
             self.learners[name].apply(learned)
         if self.stage and change.basis is not None:
             self.stage.apply(change.basis)
         self.version = change.version
 
-    def roll_back(self, earlier: "Model") -> None:
-        """Kernel PCA stays: no label has touched it."""
+    def roll_back(self, earlier: Self) -> None:
+        """Kernel PCA stays as it is, since no label has touched it."""
         self.learners = earlier.learners
         self.version += 1
-
-    def _new_learner(self, name: str) -> Learner:
-        return make_learner(replace(self.settings.learner, name=name), self.settings.features.bits)

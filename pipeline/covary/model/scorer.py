@@ -1,27 +1,108 @@
-"""Predictions from a snapshot, with no pipeline running."""
+"""Examples to predictions: for shards, /score, `covary score` and the Python API alike."""
 
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from covary.batches import PREDICTIONS, as_lists, batch_of
+from covary.kpca.base import Observation
+from covary.learners.base import Scores
+from covary.model.controls import Controls
 from covary.model.explain import explain
-from covary.model.predictions import predict
-from covary.model.published import Model
-from covary.snapshots.manifest import Manifest, open_snapshot
+from covary.model.published import PublishedModel
+from covary.rows import Array
+from covary.snapshots.formats import Manifest
+from covary.snapshots.manifest import open_snapshot
 from covary.snapshots.store import Store
-from covary.stream.progress import Progress
+
+_COPIED = ("id", "url", "source", "time", "partition", "offset", "row")
 
 
+class Scored(NamedTuple):
+    predictions: pa.RecordBatch
+    scores: dict[str, Scores]  # by learner
+    observation: Observation | None
+    share: Any  # of the next kernel PCA basis
+
+
+@dataclass
 class Scorer:
-    """Scores as the pipeline did at the snapshot, with its threshold and overrides."""
+    """All that a prediction depends on, besides its example."""
+
+    model: PublishedModel
+    controls: Controls
+    threshold: float
+
+    def scores(self, examples: pa.RecordBatch, *, variance: bool = False) -> Scores:
+        """The champion's scores alone, with no threshold or override."""
+        rows = self.model.inputs(self.model.rows(examples))
+        return self.model.learners[self.controls.champion].score(rows, variance=variance)
+
+    def explain(self, example: pa.RecordBatch) -> list[tuple[str, float]]:
+        return explain(self.model, self.controls.champion, example)
+
+    def predict(self, examples: pa.RecordBatch) -> pa.RecordBatch:
+        return self.score(examples).predictions
+
+    def score(self, examples: pa.RecordBatch, keys: Array | None = None) -> Scored:
+        """A shard also gives `keys`, hashes by which kernel PCA samples for its next basis."""
+        model, champion, size = self.model, self.controls.champion, len(examples)
+        settings, rows, observation, share = model.settings, model.rows(examples), None, None
+        if model.stage and keys is not None:
+            observation, share = model.stage.propose(rows, keys)
+        elif model.stage:
+            observation = model.stage.observe(rows)
+        rows = model.inputs(rows, observation)
+        scores = {
+            name: learner.score(rows, variance=settings.predictions.variance and name == champion)
+            for name, learner in model.learners.items()
+        }
+        score, probability, _, variance = scores[champion]
+        flagged = probability > self.threshold
+        columns = {name: examples[name] for name in _COPIED if name in examples.schema.names}
+
+        if rules := self.controls.overrides.match(examples["url"]):
+            columns["override"] = rules
+            for i, rule in enumerate(rules):
+                flagged[i] = rule.startswith("block") if rule else flagged[i]
+        if top := settings.predictions.tokens:
+            columns["tokens"] = [
+                self.explain(examples.slice(i, 1))[:top] if flagged[i] else None
+                for i in range(size)
+            ]
+        if observation:
+            columns["novelty"] = pa.array(observation.novelty, pa.float64(), from_pandas=True)
+            if settings.novelty.publish_coordinates:
+                columns["coordinates"] = as_lists(observation.coordinates)
+
+        predictions = batch_of(
+            PREDICTIONS,
+            size,
+            score=score,
+            probability=probability,
+            label=flagged.astype(np.int8),
+            threshold=np.full(size, self.threshold),
+            model_version=np.full(size, model.version),
+            variance=variance,
+            **columns,
+        )
+        return Scored(predictions, scores, observation, share)
+
+
+class SnapshotScorer(Scorer):
+    """Scores as the pipeline did at a snapshot."""
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
+        model, progress = PublishedModel.restore(store, manifest), manifest.progress
+        super().__init__(model, Controls.restore(progress.controls), progress.threshold)
         self.manifest = manifest
-        self.model = Model.stored(store, manifest)
-        self._progress = Progress.stored(manifest)
 
-    @staticmethod
-    def open(store: Store, snapshot: int | None = None) -> "Scorer":
-        return open_snapshot(store, lambda manifest: Scorer(store, manifest), snapshot)
+    @classmethod
+    def open(cls, store: Store, snapshot: int | None = None) -> Self:
+        return open_snapshot(store, lambda manifest: cls(store, manifest), snapshot)
 
     def include(self, *, coordinates: bool, variance: bool) -> None:
         """Put these on predictions, even if the pipeline did not."""
@@ -33,14 +114,3 @@ class Scorer:
             novelty=novelty if coordinates else settings.novelty,
             predictions=predictions if variance else settings.predictions,
         )
-
-    def predict(self, examples: pa.RecordBatch) -> pa.RecordBatch:
-        model, progress = self.model, self._progress
-        rows = model.rows(examples)
-        observation = model.stage.observe(rows) if model.stage else None
-        rows = model.inputs(rows, observation)
-        scored = predict(model, progress.controls, progress.threshold, examples, rows, observation)
-        return scored.predictions
-
-    def explain(self, example: pa.RecordBatch) -> list[tuple[str, float]]:
-        return explain(self.model, self._progress.controls.champion, example)

@@ -20,7 +20,7 @@ _SHORTEST_RUN = 500
 _MISSED = 20  # labels of the other class that the run should have held
 
 
-class ErrorAlarm(Struct):
+class ErrorAlarm(Struct, forbid_unknown_fields=True):
     """Page's CUSUM for a Bernoulli rate: have the odds of a mistake doubled?
 
     `evidence` is the log likelihood ratio of doubled odds to usual ones, over the stretch of latest
@@ -71,7 +71,7 @@ def suspect(sources: Mapping[str, Quality]) -> str | None:
     return worst if worst is not None and excess(worst) > 4 else None
 
 
-class OneClassAlarm(Struct):
+class OneClassAlarm(Struct, forbid_unknown_fields=True):
     """Fires on a run of one class that is too long for the mix which came before it."""
 
     label: int = 0  # of the run

@@ -47,8 +47,8 @@ _EVENTS = 200
 _DELAY_HALF_LIFE = 5_000  # labels
 
 
-class Notes(Struct):
-    """What is small enough to be stored as JSON."""
+class Notes(Struct, forbid_unknown_fields=True):
+    """The monitor's small state, which is stored as JSON under these names."""
 
     errors: ErrorAlarm = field(default_factory=ErrorAlarm)
     one_class: OneClassAlarm = field(default_factory=OneClassAlarm)
@@ -78,9 +78,11 @@ class Monitor:
 
     def add(self, result: Result, progress: Progress) -> None:
         notes, last = self.notes, self.history.last
-        self.tally.compare_after(progress.controls.since)
-        flagged, novelties, novelty_sum = self._arrive(result.arrivals)
-        labels, false_positives, false_negatives = self._judge(result.outcomes, progress.clock.now)
+        self.tally.compare_after(progress.controls.learners_since)
+        flagged, novelties, novelty_sum = self._add_arrivals(result.arrivals)
+        labels, false_positives, false_negatives = self._add_outcomes(
+            result.outcomes, progress.watermark.now
+        )
         self.history.add(
             Row(
                 time=result.plan.time,
@@ -105,9 +107,9 @@ class Monitor:
         notes.diagnostics = {k: float(v) for k, v in result.diagnostics.items() if math.isfinite(v)}
         if command := result.plan.command:
             self._record("command", *_in_words(command))
-        self._sound(progress)
+        self._check_alarms(progress)
 
-    def _arrive(self, arrivals: pa.RecordBatch) -> tuple[int, int, float]:
+    def _add_arrivals(self, arrivals: pa.RecordBatch) -> tuple[int, int, float]:
         if not len(arrivals):
             return 0, 0, 0.0
         self.tally.arrive(arrivals["source"])
@@ -118,7 +120,7 @@ class Monitor:
         flagged = int(np.count_nonzero(arrivals["label"].to_numpy()))
         return flagged, len(known), float(novelty[known].sum())
 
-    def _judge(self, outcomes: pa.RecordBatch, now: int) -> tuple[int, int, int]:
+    def _add_outcomes(self, outcomes: pa.RecordBatch, now: int) -> tuple[int, int, int]:
         if not len(outcomes):
             return 0, 0, 0
         judged = Judged.of(outcomes)
@@ -137,7 +139,7 @@ class Monitor:
         net = (heard - np.bincount(kinds[judged.real & ~given], minlength=4)).tolist()
         return sum(net), net[1], net[2]
 
-    def _sound(self, progress: Progress) -> None:
+    def _check_alarms(self, progress: Progress) -> None:
         notes, join = self.notes, self._settings.join
         blocklist = join.assume_good_after is not None and notes.one_class.label == 1
         firing: dict[AlarmName, bool] = {

@@ -21,6 +21,7 @@ AlarmName = Literal[
     "lag_growing",
     "snapshots_failing",
     "unavailable",
+    "monitoring_failing",
 ]
 EventKind = Literal["raised", "cleared", "command"]
 

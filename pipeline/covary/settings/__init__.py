@@ -26,3 +26,7 @@ def seconds(duration: str) -> float:
     if not match:
         raise ConfigError(f"{duration!r} is not a duration such as 250ms, 30s, 5m, 2h or 7d")
     return float(match[1]) * _SECONDS[match[2]]
+
+
+def milliseconds(duration: str) -> int:
+    return round(1000 * seconds(duration))

@@ -1,9 +1,7 @@
-"""Which settings a stored state binds."""
+"""The settings that a stored state binds, so that a restart may not change them."""
 
-from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
-
-import msgspec
 
 from covary.errors import ConfigError
 from covary.settings.learner import FIXED
@@ -18,14 +16,14 @@ MODEL_KEYS = (
 STATE_KEYS = (*MODEL_KEYS, "join.key")
 
 
-def bound(settings: Mapping[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
-    return {key: settings[key.partition(".")[0]][key.partition(".")[2]] for key in keys}
+def values_of(settings: PipelineSettings, keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: attrgetter(key)(settings) for key in keys}
 
 
-def check_fit(
+def check_unchanged(
     stored: PipelineSettings, wanted: PipelineSettings, keys: tuple[str, ...], place: object
 ) -> None:
-    before, now = (bound(msgspec.to_builtins(settings), keys) for settings in (stored, wanted))
+    before, now = values_of(stored, keys), values_of(wanted, keys)
     for key in keys:
         if before[key] != now[key] and not (key == "learner.name" and now[key] in stored.learners):
             raise ConfigError(

@@ -3,12 +3,10 @@
 import logging
 import secrets
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
-
-from msgspec import Struct
+from typing import TypeVar
 
 from covary.errors import DamageError, StateError
-from covary.snapshots.parquet import File
+from covary.snapshots.formats import Manifest
 from covary.snapshots.sealed import read_sealed, write_sealed
 from covary.snapshots.store import Store
 
@@ -16,33 +14,8 @@ T = TypeVar("T")
 log = logging.getLogger("covary")
 
 
-class Segment(Struct, frozen=True):
-    """An immutable run of one shard's examples, labels or joins."""
-
-    file: File
-    kind: str
-    first_group: int
-    last_group: int
-    last_round: int
-    group_rows: int  # in each Parquet row group
-
-
-class Manifest(Struct, frozen=True):
-    """Everything at one round's end."""
-
-    folder: str
-    round: int
-    time: float  # when it was taken, in epoch seconds
-    model_version: int
-    model_hash: str
-    settings: dict[str, Any]
-    progress: dict[str, Any]  # offsets, clock, ledger and the operator's controls
-    tables: dict[str, File]
-    segments: list[Segment]
-
-
 def new_folder(round: int) -> str:
-    """Unique, since S3 cannot rename, and an abandoned attempt may still be writing."""
+    """A unique name, since S3 cannot rename, and an abandoned attempt may still be writing."""
     return f"snapshots/{round:012d}-{secrets.token_hex(4)}"
 
 
@@ -51,7 +24,7 @@ def new_segment(kind: str, last_round: int, first_group: int) -> str:
 
 
 def round_of(name: str) -> int:
-    """Of a snapshot's folder, or the last in a segment."""
+    """The round of a snapshot's folder, or the last round in a segment."""
     return int(name.rpartition("/")[2].partition("-")[0])
 
 
@@ -64,7 +37,7 @@ def read_manifest(store: Store, folder: str) -> Manifest:
 
 
 def folders(store: Store) -> list[str]:
-    """Those of the committed snapshots, newest first."""
+    """The folders of the committed snapshots, newest first."""
     names = (name.rpartition("/") for name in reversed(store.names("snapshots")))
     return [folder for folder, _, file in names if file == "manifest.json"]
 
@@ -74,7 +47,7 @@ def newest_round(store: Store) -> int:
 
 
 def manifests(store: Store) -> Iterator[Manifest]:
-    """Those that can be read, newest first."""
+    """The manifests that can be read, newest first."""
     for folder in folders(store):
         try:
             yield read_manifest(store, folder)
@@ -98,3 +71,7 @@ def open_snapshot(store: Store, load: Callable[[Manifest], T], round: int | None
         except DamageError as error:
             log.warning("%s; trying the snapshot before %d", error, round_of(folder))
     return load(read_manifest(store, wanted[-1]))
+
+
+def open_manifest(store: Store, round: int | None = None) -> Manifest:
+    return open_snapshot(store, lambda manifest: manifest, round)

@@ -5,18 +5,11 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from msgspec import Struct
 
 from covary.errors import DamageError, StoreError
+from covary.snapshots.formats import File
 from covary.snapshots.store import Store
 from covary.state import State
-
-
-class File(Struct, frozen=True):
-    name: str
-    sha256: str  # page checksums do not cover the footer
-    size: int
-    rows: int
 
 
 def write_table(store: Store, name: str, table: pa.Table, group_rows: int | None = None) -> File:

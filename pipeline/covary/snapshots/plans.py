@@ -3,13 +3,13 @@
 import contextlib
 import logging
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
+from covary.commands import Command
 from covary.errors import DamageError
+from covary.snapshots.formats import Plan
 from covary.snapshots.sealed import read_sealed, write_sealed
 from covary.snapshots.store import Store
-
-T = TypeVar("T")
 
 AFRESH = (
     "Rounds from there are planned afresh: no label is learned twice, "
@@ -17,22 +17,23 @@ AFRESH = (
 )
 
 _OWED = "commands/owed.json"  # it sorts after every round
+_ONE_OR_MORE: Any = Command | list[Command]
 
 
 def _name(round: int, folder: str = "plans") -> str:
     return f"{folder}/{round:012d}.json"
 
 
-def log_plan(store: Store, round: int, plan: object) -> None:
-    write_sealed(store, _name(round), plan)
+def log_plan(store: Store, plan: Plan) -> None:
+    write_sealed(store, _name(plan.round), plan)
 
 
-def logged_plans(store: Store, first: int, kind: type[T]) -> Iterator[T]:
+def logged_plans(store: Store, first: int) -> Iterator[Plan]:
     """The unbroken run of plans from round `first`. Any beyond a break are dropped."""
     count = sum(name >= _name(first) for name in _names(store))
     for round in range(first, first + count):
         try:
-            plan = read_sealed(store, _name(round), kind)
+            plan = read_sealed(store, _name(round), Plan)
         except DamageError as error:
             logging.getLogger("covary").warning("%s. %s", error, AFRESH)
             drop_plans(store, first=round)
@@ -55,21 +56,22 @@ def _names(store: Store) -> list[str]:
     return store.names("plans")
 
 
-def log_command(store: Store, round: int, command: object) -> None:
+def log_command(store: Store, round: int, command: Command) -> None:
     """Plans are pruned, but these stay: falling back to an old snapshot must not undo them."""
     write_sealed(store, _name(round, "commands"), command)
 
 
 @contextlib.contextmanager
-def lost_commands(store: Store, after: int, kind: Any) -> Iterator[list[Any]]:
-    """Those of later rounds, for the block to repeat. Until it has, they are kept in one file,
-    since new rounds will take their numbers.
+def lost_commands(store: Store, after: int) -> Iterator[list[Command]]:
+    """The commands of later rounds, for the `with` block to repeat.
+
+    Until it ends they are kept together in one file, since new rounds will take their numbers.
     """
     later = [name for name in store.names("commands") if name > _name(after, "commands")]
-    commands = []
+    commands: list[Command] = []
     for name in later:
         try:
-            found = read_sealed(store, name, kind | list[kind])
+            found = read_sealed(store, name, _ONE_OR_MORE)
             commands += found if isinstance(found, list) else [found]
         except DamageError as error:
             logging.getLogger("covary").warning("%s, so that command is lost", error)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from covary.errors import DamageError
 from covary.settings import seconds
 from covary.settings.snapshots import SnapshotSettings
-from covary.snapshots.manifest import Manifest, folders, newest_round, read_manifest, round_of
+from covary.snapshots.formats import Manifest
+from covary.snapshots.manifest import folders, newest_round, read_manifest, round_of
 from covary.snapshots.plans import prune_plans
 from covary.snapshots.store import Store
 

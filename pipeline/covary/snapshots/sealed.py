@@ -1,21 +1,20 @@
-"""Small JSON files that carry their own checksum and the format version."""
+"""Reads and writes a state's JSON files, each with its checksum and its format version."""
 
 import hashlib
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
 from covary.errors import DamageError, StateError
+from covary.snapshots.formats import FORMAT
+from covary.snapshots.migrations import migrate
 from covary.snapshots.store import Store
-
-FORMAT = 1
-"""The version of everything stored: manifests, plans, tables, and how features are hashed."""
 
 T = TypeVar("T")
 
 
 class _Version(msgspec.Struct):
-    format: int
+    format: Annotated[int, msgspec.Meta(ge=1)]
 
 
 class _Envelope(_Version):
@@ -40,6 +39,6 @@ def read_sealed(store: Store, name: str, kind: type[T]) -> T:
         envelope = msgspec.json.decode(text, type=_Envelope)
         if hashlib.sha256(envelope.content).hexdigest() != envelope.sha256:
             raise DamageError(f"{store}/{name} is damaged: its checksum is wrong")
-        return msgspec.json.decode(envelope.content, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return msgspec.convert(migrate(msgspec.json.decode(envelope.content), version), kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, KeyError) as error:
         raise DamageError(f"{store}/{name} is damaged: {error}") from error

@@ -42,7 +42,7 @@ class Store:
         return self._shown
 
     def write(self, name: str, content: bytes | pa.Buffer) -> None:
-        with self._blaming("write", name):
+        with self._naming_errors("write", name):
             if self.local:
                 self._replace(Path(self.root, name), content)
             else:  # an object is visible only once its upload is complete
@@ -77,7 +77,7 @@ class Store:
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[pa.NativeFile]:
-        with self._blaming("read", name):
+        with self._naming_errors("read", name):
             try:
                 file = self._files.open_input_file(f"{self.root}/{name}")
             except FileNotFoundError:
@@ -86,15 +86,15 @@ class Store:
                 yield file
 
     def names(self, folder: str) -> list[str]:
-        """Covary's files below a folder, sorted. Others are not listed, and so never pruned."""
+        """Covary's own files below a folder, sorted. No other file is listed, or ever pruned."""
         below = pyarrow.fs.FileSelector(f"{self.root}/{folder}", True, recursive=True)
-        with self._blaming("list", folder):
+        with self._naming_errors("list", folder):
             found = self._files.get_file_info(below)
         names = (info.path[len(self.root) + 1 :] for info in found if info.is_file)
         return sorted(filter(_OURS.fullmatch, names))
 
     def delete(self, name: str) -> None:
-        with self._blaming("delete", name), contextlib.suppress(FileNotFoundError):
+        with self._naming_errors("delete", name), contextlib.suppress(FileNotFoundError):
             self._files.delete_file(f"{self.root}/{name}")
 
     def delete_all(self, names: Iterable[str]) -> None:
@@ -103,7 +103,7 @@ class Store:
             list((map if self.local else pool.map)(self.delete, names))
 
     def delete_folder(self, name: str) -> None:
-        with self._blaming("delete", name), contextlib.suppress(FileNotFoundError):
+        with self._naming_errors("delete", name), contextlib.suppress(FileNotFoundError):
             self._files.delete_dir(f"{self.root}/{name}")
 
     @contextlib.contextmanager
@@ -115,7 +115,7 @@ class Store:
             yield
             return
         with contextlib.ExitStack() as stack:
-            with self._blaming("write", "lock"):
+            with self._naming_errors("write", "lock"):
                 os.makedirs(self.root, exist_ok=True)
                 file = stack.enter_context(open(Path(self.root, "lock"), "a+"))
                 try:  # children do not inherit this kind of lock
@@ -134,7 +134,7 @@ class Store:
             raise StateError(f"another Covary has taken over {self}")
 
     @contextlib.contextmanager
-    def _blaming(self, verb: str, name: str) -> Iterator[None]:
+    def _naming_errors(self, verb: str, name: str) -> Iterator[None]:
         try:
             yield
         except OSError as error:

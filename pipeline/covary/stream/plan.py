@@ -1,27 +1,15 @@
-"""A round's plan, and how it is chosen from what the partitions offer."""
+"""Chooses a round's records from what the partitions offer."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
-from covary.commands import Command
+from covary.partitions import Span
 from covary.rows import Array
 from covary.steady import steady
-from covary.stream.source import Offer, Partition, Span
+from covary.stream.source import Offer
 from covary.stream.watermark import SAMPLE
-
-
-class Plan(Struct, frozen=True, omit_defaults=True):
-    """With the state before it and the records that it names, all that decides a round."""
-
-    round: int
-    time: float  # when it was made, in epoch seconds; only monitoring reads it
-    spans: tuple[Span, ...] = ()
-    timestamps: tuple[int, ...] = ()  # an even, sorted sample of the records'; it moves the clock
-    skip: tuple[tuple[Partition, int], ...] = ()  # records that crashed this round
-    command: Command | None = None
 
 
 class Cut(NamedTuple):
@@ -30,10 +18,10 @@ class Cut(NamedTuple):
 
 
 def cut(offers: Sequence[Offer], size: int, latest: int, reach: int) -> Cut:
-    """The earliest records on offer, whichever partition holds them, so that topics stay abreast.
+    """The earliest records on offer, whichever partition holds them, so that topics keep pace.
 
-    They hold up to `size` examples and twice as many labels, and run to at most `reach`
-    milliseconds past `latest` or their own start, so that the join window is kept between rounds.
+    They hold up to `size` examples and twice as many labels. They end at most `reach` milliseconds
+    after `latest` or their own start, since examples expire only between rounds.
     """
     ready = sorted((offer for offer in offers if len(offer.offsets)), key=lambda o: o.partition)
     if not ready:

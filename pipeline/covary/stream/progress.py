@@ -2,53 +2,47 @@
 
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
-import msgspec
 import numpy as np
 import pyarrow as pa
-from msgspec import Struct, field
 
 from covary.commands import Rollback
-from covary.join.ledger import (
-    ACCEPTED,
-    EXCLUDED,
-    LEARNED,
-    RECEIVED,
-    REPEATED,
-    balances,
-    new_ledger,
-)
+from covary.join import ledger
+from covary.join.ledger import ACCEPTED, EXCLUDED, LEARNED, RECEIVED, REPEATED
+from covary.join.window import Cutoff
 from covary.model.controls import Controls
+from covary.partitions import Cursor, Partition, Span
 from covary.rows import Array
-from covary.settings import seconds
+from covary.settings import milliseconds as ms
 from covary.settings.pipeline import JoinSettings, PipelineSettings
-from covary.snapshots.manifest import Manifest
-from covary.stream.plan import Cut, Plan, cut
-from covary.stream.source import Cursor, Offer, Partition, Span
-from covary.stream.watermark import Clock, Gone, Horizon, Mark
+from covary.snapshots.formats import Manifest, Plan, StoredBacklog, StoredProgress
+from covary.stream.plan import Cut, cut
+from covary.stream.source import Offer
+from covary.stream.watermark import Horizon, Mark, Watermark
 
 _STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
-_SMALLEST = 16
+_SMALLEST = 16  # examples in a new model's rounds
 
 
 class Orders(NamedTuple):
-    """A plan, as shards need it. Pairs are the rounds after the first, through the second."""
+    """A plan, as shards need it. A pair (a, b) means the rounds after a, up to and including b."""
 
     round: int
     spans: tuple[Span, ...]
     skip: tuple[tuple[Partition, int], ...]
     expire_through: int
-    gone: Gone  # by age, or else for lack of room
-    assume: tuple[int, int]
-    recall: tuple[int, int]
+    cutoff: Cutoff
+    assume_good: tuple[int, int]
+    relearn: tuple[int, int]
     threshold: float
     controls: Controls | None  # if they have changed
-    publish: bool = True
 
 
-class Backlog(Struct):
-    """Old rounds that are owed some work, a few with each new round."""
+@dataclass
+class Backlog:
+    """Old rounds that are owed some work. Each new round does the work of a few."""
 
     done: int = 0
     due: int = 0
@@ -68,105 +62,149 @@ class Backlog(Struct):
         after, self.done = self.done, max(self.done, min(self.due, self.done + _STRIDE))
         return after, self.done
 
+    def stored(self) -> StoredBacklog:
+        return StoredBacklog(self.done, self.due, self.later)
 
-class Progress(Struct):
+    @classmethod
+    def restore(cls, stored: StoredBacklog) -> Self:
+        return cls(stored.done, stored.due, stored.later)
+
+
+@dataclass
+class Progress:
     controls: Controls
     threshold: float  # in force
     round: int = 0
-    positions: list[tuple[Partition, int]] = field(default_factory=list)
-    identities: dict[str, str] = field(default_factory=dict)
-    written: dict[str, int] = field(default_factory=dict)  # how far each output file has got
+    cursor: Cursor = field(default_factory=lambda: Cursor({}, {}))
+    sink: dict[str, int] = field(default_factory=dict)  # its state at the last snapshot
 
-    clock: Clock = field(default_factory=Clock)
-    window: Horizon = field(default_factory=Horizon)
-    patience: Horizon = field(default_factory=Horizon)
-    # These two count records. They are apart so that a flood of one kind cannot evict the other.
-    room: Horizon = field(default_factory=Horizon)
-    label_room: Horizon = field(default_factory=Horizon)
-    last_label: int | None = None  # stream time; at first, that of the stream's start
-    labels_since: int = 0  # when the label feed last came back from silence
+    watermark: Watermark = field(default_factory=Watermark)
+    # These two horizons follow time: `join.window`, and `join.assume_good_after`.
+    expiry: Horizon = field(default_factory=Horizon)
+    assume_good: Horizon = field(default_factory=Horizon)
+    # These two count records, and are apart so that a flood of one kind cannot evict the other.
+    example_eviction: Horizon = field(default_factory=Horizon)
+    label_eviction: Horizon = field(default_factory=Horizon)
+    last_label: int | None = None  # in stream time; before any label, the stream's start
+    labels_resumed: int = 0  # when labels last came back after a long silence
     assumptions: Backlog = field(default_factory=Backlog)
     relearning: Backlog = field(default_factory=Backlog)
     rolled_back_to: int | None = None
 
-    ledger: list[int] = field(default_factory=lambda: new_ledger().tolist())
+    ledger: list[int] = field(default_factory=lambda: ledger.new_ledger().tolist())
     mistakes: int = 0  # against real labels, not assumed ones
     rejected: int = 0
 
-    @staticmethod
-    def new(settings: PipelineSettings) -> "Progress":
-        return Progress(Controls.of(settings), settings.predictions.threshold)
+    @classmethod
+    def new(cls, settings: PipelineSettings) -> Self:
+        return cls(Controls.of(settings), settings.predictions.threshold)
 
-    @staticmethod
-    def stored(manifest: Manifest) -> "Progress":
-        return msgspec.convert(manifest.progress, Progress)
+    @classmethod
+    def restore(cls, manifest: Manifest) -> Self:
+        stored = manifest.progress
+        return cls(
+            controls=Controls.restore(stored.controls),
+            threshold=stored.threshold,
+            round=manifest.round,
+            cursor=stored.cursor,
+            sink=stored.sink,
+            watermark=Watermark.restore(stored.watermark),
+            expiry=Horizon.restore(stored.expiry),
+            assume_good=Horizon.restore(stored.assume_good),
+            example_eviction=Horizon.restore(stored.example_eviction),
+            label_eviction=Horizon.restore(stored.label_eviction),
+            last_label=stored.last_label,
+            labels_resumed=stored.labels_resumed,
+            assumptions=Backlog.restore(stored.assumptions),
+            relearning=Backlog.restore(stored.relearning),
+            rolled_back_to=stored.rolled_back_to,
+            ledger=ledger.from_names(stored.ledger),
+            mistakes=stored.mistakes,
+            rejected=stored.rejected,
+        )
 
-    def copy(self) -> "Progress":
-        """Its counts and times stay as they are when later rounds are played."""
-        return Progress(*map(copy.copy, msgspec.structs.astuple(self)))
+    def stored(self) -> StoredProgress:
+        return StoredProgress(
+            controls=self.controls.stored(),
+            threshold=self.threshold,
+            positions=tuple(sorted(self.cursor.positions.items())),
+            identities=self.cursor.identities,
+            sink=self.sink,
+            watermark=self.watermark.stored(),
+            expiry=self.expiry.stored(),
+            assume_good=self.assume_good.stored(),
+            example_eviction=self.example_eviction.stored(),
+            label_eviction=self.label_eviction.stored(),
+            last_label=self.last_label,
+            labels_resumed=self.labels_resumed,
+            assumptions=self.assumptions.stored(),
+            relearning=self.relearning.stored(),
+            rolled_back_to=self.rolled_back_to,
+            ledger=ledger.named(self.ledger),
+            mistakes=self.mistakes,
+            rejected=self.rejected,
+        )
+
+    def copy(self) -> Self:
+        """A copy for reports. Later rounds change none of its counts and times."""
+        return type(self)(*map(copy.copy, vars(self).values()))
 
     @property
-    def cursor(self) -> Cursor:
-        return Cursor(dict(self.positions), dict(self.identities))
+    def cutoff(self) -> Cutoff:
+        evictions = self.example_eviction, self.label_eviction
+        return Cutoff(*(max(self.expiry.passed, eviction.passed) for eviction in evictions))
 
-    def move_to(self, cursor: Cursor) -> None:
-        self.positions, self.identities = sorted(cursor.positions.items()), cursor.identities
-
-    @property
-    def gone(self) -> Gone:
-        return Gone(*(max(self.window.passed, room.passed) for room, _ in self._rooms()))
-
-    def _rooms(self) -> list[tuple[Horizon, int]]:
-        """That of examples and that of labels, each with how many records it has ever taken."""
+    def _evictions(self) -> list[tuple[Horizon, int]]:
+        """The eviction horizons of examples and of labels, each with its total count."""
         distinct = self.ledger[ACCEPTED] - self.ledger[REPEATED]
-        return [(self.room, distinct), (self.label_room, self.ledger[RECEIVED])]
+        return [(self.example_eviction, distinct), (self.label_eviction, self.ledger[RECEIVED])]
 
     @property
     def owes_work(self) -> bool:
         return bool(self.assumptions.owed or self.relearning.owed)
 
     def labels_silent(self, join: JoinSettings) -> bool:
-        return self.last_label is not None and self.clock.now - self.last_label > _ms(join.silence)
+        last = self.last_label
+        return last is not None and self.watermark.now - last > ms(join.silence)
 
     def choose(self, offers: Sequence[Offer], settings: PipelineSettings) -> Cut:
         """Rounds grow with what has been learned, and more slowly while no labels come."""
         grown = max(_SMALLEST, self.ledger[LEARNED] // 16, self.ledger[ACCEPTED] // 64)
         size = settings.rounds.size or min(grown, settings.rounds.max_size)
-        join = settings.join
-        reach = min(_ms(join.window), _ms(join.assume_good_after or join.window)) // 2
-        return cut(offers, size, self.clock.latest, reach)
+        return cut(offers, size, self.watermark.latest, _wait(settings.join) // 2)
 
     def begin(self, plan: Plan, settings: PipelineSettings) -> Orders:
         join = settings.join
         self.round = plan.round
         moved = {span.partition: span.end for span in plan.spans}
-        self.positions = sorted((dict(self.positions) | moved).items())
+        self.cursor = self.cursor._replace(positions=self.cursor.positions | moved)
         if plan.command:
             self.controls = self.controls.after(plan.command, self.round, settings)
             if self.controls.budget is None:
                 self.threshold = self.controls.threshold
 
-        for mark in self.clock.begin(plan.timestamps):
-            self.window.add(mark, _ms(join.window))
-            self.patience.add(mark, _ms(join.assume_good_after or join.window))
-        expire = self.window.pass_before(self.clock.floor - _ms(join.window))
-        for room, taken in self._rooms():
-            room.pass_before(taken - join.max_examples)
-        self.patience.pass_before(self.clock.floor - _ms(join.window))
-        self.assumptions.done = max(self.assumptions.done, self.gone.examples)
+        for mark in self.watermark.begin(plan.timestamps):
+            self.expiry.add(mark, ms(join.window))
+            self.assume_good.add(mark, _wait(join))
+        expired = self.watermark.floor - ms(join.window)
+        self.expiry.pass_before(expired)
+        self.assume_good.pass_before(expired)
+        for eviction, total in self._evictions():
+            eviction.pass_before(total - join.max_examples)
+        self.assumptions.done = max(self.assumptions.done, self.cutoff.examples)
         if join.assume_good_after and self.last_label is not None:
-            # Patience runs only until the label feed falls silent, which may be within a round.
-            heard_until = min(self.clock.floor, self.last_label + _ms(join.silence))
-            overdue = heard_until - _ms(join.assume_good_after)
-            if overdue >= self.labels_since:  # after a long silence, the feed may catch up
-                self.assumptions.due = self.patience.pass_before(overdue)
+            # The delay stops counting when labels fall silent, which may be within a round.
+            heard_until = min(self.watermark.floor, self.last_label + ms(join.silence))
+            overdue = heard_until - ms(join.assume_good_after)
+            if overdue >= self.labels_resumed:  # after a long silence, let the backlog arrive
+                self.assumptions.due = self.assume_good.pass_before(overdue)
 
         return Orders(
             plan.round,
             plan.spans,
             plan.skip,
-            expire,
-            self.gone,
+            self.expiry.passed,
+            self.cutoff,
             self.assumptions.take(),
             self.relearning.take(),
             self.threshold,
@@ -174,9 +212,9 @@ class Progress(Struct):
         )
 
     def roll_back(self, command: Rollback, then: "Progress") -> None:
-        """A snapshot that was itself still learning again passes that debt on."""
+        """If the snapshot was itself still relearning, what it had left is relearned too."""
         spans = then.relearning.spans + ([(then.round, self.round)] if command.relearn else [])
-        held = tuple((max(done, self.gone.examples), due) for done, due in spans)
+        held = tuple((max(done, self.cutoff.examples), due) for done, due in spans)
         self.rolled_back_to, self.relearning = command.snapshot, Backlog(later=held)
 
     def end(
@@ -187,25 +225,28 @@ class Progress(Struct):
         outcomes: pa.RecordBatch,
         rejected: int,
     ) -> None:
-        for room, taken in self._rooms():
-            room.add(Mark(plan.round, taken), join.max_examples)
-        ledger = np.array(self.ledger) + entries
-        if not balances(ledger):
-            raise AssertionError(f"the ledger does not balance after round {plan.round}: {ledger}")
-        self.ledger = ledger.tolist()
+        """Take in the shards' reports: their ledger `entries` summed, and their `outcomes`."""
+        for eviction, total in self._evictions():
+            eviction.add(Mark(plan.round, total), join.max_examples)
+        totals = np.array(self.ledger) + entries
+        if not ledger.balances(totals):
+            raise AssertionError(f"the ledger does not balance after round {plan.round}: {totals}")
+        self.ledger = totals.tolist()
         self.rejected += rejected
         wrong = outcomes["label"].to_numpy() != outcomes["flagged"].to_numpy()
         real = outcomes["label_source"].is_valid().to_numpy(zero_copy_only=False)
         self.mistakes += int(outcomes["count"].to_numpy()[wrong & real].sum())
 
-        self.clock.end(plan.round, plan.timestamps)
-        heard = entries[RECEIVED] > entries[EXCLUDED]  # or all else would be assumed good
-        if self.clock.started and (heard or self.last_label is None):
-            gap = self.clock.now - (self.last_label or self.clock.now)
-            if self.labels_silent(join) and gap > _ms(join.assume_good_after or join.window):
-                self.labels_since = self.clock.now
-            self.last_label = self.clock.now
+        self.watermark.end(plan.round, plan.timestamps)
+        now = self.watermark.now
+        # Excluded labels count as silence. Otherwise everything would be assumed good.
+        heard = entries[RECEIVED] > entries[EXCLUDED]
+        if self.watermark.started and (heard or self.last_label is None):
+            if self.labels_silent(join) and now - (self.last_label or now) > _wait(join):
+                self.labels_resumed = now
+            self.last_label = now
 
 
-def _ms(duration: str) -> int:
-    return round(1000 * seconds(duration))
+def _wait(join: JoinSettings) -> int:
+    """The milliseconds for which an example waits with no class."""
+    return ms(join.assume_good_after or join.window)

@@ -2,18 +2,19 @@
 
 import msgspec
 
+from covary.join.keys import keyless
 from covary.messages import Reject, quote
+from covary.partitions import Positions
 from covary.settings.pipeline import PipelineSettings
 from covary.stream.progress import Orders
-from covary.stream.routing import Parcel, keyless, route
-from covary.stream.source import Log, Offer, Positions
+from covary.stream.routing import Parcel, route
+from covary.stream.source import Log, Offer
 from covary.stream.watermark import SAMPLE
 
 
 class Reader:
-    def __init__(self, log: Log, labels_topic: str, settings: PipelineSettings) -> None:
+    def __init__(self, log: Log, settings: PipelineSettings) -> None:
         self.log = log
-        self._labels_topic = labels_topic
         self._settings = settings
 
     def offer(self, positions: Positions, wait: float) -> list[Offer]:
@@ -32,7 +33,7 @@ class Reader:
                 shown = {
                     name: label[name] for name in ("id", "url", "label") if label[name] is not None
                 }
-                place = self._labels_topic, label["partition"], label["offset"]
+                place = self.log.labels_topic, label["partition"], label["offset"]
                 rejects.append(Reject(*place, reason, quote(msgspec.json.encode(shown))))
             records = records._replace(labels=records.labels.filter(~unusable))
         return rejects, route(records, key, self._settings.shard_count)

@@ -1,11 +1,11 @@
-"""What a round came to."""
+"""A round's result, which the monitor follows."""
 
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from covary.messages import Reject
-from covary.stream.plan import Plan
+from covary.snapshots.formats import Plan
 
 
 class Result(NamedTuple):

@@ -6,18 +6,19 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from covary.batches import PREDICTIONS, batch_of
-from covary.join.label_sources import Sources
+from covary.batches import PREDICTIONS, as_lists, batch_of
+from covary.join.keys import groups_of
+from covary.join.label_sources import LabelSources
 from covary.join.outcomes import NO_OUTCOMES, outcomes_of
-from covary.join.window import Window
+from covary.join.window import JoinWindow
 from covary.learners.base import LabelledBatch
-from covary.model.predictions import Scored, as_lists, predict
-from covary.model.published import Model, Proposal
+from covary.model.published import Proposal
+from covary.model.scorer import Scored, SnapshotScorer
 from covary.rows import Array, Rows
-from covary.snapshots.manifest import Manifest
+from covary.snapshots.formats import Manifest
 from covary.snapshots.store import Store
 from covary.stream.progress import Orders, Progress
-from covary.stream.routing import Parcel, gather, groups_of, with_own_labels
+from covary.stream.routing import Parcel, gather, with_own_labels
 
 ARRIVALS = pa.schema(
     [*PREDICTIONS, ("timestamp", pa.int64()), ("x", pa.float32()), ("y", pa.float32())]
@@ -27,93 +28,87 @@ ARRIVALS = pa.schema(
 NO_ARRIVALS = batch_of(ARRIVALS, 0)
 
 
-class Report(NamedTuple):
+class ShardReport(NamedTuple):
     """What a shard tells the coordinator of a round."""
 
     arrivals: pa.RecordBatch
     outcomes: pa.RecordBatch
     entries: Array  # for the ledger
     held: int  # examples in its window
-    seconds: float = 0.0  # of CPU, filled in by the process that hosts the shard
+    seconds: float = 0.0  # of CPU, filled in by the actor
 
 
 class Shard:
     def __init__(self, store: Store, manifest: Manifest, number: int) -> None:
-        progress = Progress.stored(manifest)
-        self.model = Model.stored(store, manifest)
-        self.controls = progress.controls
-        settings = self.model.settings
-        self.window = Window(
+        settings = manifest.settings
+        self.scorer = SnapshotScorer(store, manifest)
+        self.model = self.scorer.model
+        self.window = JoinWindow(
             store,
             groups_of(number, settings.shard_count),
-            Sources(settings.join.priorities, self.controls.excluded),
+            LabelSources(settings.join.priorities, self.scorer.controls.excluded),
             manifest.segments,
-            progress.gone,
+            Progress.restore(manifest).cutoff,
         )
 
-    def work(self, orders: Orders, parcels: Sequence[Parcel]) -> tuple[Report, Proposal]:
-        window = self.window
+    def work(self, orders: Orders, parcels: Sequence[Parcel]) -> tuple[ShardReport, Proposal]:
+        window, scorer = self.window, self.scorer
+        scorer.threshold = orders.threshold
         if orders.controls:
-            self.controls = orders.controls
-            window.sources.exclude(self.controls.excluded)
-        window.begin(orders.round, orders.expire_through, orders.gone)
+            scorer.controls = orders.controls
+            window.sources.exclude(orders.controls.excluded)
+        window.begin(orders.round, orders.expire_through, orders.cutoff)
 
         # Examples are scored before any label is looked at, so none can leak into a score.
         arrivals, share = NO_ARRIVALS, None
         if parcels:
             examples = gather([parcel.examples for parcel in parcels])
             if len(examples):
-                arrivals, share = self._score(examples, orders.threshold)
+                arrivals, share = self._score(examples)
             labels = gather([parcel.labels for parcel in parcels])
             window.admit_labels(with_own_labels(labels, examples))
-        window.assume_good(*orders.assume)
-        settled = window.end()
+        window.assume_good(*orders.assume_good)
+        joined = window.end()
 
-        outcomes, lessons = NO_OUTCOMES, []
-        if orders.recall[0] < orders.recall[1]:
-            ordinals, joins = window.recall(*orders.recall)
+        outcomes, to_learn = NO_OUTCOMES, []
+        if orders.relearn[0] < orders.relearn[1]:
+            ordinals, joins = window.journal(*orders.relearn)
             if len(joins):
-                lessons.append((window.fetch(ordinals), joins))
-        if len(settled.joins):
-            examples = window.fetch(settled.ordinals)
-            outcomes = outcomes_of(settled, examples, window.sources)
-            new = settled.joins["learned"]
-            if new.any() and not self.controls.paused:
-                lessons.append(
-                    (examples if new.all() else examples.filter(new), settled.joins[new])
-                )
+                to_learn.append((window.fetch(ordinals), joins))
+        if len(joined.joins):
+            examples = window.fetch(joined.ordinals)
+            outcomes = outcomes_of(joined, examples, window.sources)
+            new = joined.joins["learned"]
+            if new.any() and not scorer.controls.paused:
+                examples = examples if new.all() else examples.filter(new)
+                to_learn.append((examples, joined.joins[new]))
 
-        updates = self._propose(lessons) if lessons else None
-        report = Report(arrivals, outcomes, window.ledger, len(window))
-        return report, Proposal(updates, share)
+        updates = self._propose(to_learn) if to_learn else None
+        return ShardReport(arrivals, outcomes, window.ledger, len(window)), Proposal(updates, share)
 
-    def _score(self, examples: pa.RecordBatch, threshold: float) -> tuple[pa.RecordBatch, object]:
-        model, observation, share = self.model, None, None
-        rows = model.rows(examples)
-        if model.stage:
-            observation, share = model.stage.propose(rows, examples["identity"].to_numpy())
-        rows = model.inputs(rows, observation)
-        scored = predict(model, self.controls, threshold, examples, rows, observation)
+    def _score(self, examples: pa.RecordBatch) -> tuple[pa.RecordBatch, object]:
+        scored = self.scorer.score(examples, examples["identity"].to_numpy())
         self.window.admit_examples(_to_keep(examples, scored))
 
-        x, y = observation.coordinates[:, :2].T.astype(np.float32) if observation else (None, None)
+        seen = scored.observation
+        x, y = seen.coordinates[:, :2].T.astype(np.float32) if seen else (None, None)
         predictions = dict(zip(PREDICTIONS.names, scored.predictions.columns, strict=True))
         timestamp = examples["timestamp"]
         arrivals = batch_of(ARRIVALS, len(examples), **predictions, timestamp=timestamp, x=x, y=y)
-        return arrivals, share
+        return arrivals, scored.share
 
-    def _propose(self, lessons: Sequence[tuple[pa.RecordBatch, Array]]) -> dict[str, object]:
-        examples = pa.concat_batches([examples for examples, _ in lessons])
-        joins = np.concatenate([joins for _, joins in lessons])
+    def _propose(self, to_learn: Sequence[tuple[pa.RecordBatch, Array]]) -> dict[str, object]:
+        examples = pa.concat_batches([examples for examples, _ in to_learn])
+        joins = np.concatenate([joins for _, joins in to_learn])
         # The window keeps examples as they came, which is far smaller than their features.
         rows = self.model.inputs(self.model.rows(examples))
-        lesson = LabelledBatch(rows, 2.0 * joins["label"] - 1, joins["weight"].copy())
+        batch = LabelledBatch(rows, 2.0 * joins["label"] - 1, joins["weight"].copy())
         parts = self._parts_on_arrival(examples, rows)
-        return {name: it.propose(lesson, parts[name]) for name, it in self.model.learners.items()}
+        return {name: it.propose(batch, parts[name]) for name, it in self.model.learners.items()}
 
     def _parts_on_arrival(self, examples: pa.RecordBatch, rows: Rows) -> dict[str, Array]:
         """Scores from before a rollback, or from other learners, are made again."""
-        stale = examples["round"].to_numpy() <= self.controls.since
+        stale = examples["round"].to_numpy() <= self.scorer.controls.learners_since
         stored = examples["parts"].filter(~stale).flatten().to_numpy()
         stored = stored.reshape(len(stale) - stale.sum(), -1 if len(stored) else 0)
         stale_rows, parts, start = rows.take(np.flatnonzero(stale)), {}, 0

@@ -1,31 +1,15 @@
-"""The small interface behind which Kafka and files are the same thing: a log."""
+"""Where records come from. Kafka and files both look like partitions of numbered records."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
 from covary.messages import Reject
+from covary.partitions import Cursor, Partition, Positions, Span
 from covary.rows import Array
 
 SKIPPED = "skipped: it crashed its round repeatedly"
-
-
-class Partition(NamedTuple):
-    topic: str
-    number: int
-
-
-Positions = Mapping[Partition, int]
-"""The next offset to read in each partition."""
-
-
-class Span(NamedTuple):
-    """The records of one partition with `start <= offset < end`. Offsets may have gaps."""
-
-    partition: Partition
-    start: int
-    end: int
 
 
 class Offer(NamedTuple):
@@ -49,7 +33,9 @@ class Records(NamedTuple):
 
 
 class Log(Protocol):
-    """One reader's view of its partitions. It moves only as its caller's positions do."""
+    """Reads some of a source's partitions, at the positions that its caller gives."""
+
+    labels_topic: str  # as rejects name it
 
     def offer(self, positions: Positions, limit: int, wait: float) -> list[Offer]:
         """One offer for each partition: up to `limit` records, or a byte budget.
@@ -68,42 +54,38 @@ class Log(Protocol):
     def close(self) -> None: ...
 
 
-class Outlet(Protocol):
-    """Where predictions and rejects go. Both verbs raise `UnavailableError` on a failure."""
+class Source(Protocol):
+    """The coordinator's handle on the input. Only `open` may block."""
 
-    def publish(self, predictions: pa.RecordBatch, rejects: Sequence[Reject]) -> None:
-        """Start to send, first waiting if too much is still unacknowledged."""
+    read_by_shards: bool  # or else by the coordinator
+    finite: bool  # the run ends when nothing is on offer, and does not wait for a fault to pass
+    trusted_timestamps: bool  # or else those in the future count as the present
+    topics: Collection[str]
 
-    def flush(self) -> None:
-        """Return once everything published is acknowledged."""
+    @property
+    def open_log(self) -> Callable[[], Log]:
+        """If shards read, this is sent to each of their processes."""
 
-    def close(self) -> None: ...
-
-
-class Cursor(NamedTuple):
-    """How far a log has been read: the part of a snapshot that belongs to the input."""
-
-    positions: dict[Partition, int]
-    identities: dict[str, str]  # of each topic, so that a recreated one is noticed
-
-
-class Catalogue(Protocol):
-    """The coordinator's view of a log. Only `open` may block."""
+    def continues(self, topic: str) -> bool:
+        """Whether a state that has been reading this topic can go on with this source."""
 
     def open(self, cursor: Cursor) -> Cursor:
-        """Check a stored or empty cursor against the log, and add the partitions that it lacks.
+        """Check a stored or empty cursor against the records, and add the partitions it lacks.
 
         Raises `GapError` for lost offsets or a recreated topic, unless told to skip gaps, and
-        `UnavailableError` if the log does not answer.
+        `UnavailableError` if the source does not answer.
         """
 
     def refresh(self, cursor: Cursor) -> Cursor:
-        """As `open`, from what was last heard of the log. Called before every round."""
+        """As `open`, from what was last heard. Called before every round."""
 
     def lag(self, cursor: Cursor) -> int | None:
-        """How many records are unread, or None while the log does not answer."""
+        """How many records are unread, or None while the source does not answer."""
+
+    def snapshot(self, cursor: Cursor) -> Cursor:
+        """The cursor, with whatever `open` will need to check it."""
 
     def commit(self, cursor: Cursor) -> None:
-        """Show progress to outside tools. Recovery never relies on it."""
+        """Show a snapshot's progress to outside tools. Recovery never relies on it."""
 
     def close(self) -> None: ...

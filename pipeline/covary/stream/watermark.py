@@ -1,31 +1,32 @@
 """Stream time. It comes from records' timestamps, and a few absurd ones do not move it.
 
-Shards know only rounds. The clock tells them which rounds are older than a given age.
+Shards know only rounds. A horizon tells them which rounds are older than a given age.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
-from msgspec import Struct, field
-
+from covary.snapshots.formats import StoredHorizon, StoredWatermark
 from covary.steady import WITNESSES
 
 SAMPLE = 2 * WITNESSES + 1
-"""The clock is the median of this many recent timestamps."""
+"""The watermark is the median of this many recent timestamps."""
 
 _QUORUM = WITNESSES + 1
 _MARKS = 256  # an age or a limit is kept to within one part in this many, plus a round
 
 
-class Mark(Struct, array_like=True):
+class Mark(NamedTuple):
     round: int
-    at: int  # a time, or a count of records
+    at: int  # the time at the round's end, or a count of records
 
 
-class Horizon(Struct):
-    """Follows the last round that lies further back than some reach, with few marks."""
+@dataclass
+class Horizon:
+    """Finds the last round that lies further back than some reach, while storing few marks."""
 
     marks: list[Mark] = field(default_factory=list)
-    passed: int = 0
+    passed: int = 0  # that round
 
     def add(self, mark: Mark, reach: int) -> None:
         if len(self.marks) > 1 and mark.at - self.marks[-2].at <= reach // _MARKS:
@@ -37,27 +38,29 @@ class Horizon(Struct):
             self.passed = self.marks.pop(0).round
         return self.passed
 
+    def stored(self) -> StoredHorizon:
+        return StoredHorizon(tuple(self.marks), self.passed)
 
-class Gone(NamedTuple):
-    """The last round whose examples have left the window, and the last whose labels have."""
-
-    examples: int
-    labels: int
-
-
-class _Doubt(Struct, array_like=True):
-    """A round whose latest timestamp the records after it have yet to bear out."""
-
-    mark: Mark
-    at_least: int
-    witnesses: int = 0
+    @classmethod
+    def restore(cls, stored: StoredHorizon) -> Self:
+        return cls(list(map(Mark._make, stored.marks)), stored.passed)
 
 
-class Clock(Struct):
+class _Unconfirmed(NamedTuple):
+    """A round whose latest timestamp is not believed until enough later records have come."""
+
+    round: int
+    latest: int
+    floor: int
+    witnesses: int
+
+
+@dataclass
+class Watermark:
     now: int = 0  # never falls
     floor: int = 0  # the current round is taken to begin no earlier than this
     recent: list[int] = field(default_factory=list)
-    doubts: list[_Doubt] = field(default_factory=list)
+    unconfirmed: list[_Unconfirmed] = field(default_factory=list)
 
     @property
     def started(self) -> bool:
@@ -65,7 +68,7 @@ class Clock(Struct):
 
     @property
     def latest(self) -> int:
-        """Near the top of the recent timestamps, which may be in no order. One alone is ignored."""
+        """The second highest of the recent timestamps, so that one absurd value is ignored."""
         return sorted(self.recent)[-2] if len(self.recent) > 1 else 0
 
     def begin(self, timestamps: tuple[int, ...]) -> list[Mark]:
@@ -75,15 +78,19 @@ class Clock(Struct):
             if self.started:
                 self.floor = max(self.now, min(self.recent[-max(_QUORUM, len(timestamps)) :]))
                 self.now = max(self.floor, sorted(self.recent)[(len(self.recent) - 1) // 2])
-        for doubt in self.doubts:
-            doubt.witnesses += len(timestamps)
-        marks = []
-        while self.doubts and self.doubts[0].witnesses >= _QUORUM:
-            doubt = self.doubts.pop(0)
-            doubt.mark.at = max(doubt.at_least, min(doubt.mark.at, self.now))
-            marks.append(doubt.mark)
-        return marks
+        rounds = [it._replace(witnesses=it.witnesses + len(timestamps)) for it in self.unconfirmed]
+        self.unconfirmed = [it for it in rounds if it.witnesses < _QUORUM]
+        confirmed = (it for it in rounds if it.witnesses >= _QUORUM)
+        return [Mark(it.round, max(it.floor, min(it.latest, self.now))) for it in confirmed]
 
     def end(self, round: int, timestamps: tuple[int, ...]) -> None:
         if timestamps:
-            self.doubts.append(_Doubt(Mark(round, timestamps[-1]), self.floor))
+            self.unconfirmed.append(_Unconfirmed(round, timestamps[-1], self.floor, 0))
+
+    def stored(self) -> StoredWatermark:
+        return StoredWatermark(self.now, self.floor, tuple(self.recent), tuple(self.unconfirmed))
+
+    @classmethod
+    def restore(cls, stored: StoredWatermark) -> Self:
+        unconfirmed = list(map(_Unconfirmed._make, stored.unconfirmed))
+        return cls(stored.now, stored.floor, list(stored.recent), unconfirmed)

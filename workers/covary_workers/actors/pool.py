@@ -1,30 +1,64 @@
-"""The processes that do a round's work, as the coordinator sees them."""
+"""The processes that do a round's work, and what runs in each of them."""
 
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, TypeVar
 
-from covary.errors import UnavailableError
+import pyarrow as pa
+
+from covary.errors import StateError, UnavailableError
+from covary.snapshots.store import Store
+from covary_workers.actors.client import ActorClient, Pending
+from covary_workers.actors.compactor import CompactorWorker
+from covary_workers.actors.shard import ShardWorker
+
+T = TypeVar("T")
+
+Actors = tuple[list[ActorClient[ShardWorker]], ActorClient[CompactorWorker]]
 
 
 class CrashError(RuntimeError):
-    """A member died or raised, or the call that it waited for did."""
+    """An actor died or raised, or the call that it waited for did."""
+
+    round: int | None = None  # that was being played
 
 
 class NoRoomError(UnavailableError):
-    """Some members could not be started."""
+    """Some actors could not be started."""
 
 
-class Member(Protocol):
-    def call(self, method: str, *arguments: Any, returns: int = 1) -> Any:
-        """Start a call on the member's `Host`. Returns a future, or a list of `returns` futures.
-
-        Calls to one member run in order. A future among the arguments is replaced by its value.
-        """
+class StaleEpochError(RuntimeError):
+    """The call was made before the last recovery."""
 
 
-class Crew(Protocol):
-    def muster(self, shards: int) -> tuple[list[Member], Member]:
-        """The shards and the compaction actor for a new epoch, with the dead ones replaced."""
+class ActorPool(Protocol):
+    def start_epoch(self, shards: int) -> Actors:
+        """Replace any dead actor, and give new clients. Calls through the old ones are refused."""
 
-    def get(self, futures: Sequence[Any]) -> list[Any]:
+    def get(self, results: Iterable[Pending[T]]) -> list[T]:
         """Raises the `CovaryError` that a call raised, and `CrashError` for any other failure."""
+
+
+class Actor:
+    """Holds one worker, and passes on the calls that belong to its epoch."""
+
+    def __init__(self) -> None:
+        self._epoch = 0
+        self.worker: Any = None
+
+    def run(self, epoch: int, function: Callable[..., Any], *arguments: Any) -> Any:
+        """`function` is a method of the worker, or the class of a new one."""
+        loads = isinstance(function, type)
+        if epoch < self._epoch or (epoch > self._epoch and not loads):
+            raise StaleEpochError(f"a call is from epoch {epoch}, and this is {self._epoch}")
+        return (
+            self._load(epoch, function, *arguments) if loads else function(self.worker, *arguments)
+        )
+
+    def _load(self, epoch: int, worker: Callable[..., Any], store: Store, *more: Any) -> None:
+        if self.worker:
+            self.worker.close()
+        self._epoch, self.worker = epoch, None  # free the old state before the new one is read
+        if not store.names("snapshots"):
+            raise StateError(f"a Ray node cannot see {store}: use a shared disk, or s3://")
+        self.worker = worker(store, *more)
+        pa.default_memory_pool().release_unused()  # what reading the snapshot took

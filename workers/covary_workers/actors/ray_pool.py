@@ -1,22 +1,22 @@
-"""The crew as Ray actors. Import this only inside `cluster.ray_cluster`."""
+"""The actor pool on Ray. Import this only inside `cluster.ray_cluster`."""
 
 import contextlib
 import copyreg
 import gc
 import itertools
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, cast
 
 import pyarrow as pa
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from covary.errors import CovaryError
-from covary_workers.actors.pool import CrashError, Member, NoRoomError
-from covary_workers.actors.shard import Host
+from covary_workers.actors.client import ActorClient, Pending
+from covary_workers.actors.pool import Actor, Actors, CrashError, NoRoomError, T
 
-PATIENCE = 900
+CALL_SECONDS = 900
 """Seconds after which a call counts as hung. Loading a large window is the slowest."""
 
 _PING_SECONDS = 10
@@ -24,14 +24,14 @@ _START_SECONDS = 300
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
-class Actor(Host):
+class RayActor(Actor):
     def __init__(self) -> None:
         from threadpoolctl import threadpool_limits
 
         super().__init__()
         threadpool_limits(1)  # on someone else's cluster, the environment may not have said so
-        # Kafka clients make several objects a record, and each full collection that those set off
-        # would visit all that the imports made.
+        # Kafka clients make several objects a record. That sets off many full garbage collections,
+        # and each would otherwise visit every object that the imports made.
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
@@ -40,34 +40,36 @@ class Actor(Host):
 
 
 # The names under which they show in `ps` and in Ray's own tools.
-class Shard(Actor):
+class ShardActor(RayActor):
     pass
 
 
-class Compactor(Actor):
+class CompactorActor(RayActor):
     pass
 
 
-class _Member(NamedTuple):
-    actor: Any
-    epoch: int
+def _client(actor: Any, epoch: int) -> ActorClient[Any]:
+    def send(function: Any, arguments: tuple[Any, ...], results: int) -> list[Any]:
+        if results == 1:
+            return [actor.run.remote(epoch, function, *arguments)]
+        return actor.run.options(num_returns=results).remote(epoch, function, *arguments)
 
-    def call(self, method: str, *arguments: Any, returns: int = 1) -> Any:
-        call = self.actor.call if returns == 1 else self.actor.call.options(num_returns=returns)
-        return call.remote(self.epoch, method, *arguments)
+    return ActorClient(send)
 
 
-class RayCrew:
+class RayPool:
     def __init__(self) -> None:
         self._actors: list[Any] = []  # the compaction actor, then the shards
         self._epochs = itertools.count(1)
 
-    def muster(self, shards: int) -> tuple[list[Member], Member]:
+    def start_epoch(self, shards: int) -> Actors:
         for actor in self._actors[shards + 1 :]:
             ray.kill(actor)
         known = self._actors[: shards + 1]
         known = self._answering(known, _PING_SECONDS) + [None] * (shards + 1 - len(known))
-        started = [actor or _start(Shard if i else Compactor) for i, actor in enumerate(known)]
+        started = [
+            actor or _start(ShardActor if i else CompactorActor) for i, actor in enumerate(known)
+        ]
         self._actors = self._answering(started, _START_SECONDS)
         if None in self._actors:
             missing, self._actors = self._actors.count(None), list(filter(None, self._actors))
@@ -76,12 +78,12 @@ class RayCrew:
                 "check that its nodes are up, have CPUs, and have Covary installed"
             )
         epoch = next(self._epochs)
-        compactor, *members = (_Member(actor, epoch) for actor in self._actors)
-        return list(members), compactor
+        compactor, *clients = (_client(actor, epoch) for actor in self._actors)
+        return clients, compactor
 
-    def get(self, futures: Sequence[Any]) -> list[Any]:
+    def get(self, results: Iterable[Pending[T]]) -> list[T]:
         try:
-            return ray.get(list(futures), timeout=PATIENCE)
+            return ray.get([cast(Any, result.value) for result in results], timeout=CALL_SECONDS)
         except RayTaskError as error:
             cause = error.cause
             while isinstance(cause, RayTaskError):
@@ -90,7 +92,7 @@ class RayCrew:
                 raise cause from None
             raise CrashError(f"{type(cause).__name__}: {cause}".partition("\n")[0]) from error
         except GetTimeoutError as error:
-            raise CrashError(f"an actor did not answer in {PATIENCE} s") from error
+            raise CrashError(f"an actor did not answer in {CALL_SECONDS} s") from error
         except RayError as error:
             raise CrashError(f"an actor was lost ({type(error).__name__})") from error
 
@@ -108,7 +110,7 @@ class RayCrew:
         return alive
 
 
-def _start(kind: type[Actor]) -> Any:
+def _start(kind: type[RayActor]) -> Any:
     # Recovery is ours: a retried call would run twice. With a whole CPU each, actors beyond the
     # CPU count would stay pending for ever.
     options: dict[str, Any] = {"num_cpus": 0.001, "max_restarts": 0, "max_task_retries": 0}
@@ -127,5 +129,5 @@ def _from_ipc(buffer: pa.Buffer) -> pa.RecordBatch:
     return pa.ipc.open_stream(buffer).read_next_batch()
 
 
-# Arrow's own way sends each buffer of each column apart, and the whole of a slice's parent.
+# Arrow's own pickling sends each buffer separately, and sends all of a slice's parent.
 copyreg.pickle(pa.RecordBatch, _to_ipc)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("covary")
 
 SECONDS = 30  # for which a file is paced to last; off a terminal, the generated feed too
-PATIENCE = 45  # seconds' worth of a longer file that is played when nobody is watching
+UNWATCHED_SECONDS = 45  # the most of a file that is played off a terminal
 RATE = 1000  # examples a second, of the generated feed and of a pipe
 _SLOWEST, _FASTEST = 50, 5000  # for a file
 
@@ -60,19 +60,19 @@ def run(arguments: argparse.Namespace) -> None:
     from covary_workers.runtime.launch import launched
 
     if arguments.files:
-        feed, name = replay.files_of(arguments, rate), ", ".join(arguments.files)
+        files, name = replay.files_of(arguments, rate), ", ".join(arguments.files)
     else:
         count = None if watched else SECONDS * RATE
-        feed = replay.files_of(arguments, rate, lambda: GeneratedFeed().chunks(count))
+        files = replay.files_of(arguments, rate, lambda: GeneratedFeed().chunks(count))
         name = "a generated feed, with late labels of which a few are wrong"
     log.info("playing %s, at %s examples a second", name, f"{rate:,.12g}")
     note = f"Demo on {name if arguments.files else 'a generated feed'}"
-    with launched(config, feed, arguments.init_model, note=note) as coordinator:
+    with launched(config, *files, arguments.init_model, note=note) as coordinator:
         log.info("starting; the first time, compiling takes a minute or so. Ctrl-C stops it")
         if not watched and not arguments.rate:
-            coordinator.watchers.append(functools.partial(_cut_short, PATIENCE * natural))
+            coordinator.watchers.append(functools.partial(_cut_short, UNWATCHED_SECONDS * natural))
         run_with_progress(coordinator, arguments.json)
-        if watched and config.http != "off" and not coordinator.stopping:
+        if watched and config.http != "off" and not coordinator.stats.stopping:
             log.info("the file has ended; the dashboard stays up until Ctrl-C")
             _wait_for_a_signal()
 
@@ -99,7 +99,7 @@ def _cut_short(limit: int, coordinator: "Coordinator") -> None:
     """By examples and not by the clock, so that a slow machine gives the same summary."""
     from covary.join.ledger import ACCEPTED
 
-    if coordinator.rounds.progress.ledger[ACCEPTED] > limit and not coordinator.stopping:
+    if coordinator.epoch.progress.ledger[ACCEPTED] > limit and not coordinator.stats.stopping:
         log.warning("cut short after %s examples; with --rate it plays to the end", f"{limit:,}")
         coordinator.stop()
 

@@ -36,10 +36,10 @@ def run(arguments: argparse.Namespace) -> None:
     import msgspec
 
     from covary.codec import encode_predictions
-    from covary.model.scorer import Scorer
+    from covary.model.scorer import SnapshotScorer
     from covary.snapshots.store import Store
 
-    scorer = Scorer.open(Store(state_of(arguments)), arguments.snapshot)
+    scorer = SnapshotScorer.open(Store(state_of(arguments)), arguments.snapshot)
     explained = 0
     for explained, example in enumerate(_examples(arguments), 1):
         [line] = encode_predictions(scorer.predict(example))

@@ -43,8 +43,8 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser) -> None:
 
 def configure(arguments: argparse.Namespace, fallbacks: dict[str, Any], **flags: Any) -> "Config":
     """A setting that the state binds, and that is not given, is taken from the state."""
-    from covary.settings.binding import MODEL_KEYS, STATE_KEYS, bound
-    from covary.snapshots.manifest import folders, open_snapshot
+    from covary.settings.binding import MODEL_KEYS, STATE_KEYS, values_of
+    from covary.snapshots.manifest import folders, open_manifest
     from covary.snapshots.store import Store
     from covary_workers.config import load_config
 
@@ -54,11 +54,11 @@ def configure(arguments: argparse.Namespace, fallbacks: dict[str, Any], **flags:
 
     config = load_config(arguments.config, overrides, fallbacks)
     if config.state and folders(Store(config.state)):
-        stored = bound(open_snapshot(Store(config.state), lambda m: m.settings), STATE_KEYS)
+        stored = values_of(open_manifest(Store(config.state)).settings, STATE_KEYS)
     elif arguments.init_model:
-        manifest = open_snapshot(Store(arguments.init_model), lambda m: m)
-        champion = manifest.progress["controls"]["champion"]
-        stored = bound(manifest.settings, MODEL_KEYS) | {"learner.name": champion}
+        manifest = open_manifest(Store(arguments.init_model))
+        champion = manifest.progress.controls.champion
+        stored = values_of(manifest.settings, MODEL_KEYS) | {"learner.name": champion}
     else:
         return config
     return load_config(arguments.config, overrides, fallbacks | stored)

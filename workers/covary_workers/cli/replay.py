@@ -14,7 +14,8 @@ from covary_workers.telemetry.rejects import note_rejects
 
 if TYPE_CHECKING:
     from covary.inputs.reader import Chunk
-    from covary_workers.connectors.wiring import Files
+    from covary.stream.sink import Sink
+    from covary.stream.source import Source
 
 
 def add_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -39,7 +40,7 @@ def run(arguments: argparse.Namespace) -> None:
     from covary_workers.cli.summary import run_with_progress
     from covary_workers.runtime.launch import launched
 
-    with launched(config, files_of(arguments), arguments.init_model) as coordinator:
+    with launched(config, *files_of(arguments), arguments.init_model) as coordinator:
         run_with_progress(coordinator, arguments.json)
 
 
@@ -47,13 +48,12 @@ def files_of(
     arguments: argparse.Namespace,
     rate: float = 0,
     examples: "Callable[[], Iterator[Chunk]] | None" = None,
-) -> "Files":
-    """The feed of the files that were given, or of `examples` in their place."""
+) -> "tuple[Source, Sink]":
+    """The source and sink of the files that were given. `examples` take the input's place."""
     from covary.inputs.reader import read_examples, read_labels
     from covary.inputs.timeline import Delay, Step, in_time_order, ticks
-    from covary_workers.connectors.files.sink import FileOutlet
-    from covary_workers.connectors.files.source import FileLog
-    from covary_workers.connectors.wiring import Files
+    from covary_workers.connectors.files.sink import FileSink
+    from covary_workers.connectors.files.source import FileSource
 
     options, delay = read_options(arguments), arguments.label_delay or Delay()
     inputs = [*arguments.files, *(arguments.labels or ())]
@@ -76,9 +76,9 @@ def files_of(
         note_rejects(rejects, rejected)
         rejected += len(rejects)
 
-    return Files(
-        FileLog(steps, f"{delay.examples} {delay.milliseconds}", rate),
-        FileOutlet(arguments.predictions, arguments.rejects, note),
+    return (
+        FileSource(steps, f"{delay.examples} {delay.milliseconds}", rate),
+        FileSink(arguments.predictions, arguments.rejects, note),
     )
 
 

@@ -17,11 +17,14 @@ def run(arguments: argparse.Namespace) -> None:
     config = configure(arguments, fallbacks, **{"kafka.servers": arguments.kafka})
 
     from covary_workers.cli.summary import run_with_progress
-    from covary_workers.connectors.wiring import kafka_topics
+    from covary_workers.connectors.kafka.sink import KafkaSink
+    from covary_workers.connectors.kafka.source import KafkaSource
     from covary_workers.runtime.launch import launched
 
     kafka = config.kafka
-    with launched(config, kafka_topics(kafka), arguments.init_model) as coordinator:
+    with launched(
+        config, KafkaSource(kafka), KafkaSink(kafka), arguments.init_model
+    ) as coordinator:
         logging.getLogger("covary").info(
             "reading %s and %s from %s; the state is in %s",
             *(kafka.features_topic, kafka.labels_topic, kafka.servers, coordinator.store),

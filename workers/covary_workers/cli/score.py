@@ -21,10 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from covary.codec import encode_predictions
     from covary.inputs.reader import read_examples
-    from covary.model.scorer import Scorer
+    from covary.model.scorer import SnapshotScorer
     from covary.snapshots.store import Store
 
-    scorer = Scorer.open(Store(state_of(arguments)), arguments.snapshot)
+    scorer = SnapshotScorer.open(Store(state_of(arguments)), arguments.snapshot)
     scorer.include(coordinates=arguments.coordinates, variance=arguments.variance)
     scored = rejected = 0
     with progress() as show:

@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> None:
         kept = pipeline.get("/api/snapshots", list[Snapshot])
     else:
         from covary.snapshots.store import Store
-        from covary_workers.telemetry.reports import snapshots
+        from covary_workers.telemetry.report import snapshots
 
         kept = snapshots(Store(state_of(arguments)))
     if arguments.json:

@@ -37,9 +37,9 @@ def run(arguments: argparse.Namespace) -> None:
         status = pipeline.get("/api/status", Status)
     else:
         from covary.snapshots.store import Store
-        from covary_workers.telemetry.reports import View
+        from covary_workers.telemetry.report import Report
 
-        status = View.stored(Store(state_of(arguments))).status()
+        status = Report.stored(Store(state_of(arguments))).status()
     if arguments.json:
         print_json(status)
     else:

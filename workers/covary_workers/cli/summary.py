@@ -6,7 +6,7 @@ from typing import Any
 
 from covary.join.ledger import ACCEPTED, JOINED, named
 from covary.monitor.monitor import Monitor
-from covary.snapshots.manifest import Manifest
+from covary.snapshots.formats import Manifest
 from covary.stream.progress import Progress
 from covary_workers.cli.layout import counts, fields
 from covary_workers.cli.terminal import progress
@@ -17,9 +17,14 @@ _SHIFTS_SHOWN = 3
 
 def run_with_progress(coordinator: Coordinator, as_json: bool) -> None:
     with progress() as show:
-        coordinator.watchers.append(lambda _: show(_line(coordinator)))
+
+        def update(coordinator: Coordinator) -> None:
+            with coordinator.stats.surviving_monitoring_faults():
+                show(_line(coordinator))
+
+        coordinator.watchers.append(update)
         coordinator.run()
-    totals = summary(coordinator.rounds.manifest, coordinator.rounds.monitor)
+    totals = summary(coordinator.epoch.manifest, coordinator.epoch.monitor)
     print(json.dumps(totals) if as_json else in_words(totals), flush=True)
     examples, log = totals["ledger"]["examples"], logging.getLogger("covary")
     if examples["expired"] and totals["labels"]["orphaned"]:
@@ -29,14 +34,14 @@ def run_with_progress(coordinator: Coordinator, as_json: bool) -> None:
 
 
 def _line(coordinator: Coordinator) -> str:
-    done, state = coordinator.rounds.progress, coordinator.health.state
+    done, state = coordinator.epoch.progress, coordinator.stats.state
     examples, joined = done.ledger[ACCEPTED], done.ledger[JOINED]
     error = f", error {done.mistakes / joined:.2%}" if joined else ""
     return f"{state}: {examples:,} examples, {joined:,} labelled{error}"
 
 
 def summary(manifest: Manifest, monitor: Monitor) -> dict[str, Any]:
-    done = Progress.stored(manifest)
+    done = Progress.restore(manifest)
     ledger, joined, shift = named(done.ledger), done.ledger[JOINED], monitor.shift
     return {
         "examples": done.ledger[ACCEPTED],

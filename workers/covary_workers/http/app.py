@@ -1,4 +1,4 @@
-"""The routes. They read the watch's latest view, and never the coordinator."""
+"""The routes. They read the reporter's latest report, and never the coordinator."""
 
 import asyncio
 import time
@@ -25,12 +25,12 @@ from covary_workers.http.metrics import CONTENT_TYPE, exposition
 from covary_workers.http.scoring import Scoring
 from covary_workers.http.spec import Spec
 from covary_workers.telemetry.replies import Receipt, Snapshot, Status, Timeline
-from covary_workers.telemetry.reports import View, snapshots
+from covary_workers.telemetry.report import Report, snapshots
 
 STATIC = Path(__file__).parent / "static"
 MAX_BODY = 4 * 2**20
 MAX_COMMAND = 2**16
-PATIENCE = 30.0  # seconds for a command to be logged, and as long again for it to be played
+COMMAND_SECONDS = 30.0  # seconds for a command to be logged, and as long again for it to be played
 
 _STUCK_SECONDS = 600  # with no word from the coordinator
 _BUSY_SECONDS = 60
@@ -38,7 +38,7 @@ _BUSY_SECONDS = 60
 Submit = Callable[[commands.Request], Future[int]]
 
 
-def make_app(latest: Callable[[], View | None], submit: Submit, store: Store) -> FastAPI:
+def make_app(latest: Callable[[], Report | None], submit: Submit, store: Store) -> FastAPI:
     scoring, spec = Scoring(store), Spec()
     app = FastAPI(
         title="Covary",
@@ -49,7 +49,7 @@ def make_app(latest: Callable[[], View | None], submit: Submit, store: Store) ->
         redoc_url=None,
     )
 
-    def view() -> View:
+    def report() -> Report:
         if current := latest():
             return current
         raise HTTPException(503, "the pipeline is starting", {"retry-after": "1"})
@@ -74,7 +74,7 @@ def make_app(latest: Callable[[], View | None], submit: Submit, store: Store) ->
     @app.get("/readyz")
     async def ready() -> dict[str, str]:
         """Succeeds while rounds can be played."""
-        current = view()
+        current = report()
         if current.state != "running":
             raise HTTPException(503, f"the pipeline is {current.state}")
         unavailable = any(alarm.name == "unavailable" for alarm in current.alarms)
@@ -85,11 +85,11 @@ def make_app(latest: Callable[[], View | None], submit: Submit, store: Store) ->
     @app.get("/metrics", response_class=Response)
     def metrics() -> Response:
         """In Prometheus's text format."""
-        return Response(exposition(view().status()), media_type=CONTENT_TYPE)
+        return Response(exposition(report().status()), media_type=CONTENT_TYPE)
 
     @app.get("/api/status", openapi_extra=spec.of(Status))
     def status() -> Response:
-        return _json(view().status())
+        return _json(report().status())
 
     @app.get("/api/history", openapi_extra=spec.of(Timeline))
     def history(
@@ -97,15 +97,15 @@ def make_app(latest: Callable[[], View | None], submit: Submit, store: Store) ->
         seconds: Annotated[float | None, Query(gt=0, le=1e10)] = None,
     ) -> Response:
         """The last `seconds`, or else the whole stream."""
-        return _json(view().timeline(points, seconds))
+        return _json(report().timeline(points, seconds))
 
     @app.get("/api/examples", openapi_extra=spec.of(Examples))
     def examples() -> Response:
-        return _json(view().books.monitor.examples())
+        return _json(report().figures.monitor.examples())
 
     @app.get("/api/overrides", openapi_extra=spec.of(Overrides))
     def overrides() -> Response:
-        return _json(view().books.progress.controls.overrides)
+        return _json(report().figures.progress.controls.overrides)
 
     @app.get("/api/snapshots", openapi_extra=spec.of(list[Snapshot]))
     def kept_snapshots() -> Response:
@@ -118,15 +118,15 @@ def make_app(latest: Callable[[], View | None], submit: Submit, store: Store) ->
             wanted = msgspec.json.decode(await _body(request, MAX_COMMAND), type=commands.Request)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise HTTPException(422, f"not a command: {error}") from None
-        view()
-        return _json(await _carry_out(submit(wanted), view))
+        report()
+        return _json(await _carry_out(submit(wanted), report))
 
     scored = spec.of(Prediction | list[Prediction], Example | list[Example])
 
     @app.post("/score", openapi_extra=scored)
     async def score(request: Request, tokens: Annotated[int, Query(ge=0, le=1000)] = 0) -> Response:
         """Nothing is learned or published. `id` may be left out."""
-        reply = await scoring.score(await _body(request, MAX_BODY), tokens, view().manifest)
+        reply = await scoring.score(await _body(request, MAX_BODY), tokens, report().manifest)
         return Response(reply, media_type="application/json")
 
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
@@ -138,17 +138,17 @@ def make_app(latest: Callable[[], View | None], submit: Submit, store: Store) ->
     return app
 
 
-async def _carry_out(logged: Future[int], view: Callable[[], View]) -> Receipt:
+async def _carry_out(logged: Future[int], report: Callable[[], Report]) -> Receipt:
     async def until(done: Callable[[], bool]) -> bool:
-        deadline = time.monotonic() + PATIENCE
-        while not done() and time.monotonic() < deadline and view().state != "stopped":
+        deadline = time.monotonic() + COMMAND_SECONDS
+        while not done() and time.monotonic() < deadline and report().state != "stopped":
             await asyncio.sleep(0.02)
         return done()
 
     if not await until(logged.done) and logged.cancel():
-        raise HTTPException(503, f"nothing was changed: the pipeline is {view().state}")
+        raise HTTPException(503, f"nothing was changed: the pipeline is {report().state}")
     round = await asyncio.wrap_future(logged)
-    return Receipt(round, await until(lambda: view().books.progress.round >= round))
+    return Receipt(round, await until(lambda: report().figures.progress.round >= round))
 
 
 async def _body(request: Request, limit: int) -> bytes:

@@ -35,7 +35,7 @@ Samples = Mapping[Any, float | None]
 """By label value, or by a tuple of them."""
 
 
-class _Page:
+class _Collector:
     def __init__(self, status: Status) -> None:
         self._status = status
 
@@ -52,7 +52,7 @@ class _Page:
 
 
 def exposition(status: Status) -> bytes:
-    return generate_latest(_Page(status))
+    return generate_latest(_Collector(status))
 
 
 def _quality(status: Status) -> Iterator[Metric]:

@@ -10,8 +10,8 @@ import pyarrow as pa
 from covary.codec import decode_examples, encode_predictions
 from covary.errors import InputError, StateError, StoreError
 from covary.limits import MAX_DEPTH, too_deep
-from covary.model.scorer import Scorer
-from covary.snapshots.manifest import Manifest
+from covary.model.scorer import SnapshotScorer
+from covary.snapshots.formats import Manifest
 from covary.snapshots.store import Store
 
 MAX_EXAMPLES = 1000
@@ -27,7 +27,7 @@ class Scoring:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._scorer: Scorer | None = None
+        self._scorer: SnapshotScorer | None = None
         self._loading: asyncio.Task[None] | None = None
         self._loaded_for = ""
         self._thread = ThreadPoolExecutor(1, "covary-score")  # a model has scratch space
@@ -37,7 +37,7 @@ class Scoring:
         scorer = await self._current(newest)
         return await asyncio.wrap_future(self._thread.submit(_score, scorer, body, tokens))
 
-    async def _current(self, newest: Manifest) -> Scorer:
+    async def _current(self, newest: Manifest) -> SnapshotScorer:
         while self._loaded_for < newest.folder:  # folders sort by round
             if not self._loading or self._loading.done():
                 self._loading = asyncio.create_task(self._load(newest))
@@ -51,7 +51,7 @@ class Scoring:
 
     async def _load(self, newest: Manifest) -> None:
         try:
-            self._scorer = await asyncio.to_thread(Scorer.open, self._store)
+            self._scorer = await asyncio.to_thread(SnapshotScorer.open, self._store)
         except StateError as error:
             logging.getLogger("covary").warning("/score cannot load the newest model: %s", error)
         self._loaded_for = newest.folder
@@ -59,11 +59,11 @@ class Scoring:
 
 def _will_do(held: Manifest, newest: Manifest) -> bool:
     """A model may be a little old, but not from before an operator's command."""
-    same = held.progress["controls"] == newest.progress["controls"]
+    same = held.progress.controls == newest.progress.controls
     return same and newest.time - held.time < _STALE_SECONDS
 
 
-def _score(scorer: Scorer, body: bytes, tokens: int) -> bytes:
+def _score(scorer: SnapshotScorer, body: bytes, tokens: int) -> bytes:
     examples, single = _examples(body, MAX_EXPLAINED if tokens else MAX_EXAMPLES)
     if not len(examples):
         return b"[]"

@@ -13,14 +13,14 @@ from covary_workers.http import cards
 from covary_workers.http.address import Address, is_loopback, listen
 from covary_workers.http.app import Submit, make_app
 from covary_workers.http.guard import Guard
-from covary_workers.telemetry.reports import View
+from covary_workers.telemetry.report import Report
 
 log = logging.getLogger("covary")
 
 
 @contextlib.contextmanager
 def serving(
-    setting: str, latest: Callable[[], View | None], submit: Submit, store: Store
+    setting: str, latest: Callable[[], Report | None], submit: Submit, store: Store
 ) -> Iterator[Address]:
     """Serve during the block. Yields the address at which this machine can call the server."""
     given = cards.given_token()

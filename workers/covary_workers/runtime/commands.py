@@ -1,88 +1,140 @@
-"""From what an operator asks, by command or by config, to a plan that can be obeyed."""
+"""What an operator asks for, by command or by config. Each request is a round of its own."""
 
 import logging
+import queue
 import time
+from concurrent.futures import Future
 
-import msgspec
 from msgspec.structs import replace
 
-from covary.commands import Command, Reconfigure, Rescale, Rollback
-from covary.errors import ConfigError, CovaryError, StateError, StoreError
-from covary.model.published import Model
+from covary.commands import Command, Reconfigure, Request, Rescale, Rollback
+from covary.errors import ConfigError, CovaryError, StoreError
+from covary.model.published import PublishedModel
 from covary.settings.pipeline import PipelineSettings
-from covary.snapshots.manifest import Manifest, open_snapshot
-from covary.snapshots.plans import drop_plans, log_plan
-from covary.snapshots.store import Store
-from covary.stream.plan import Plan
+from covary.snapshots.formats import Manifest, Plan
+from covary.snapshots.manifest import open_manifest, open_snapshot
+from covary.snapshots.plans import drop_plans, log_command, log_plan, lost_commands
+from covary.stream.progress import Progress
+from covary_workers.actors.compactor import CompactorWorker
 from covary_workers.runtime.round import Rounds
+from covary_workers.runtime.snapshots import Snapshotter
 
 
-def accept(command: Command, rounds: Rounds, store: Store) -> Plan:
-    """The command's plan, which is now in the log."""
-    plan = _plan_for(command, rounds, store)
-    try:
-        log_plan(store, plan.round, plan)
-    except StoreError as error:  # it may have landed all the same, and a recovery would obey it
+class Commands:
+    def __init__(self, rounds: Rounds, snapshotter: Snapshotter, wanted: PipelineSettings) -> None:
+        self._rounds, self._snapshotter, self._store = rounds, snapshotter, rounds.run.store
+        self._wanted = wanted  # this run's settings; an old snapshot may have others
+        self._requests: queue.SimpleQueue[tuple[Request, Future[int]]] = queue.SimpleQueue()
+
+    def submit(self, request: Request) -> Future[int]:
+        """From any thread. Gives the request's round once it is logged, or why it was refused."""
+        future: Future[int] = Future()
+        self._requests.put((request, future))
+        return future
+
+    def serve_one(self) -> bool:
+        """False if no request is waiting."""
+        if self._requests.empty():
+            return False
+        request, future = self._requests.get()
+        if not future.set_running_or_notify_cancel():
+            return True
         try:
-            drop_plans(store, first=plan.round)
-        except StoreError:
-            raise StoreError(f"{error}. The command may yet take effect") from error
-        raise
-    return plan
+            plan = self._log(self.plan_for(request))
+        except CovaryError as error:
+            future.set_exception(error)
+            return True
+        future.set_result(plan.round)
+        if isinstance(request, Rescale):
+            self._wanted = replace(self._wanted, shards=request.shards)
+        self.play(plan)
+        return True
 
-
-def _plan_for(command: Command, rounds: Rounds, store: Store) -> Plan:
-    """Raises now whatever the command would raise later, when its plan has to be obeyed."""
-    controls, round = rounds.progress.controls, rounds.progress.round + 1
-    controls.after(command, round, rounds.settings)
-    if isinstance(command, Rollback):
-        then = open_snapshot(
-            store, lambda manifest: Model.stored(store, manifest), command.snapshot
-        )
-        if controls.champion not in then.learners and not command.relearn:
-            raise ConfigError(
-                f"snapshot {command.snapshot} is from before {controls.champion} ran: "
-                "promote another learner first, or learn again from the journal"
+    def plan_for(self, command: Command) -> Plan:
+        """Raises now whatever the command would raise later, when its plan has to be obeyed."""
+        epoch, store = self._rounds.epoch, self._store
+        controls, round = epoch.progress.controls, epoch.progress.round + 1
+        controls.after(command, round, epoch.settings)
+        if isinstance(command, Rollback):
+            then = open_snapshot(
+                store, lambda m: PublishedModel.restore(store, m), command.snapshot
             )
-    return Plan(round, time.time(), command=command)
+            if controls.champion not in then.learners and not command.relearn:
+                raise ConfigError(
+                    f"snapshot {command.snapshot} is from before {controls.champion} ran: "
+                    "promote another learner first, or learn again from the journal"
+                )
+        return Plan(round, time.time(), command=command)
 
+    def _log(self, plan: Plan) -> Plan:
+        try:
+            log_plan(self._store, plan)
+        except StoreError as error:  # it may have landed all the same, and recovery would obey it
+            try:
+                drop_plans(self._store, first=plan.round)
+            except StoreError:
+                raise StoreError(f"{error}. The command may yet take effect") from error
+            raise
+        return plan
 
-def can_repeat(plan: Plan, rounds: Rounds, store: Store) -> bool:
-    """False if a logged plan needs records, or a snapshot to roll back to, that are gone."""
-    try:
-        if isinstance(plan.command, Rollback):
-            _plan_for(plan.command, rounds, store)
-    except StoreError:
-        raise
-    except StateError:
-        return False
-    return rounds.can_read(plan)
+    def play(self, plan: Plan) -> None:
+        """Play the round of a logged command, and do what the command needs beyond that."""
+        assert plan.command
+        epoch, settings = self._rounds.epoch, self._rounds.epoch.settings
+        self._rounds.play(plan)
+        log_command(self._store, plan.round, plan.command)
+        match plan.command:
+            case Rollback(snapshot) as rollback:
+                then = open_manifest(self._store, snapshot)
+                epoch.progress.roll_back(rollback, Progress.restore(then))
+                self._rounds.run.pool.get([epoch.compactor.call(CompactorWorker.roll_back, then)])
+            case Rescale(shards):
+                settings = replace(settings, shards=shards)
+            case Reconfigure() as command:
+                settings = command.settings
+            case _:
+                self._snapshotter.soon()  # so that whoever reads the state sees the command
+                return
+        # These three change what actors hold, which only ever happens by loading a snapshot.
+        self._rounds.load(self._snapshotter.now(settings))
 
+    def reapply(self) -> None:
+        """Repeat the commands lost by a fall back to an old snapshot, then apply the config."""
+        with lost_commands(self._store, self._rounds.epoch.progress.round) as lost:
+            for command in lost:
+                if plan := self._plan_again(command):
+                    log_plan(self._store, plan)
+                    self.play(plan)
+        if settings := self.new_settings(self._rounds.epoch.manifest):
+            self.play(self._log(self.plan_for(Reconfigure(settings))))
 
-def plan_again(
-    command: Command, wanted: PipelineSettings, rounds: Rounds, store: Store
-) -> Plan | None:
-    """For a command that was lost with its round, by falling back to an old snapshot."""
-    match command:
-        case Rescale() if wanted.shards:
+    def new_settings(self, manifest: Manifest) -> PipelineSettings | None:
+        """This run's settings, unless the snapshot has them already."""
+        wanted = replace(self._wanted, shards=self._wanted.shards or manifest.settings.shards)
+        return wanted if wanted != manifest.settings else None
+
+    def _plan_again(self, command: Command) -> Plan | None:
+        epoch = self._rounds.epoch
+        match command:
+            case Rescale() if self._wanted.shards:
+                return None
+            case Rollback(snapshot):
+                command = replace(command, snapshot=min(snapshot, epoch.manifest.round))
+            case Reconfigure(old):
+                command = Reconfigure(_with_controls_of(old, epoch.settings, self._wanted))
+        try:
+            return self.plan_for(command)
+        except StoreError:
+            raise  # it may pass, and the command is still owed
+        except CovaryError as error:
+            logging.getLogger("covary").warning("%s cannot be repeated: %s", command, error)
             return None
-        case Rollback(snapshot):
-            command = replace(command, snapshot=min(snapshot, rounds.manifest.round))
-        case Reconfigure(old):
-            command = Reconfigure(_for_the_controls(old, rounds.settings, wanted))
-    try:
-        return _plan_for(command, rounds, store)
-    except StoreError:
-        raise  # it may pass, and the command is still owed
-    except CovaryError as error:
-        logging.getLogger("covary").warning("%s cannot be repeated: %s", command, error)
-        return None
 
 
-def _for_the_controls(
+def _with_controls_of(
     old: PipelineSettings, now: PipelineSettings, wanted: PipelineSettings
 ) -> PipelineSettings:
-    """Only what bears on the threshold and the champion: the rest may have been given up as bad."""
+    """Takes from `old` only the threshold and the learners. The rest may have been found faulty."""
     sound = [name for name in old.learners if name in (*now.learners, *wanted.learners)]
     name, *challengers = sound or wanted.learners
     return replace(
@@ -92,10 +144,3 @@ def _for_the_controls(
         learner=replace(wanted.learner, name=name),
         challengers=tuple(challengers),
     )
-
-
-def other_settings(wanted: PipelineSettings, manifest: Manifest) -> PipelineSettings | None:
-    """The wanted settings, unless the snapshot has them already."""
-    stored = msgspec.convert(manifest.settings, PipelineSettings)
-    wanted = replace(wanted, shards=wanted.shards or stored.shards)
-    return wanted if wanted != stored else None

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from covary.stream.plan import Plan
-from covary.stream.source import Partition
+from covary.partitions import Partition
+from covary.snapshots.formats import Plan
 
 
 def find_culprit(plan: Plan, crashes: Callable[[Plan], bool]) -> tuple[Partition, int] | None:

@@ -7,12 +7,15 @@ import tempfile
 from collections.abc import Callable, Iterator
 
 from covary.snapshots.store import Store
+from covary.stream.sink import Sink
+from covary.stream.source import Source
 from covary_workers.actors.cluster import ray_cluster
 from covary_workers.config import Config
-from covary_workers.connectors.wiring import Feed, Files
 from covary_workers.runtime.coordinator import Coordinator
+from covary_workers.runtime.epoch import Run
 from covary_workers.runtime.startup import prepare_state
-from covary_workers.telemetry.observer import Watch
+from covary_workers.telemetry.reporter import Reporter
+from covary_workers.telemetry.run_stats import RunStats
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
 
@@ -20,7 +23,8 @@ _SIGNALS = signal.SIGINT, signal.SIGTERM
 @contextlib.contextmanager
 def launched(
     config: Config,
-    feed: Feed,
+    source: Source,
+    sink: Sink,
     init_model: str | None = None,
     *,
     note: str | None = None,
@@ -32,34 +36,36 @@ def launched(
     """
     with contextlib.ExitStack() as stack:
         stack.enter_context(on_signal(_interrupt))
-        stack.callback(feed.catalogue.close)
-        if isinstance(feed, Files):
-            stack.callback(feed.outlet.close)
+        stack.callback(source.close)
+        stack.callback(sink.close)
         location = config.state or stack.enter_context(
             tempfile.TemporaryDirectory(prefix="covary-")
         )
         store = Store(location, durable=config.state is not None)
         stack.enter_context(store.lock())
-        prepare_state(store, feed, config.pipeline, Store(init_model) if init_model else None)
+        prepare_state(store, source, config.pipeline, Store(init_model) if init_model else None)
 
         # The server comes first: a port that is taken is told at once, and health checks answer.
         setting = None if config.http == "off" else config.http
-        watch = Watch(endless=not isinstance(feed, Files), publish=bool(setting), note=note)
+        reporter = Reporter(publish=bool(setting), note=note)
         if setting:
             from covary_workers.http.server import serving
 
-            # It submits nothing before the first view, and so before there is a coordinator.
-            server = serving(setting, lambda: watch.view, lambda it: coordinator.submit(it), store)
+            # It submits nothing before the first report, and so before there is a coordinator.
+            server = serving(
+                setting, lambda: reporter.latest, lambda it: coordinator.submit(it), store
+            )
             on_serving(f"http://{stack.enter_context(server)}/")
 
         stack.enter_context(ray_cluster(config.ray))
-        from covary_workers.actors.ray_pool import RayCrew
+        from covary_workers.actors.ray_pool import RayPool
 
-        coordinator = Coordinator(RayCrew(), feed, store, config.pipeline, config.snapshots)
-        coordinator.watchers.append(watch)
+        run = Run(RayPool(), source, sink, store, RunStats())
+        coordinator = Coordinator(run, config.pipeline, config.snapshots)
+        coordinator.watchers.append(reporter)
 
         def stop() -> None:
-            if coordinator.stopping:
+            if coordinator.stats.stopping:
                 raise KeyboardInterrupt
             logging.getLogger("covary").info("finishing the round; ask again to stop at once")
             coordinator.stop()

@@ -1,31 +1,37 @@
-"""Who reads the feed, as a round sees them: the shards for topics, the coordinator for files."""
+"""Who reads the source in a round: the shards, or the coordinator."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from covary.messages import Reject
+from covary.partitions import Partition, Positions
 from covary.stream.progress import Orders
 from covary.stream.reader import Reader
-from covary.stream.source import Offer, Partition, Positions
-from covary_workers.actors.pool import Crew, Member
+from covary.stream.routing import Parcel
+from covary.stream.source import Offer
+from covary_workers.actors.client import ActorClient, Pending
+from covary_workers.actors.pool import ActorPool
+from covary_workers.actors.shard import ShardWorker
 
-_WORTH_FETCHING_AHEAD = 1000  # records in a round; a feed that gives fewer is probably drained
+_WORTH_FETCHING_AHEAD = 1000  # records in a round; a source that gives fewer is probably drained
 
 
 class Routed(NamedTuple):
-    parcels: list[Sequence[Any]]  # by reader and then by shard; they may be futures
-    rejects: Callable[[], list[Reject]]  # waits for them
+    """What one reader read."""
+
+    rejects: Pending[list[Reject]]
+    parcels: Sequence[Pending[Parcel]]  # one for each shard
 
 
 class ShardReaders:
     """Partitions are dealt out in turn, so that both topics are spread evenly."""
 
-    def __init__(self, crew: Crew, shards: list[Member]) -> None:
-        self._crew, self._shards = crew, shards
-        self._ahead: tuple[Positions, list[Any]] = {}, []
+    def __init__(self, pool: ActorPool, shards: list[ActorClient[ShardWorker]]) -> None:
+        self._pool, self._shards = pool, shards
+        self._ahead: tuple[Positions, list[Pending[list[Offer]]]] = {}, []
 
     def offers(self, positions: Positions, wait: float) -> list[Offer]:
-        """Those fetched ahead will do for a backlog. Otherwise more may have come since."""
+        """Offers fetched ahead serve only for a backlog. Otherwise more may have come since."""
         (fetched_from, asked), self._ahead = self._ahead, ({}, [])
         if fetched_from == positions:
             offers = self._answers(asked)
@@ -33,39 +39,47 @@ class ShardReaders:
                 return offers
         return self._answers(self._ask(positions, wait))
 
-    def route(self, orders: Orders, positions: Positions) -> Routed:
-        routed = [
-            shard.call("route", orders._replace(spans=spans), returns=1 + len(self._shards))
+    def route(self, orders: Orders, positions: Positions) -> list[Routed]:
+        count = len(self._shards)
+        return [
+            Routed(*shard.call_many(count, ShardWorker.route, orders._replace(spans=spans)))
             for shard, own in self._deal(positions)
             if (spans := tuple(span for span in orders.spans if span.partition in own))
         ]
-        return Routed([r[1:] for r in routed], lambda: self._answers([r[0] for r in routed]))
 
     def fetch_ahead(self, orders: Orders, positions: Positions) -> None:
         if sum(span.end - span.start for span in orders.spans) >= _WORTH_FETCHING_AHEAD:
             self._ahead = positions, self._ask(positions, 0)
 
-    def _ask(self, positions: Positions, wait: float) -> list[Any]:
-        return [shard.call("offer", own, wait) for shard, own in self._deal(positions) if own]
+    def rejects(self, routed: list[Routed]) -> list[Reject]:
+        return [it for some in self._pool.get(each.rejects for each in routed) for it in some]
 
-    def _deal(self, positions: Positions) -> list[tuple[Member, dict[Partition, int]]]:
-        pile, hands = sorted(positions.items()), len(self._shards)
-        return [(shard, dict(pile[i::hands])) for i, shard in enumerate(self._shards)]
+    def _ask(self, positions: Positions, wait: float) -> list[Pending[list[Offer]]]:
+        dealt = self._deal(positions)
+        return [shard.call(ShardWorker.offer, own, wait) for shard, own in dealt if own]
 
-    def _answers(self, futures: list[Any]) -> list[Any]:
-        return [answer for some in self._crew.get(futures) for answer in some]
+    def _deal(
+        self, positions: Positions
+    ) -> list[tuple[ActorClient[ShardWorker], dict[Partition, int]]]:
+        every, step = sorted(positions.items()), len(self._shards)
+        return [(shard, dict(every[i::step])) for i, shard in enumerate(self._shards)]
+
+    def _answers(self, asked: list[Pending[list[Offer]]]) -> list[Offer]:
+        return [offer for some in self._pool.get(asked) for offer in some]
 
 
-class OwnReader:
+class CoordinatorReader:
+    """Its results are ready at once, so each `Pending` holds the real value."""
+
     def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+        self._reader, self.offers = reader, reader.offer
 
-    def offers(self, positions: Positions, wait: float) -> list[Offer]:
-        return self._reader.offer(positions, wait)
-
-    def route(self, orders: Orders, positions: Positions) -> Routed:
+    def route(self, orders: Orders, positions: Positions) -> list[Routed]:
         rejects, parcels = self._reader.route(orders)
-        return Routed([parcels], lambda: rejects)
+        return [Routed(Pending(rejects), list(map(Pending, parcels)))]
 
     def fetch_ahead(self, orders: Orders, positions: Positions) -> None:
         self._reader.offer(positions, 0)
+
+    def rejects(self, routed: list[Routed]) -> list[Reject]:
+        return routed[0].rejects.value

@@ -1,206 +1,152 @@
-"""Rounds and snapshots, on a crew that has loaded one snapshot. Any failure ends this object."""
+"""One round, from top to bottom: plan it, play it, and book it."""
 
 import time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS
-from covary.commands import Rollback
 from covary.messages import Reject
-from covary.model.threshold import GoodScores
-from covary.monitor.monitor import Monitor
-from covary.settings.pipeline import PipelineSettings
-from covary.snapshots.manifest import Manifest, new_folder, newest_round, write_manifest
-from covary.snapshots.parquet import read_state, write_state
-from covary.snapshots.store import Store
-from covary.state import nest
-from covary.stream.plan import Plan
+from covary.snapshots.formats import Manifest, Plan
 from covary.stream.progress import Progress
-from covary.stream.reader import Reader
 from covary.stream.result import Result
 from covary.stream.routing import gather
-from covary.stream.shard import Report
-from covary.stream.source import Offer
-from covary_workers.actors.pool import Crew
-from covary_workers.actors.shard import CompactorRole, ShardRole
-from covary_workers.connectors.wiring import Feed, Files, Topics
-from covary_workers.runtime.readers import OwnReader, ShardReaders
-from covary_workers.telemetry.vitals import Health
+from covary.stream.shard import ShardReport
+from covary_workers.actors.client import Pending
+from covary_workers.actors.compactor import CompactorWorker, MergeReport
+from covary_workers.actors.pool import CrashError
+from covary_workers.actors.shard import ShardWorker
+from covary_workers.runtime.epoch import Epoch, Run
+
+_CLOCK_SKEW = 60  # seconds by which a timestamp that is not trusted may lie in the future
+
+
+class Planned(NamedTuple):
+    plan: Plan | None  # if there is anything to do
+    more: bool  # some records on offer did not fit
+    behind: bool  # the source holds more than it offered
 
 
 class _Played(NamedTuple):
-    """A round that has been reported, but is not yet in the books."""
+    """A round that the shards have reported, and that is not yet booked."""
 
     plan: Plan
     publish: bool
     started: float
-    reports: list[Report]
+    reports: list[ShardReport]
     outcomes: pa.RecordBatch
     rejects: list[Reject]
-    reached: Progress
-    merging: Any  # a future
-    publishing: list[Any]  # futures
+    progress: Progress
+    merging: Pending[MergeReport]
+    publishing: list[Pending[None]]
 
 
 class Rounds:
-    def __init__(
-        self, crew: Crew, feed: Feed, store: Store, manifest: Manifest, health: Health
-    ) -> None:
-        self._crew, self._feed, self._store, self._health = crew, feed, store, health
-        self.manifest = manifest  # the last one
-        self.draft: Manifest | None = None  # the next, while its model is being written
-        self.settings = msgspec.convert(manifest.settings, PipelineSettings)
-        self.progress = Progress.stored(manifest)
-        self.monitor = Monitor(self.settings, read_state(store, manifest.tables, "monitor"))
-        self._good_scores = GoodScores(read_state(store, manifest.tables, "threshold"))
-        self.watched = read_state(store, manifest.tables, "watch")  # no round depends on these
-        self.progress.move_to(feed.catalogue.open(self.progress.cursor))
-        self.settled = self.progress.copy()  # as of the last round that the monitor has had
-        self._unsettled: _Played | None = None
-        self.delivered = 0  # the broker has the predictions of every round up to this one
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.epoch: Epoch  # from the first `load` on
+        self.loaded = False
+        self._unbooked: _Played | None = None
 
-        self._shards, self._compactor = crew.muster(self.settings.shard_count)
-        wires = (feed.connect, feed.labels) if isinstance(feed, Topics) else (None, "")
-        loads = [
-            shard.call("load", ShardRole, store, manifest, number, *wires)
-            for number, shard in enumerate(self._shards)
-        ]
-        crew.get([*loads, self._compactor.call("load", CompactorRole, store, manifest)])
-        self._change: Any = None  # the last merge's, which shards take up with their next work
-        self._readers: ShardReaders | OwnReader = ShardReaders(crew, self._shards)
-        if isinstance(feed, Files):
-            self._readers = OwnReader(Reader(feed.catalogue, "labels", self.settings))
-            feed.outlet.rewind(self.progress.written)
+    def load(self, manifest: Manifest) -> None:
+        """Start a new epoch from a snapshot."""
+        self._unbooked = None
+        self.epoch, self.loaded = Epoch(self.run, manifest), True
 
-    def play(self, plan: Plan, *, publish: bool = True) -> None:
-        """One round, whose plan is already in the log. Its merge may run on: see `settle`."""
-        started, progress = time.perf_counter(), self.progress
-        orders = progress.begin(plan, self.settings)._replace(publish=publish)
+    def plan(self, wait: float) -> Planned:
+        """Choose the next round's records, waiting up to `wait` seconds for the first."""
+        epoch, source, progress = self.epoch, self.run.source, self.epoch.progress
+        progress.cursor = source.refresh(progress.cursor)
+        offers = epoch.readers.offers(progress.cursor.positions, 0 if progress.owes_work else wait)
+        spans, timestamps = progress.choose(offers, epoch.settings)
+        now = time.time()
+        if not source.trusted_timestamps:  # or one producer's broken clock would stop stream time
+            timestamps = tuple(min(at, round(1000 * (now + _CLOCK_SKEW))) for at in timestamps)
+        ends = {span.partition: span.end for span in spans}
+        return Planned(
+            Plan(progress.round + 1, now, spans, timestamps)
+            if spans or progress.owes_work
+            else None,
+            any(len(o.offsets) and o.offsets[-1] >= ends.get(o.partition, 0) for o in offers),
+            any(offer.behind for offer in offers),
+        )
+
+    def play(self, plan: Plan, *, overlap: bool = False, publish: bool = True) -> None:
+        """Play a plan that is already in the log.
+
+        With `overlap` it returns while the merge still runs, and the next round books it. A crash
+        in that merge is then blamed on the next round, until recovery plays them one at a time.
+        """
+        try:
+            self._unbooked = self._play(plan, publish)
+            if not overlap:
+                self.book()
+        except CrashError as error:
+            error.round = plan.round
+            raise
+
+    def _play(self, plan: Plan, publish: bool) -> _Played:
+        started, epoch, progress = time.perf_counter(), self.epoch, self.epoch.progress
+        orders = progress.begin(plan, epoch.settings)
 
         # 1. Readers decode the planned records, and route each to the shard that owns its key.
-        parcels, rejected = self._readers.route(orders, progress.cursor.positions)
+        routed = epoch.readers.route(orders, progress.cursor.positions)
 
-        # 2. Shards take up the last merge, then score, join labels, and propose updates.
+        # 2. Shards apply the last merge, then score, join labels, and propose updates.
         work = [
-            shard.call("work", orders, self._change, *(sent[i] for sent in parcels), returns=2)
-            for i, shard in enumerate(self._shards)
+            shard.call_pair(
+                ShardWorker.work, orders, epoch.change.value, *(r.parcels[i].value for r in routed)
+            )
+            for i, shard in enumerate(epoch.shards)
         ]
 
         # 3. The compaction actor merges the proposals into the next version of the model.
-        proposals = (proposal for _, proposal in work)
-        merging, self._change = self._compactor.call(
-            "merge", progress.controls.champion, *proposals, returns=2
+        merging, epoch.change = epoch.compactor.call_pair(
+            CompactorWorker.merge, progress.controls.champion, *(it.value for _, it in work)
         )
 
-        # 4. Meanwhile readers fetch ahead, and shards publish their predictions.
-        self._readers.fetch_ahead(orders, progress.cursor.positions)
-        publishers = self._shards if isinstance(self._feed, Topics) and publish else []
-        publishing = [shard.call("publish") for shard in publishers]
-        self.settle()
+        # 4. Meanwhile readers fetch ahead, shards publish, and the round before is booked.
+        epoch.readers.fetch_ahead(orders, progress.cursor.positions)
+        publishers = epoch.shards if publish and self.run.sink.written_by_shards else []
+        publishing = [
+            shard.call(ShardWorker.publish, *(r.rejects.value for r in routed[i : i + 1]))
+            for i, shard in enumerate(publishers)
+        ]
+        self.book()
 
-        # 5. The coordinator moves on by the shards' reports, which is all that the next plan needs.
-        rejects = rejected()
-        reports = self._crew.get([report for report, _ in work])
+        # 5. The coordinator takes in the shards' reports, which is all that the next plan needs.
+        rejects = epoch.readers.rejects(routed)
+        reports = self.run.pool.get(report for report, _ in work)
         outcomes = pa.concat_batches([report.outcomes for report in reports])
         entries = np.sum([report.entries for report in reports], axis=0)
-        progress.end(plan, self.settings.join, entries, outcomes, len(rejects))
+        progress.end(plan, epoch.settings.join, entries, outcomes, len(rejects))
         budget = progress.controls.budget
-        self._good_scores.add(outcomes, budget)
+        epoch.good_scores.add(outcomes, budget)
         if budget:
-            progress.threshold = self._good_scores.threshold(budget) or progress.threshold
-
-        # 6. The books can wait until the next round has been set going.
-        self._unsettled = _Played(
+            progress.threshold = epoch.good_scores.threshold(budget) or progress.threshold
+        return _Played(
             plan, publish, started, reports, outcomes, rejects, progress.copy(), merging, publishing
         )
 
-    def settle(self) -> None:
-        """Wait for the rest of the last round, and put it in the books."""
-        last, self._unsettled = self._unsettled, None
+    def book(self) -> None:
+        """Wait for the rest of the last round, and give its result to the sink and the monitor."""
+        last, self._unbooked = self._unbooked, None
         if not last:
             return
+        epoch, (pool, _, sink, _, stats) = self.epoch, self.run
         arrivals = gather([report.arrivals for report in last.reports])
-        if isinstance(self._feed, Files) and last.publish:
-            self._feed.outlet.publish(arrivals.select(PREDICTIONS.names), last.rejects)
-        merged, *_ = self._crew.get([last.merging, *last.publishing])
-        if isinstance(self._feed, Topics):  # or a round is unpublished because it was delivered
-            self.delivered = last.plan.round - 1
-        result = Result(
-            last.plan, arrivals, last.outcomes, last.rejects, merged.version, merged.diagnostics
-        )
-        self.monitor.add(result, last.reached)
-        self.settled = last.reached
-        self._health.note(arrivals, last.reports, merged, time.perf_counter() - last.started)
+        if last.publish and not sink.written_by_shards:
+            sink.write(arrivals.select(PREDICTIONS.names), last.rejects)
+        [merged] = pool.get([last.merging])
+        pool.get(last.publishing)
+        if sink.written_by_shards:  # before they publish, shards wait for the round before
+            epoch.delivered = last.plan.round - 1
 
-    def begin_snapshot(self, settings: PipelineSettings | None = None) -> None:
-        """Of the state after the last round, under new settings if they are given."""
-        store, progress, feed = self._store, self.progress, self._feed
-        folder = new_folder(progress.round)
-        self.settle()
-
-        # 1. Shards wait for their predictions to be acknowledged, and write what is new to them.
-        saved = newest_round(store)  # a manifest may be there although its write was said to fail
-        checkpoints = [shard.call("checkpoint", saved) for shard in self._shards]
-        if isinstance(feed, Files):
-            progress.written |= feed.outlet.flush()
-            progress.move_to(feed.catalogue.refresh(progress.cursor))
-
-        # 2. The compaction actor copies the model, to write it while the rounds go on.
-        copying = self._compactor.call("checkpoint", folder)
-
-        # 3. The coordinator writes its own tables.
-        own = nest("monitor", self.monitor.state()) | nest("threshold", self._good_scores.state())
-        tables = write_state(store, folder, own | nest("watch", self.watched))
-        *held, version = self._crew.get([*checkpoints, copying])
-        self.draft = Manifest(
-            folder,
-            progress.round,
-            time.time(),
-            version,
-            "",
-            msgspec.to_builtins(settings or self.settings),
-            msgspec.to_builtins(progress),
-            tables,
-            list({segment.file.name: segment for some in held for segment in some}.values()),
-        )
-
-    def commit_snapshot(self, *, wait: bool) -> Manifest | None:
-        """The snapshot that was begun, if there is one and its model has been written."""
-        draft, self.draft = self.draft, None  # a failure ends it
-        if not draft:
-            return None
-        [written] = self._crew.get([self._compactor.call("written", wait)])
-        if not written:
-            self.draft = draft
-            return None
-
-        # 4. The manifest commits it.
-        manifest = replace(draft, model_hash=written.hash, tables=draft.tables | written.tables)
-        self._store.check_owner()
-        write_manifest(self._store, manifest)
-        self.manifest = manifest
-
-        # 5. Only now may outside tools see the offsets move.
-        self._feed.catalogue.commit(Progress.stored(manifest).cursor)
-        return manifest
-
-    def roll_back(self, command: Rollback, to: Manifest) -> None:
-        self.progress.roll_back(command, Progress.stored(to))
-        self._crew.get([self._compactor.call("roll_back", to)])
-
-    def can_read(self, plan: Plan) -> bool:
-        """False if the plan was made for other files, or for records that are gone."""
-        (positions, identities), feed = self.progress.cursor, self._feed
-        if isinstance(feed, Files):
-            return all(span.partition.topic == feed.catalogue.topic for span in plan.spans)
-        stored = self.manifest.progress["identities"]
-        if any(stored.get(topic) not in (None, "", now) for topic, now in identities.items()):
-            return False
-        return all(positions.get(span.partition, span.end) <= span.start for span in plan.spans)
-
-    def offers(self, wait: float) -> list[Offer]:
-        return self._readers.offers(self.progress.cursor.positions, wait)
+        epoch.booked = last.progress
+        with stats.surviving_monitoring_faults():
+            result = Result(
+                last.plan, arrivals, last.outcomes, last.rejects, merged.version, merged.diagnostics
+            )
+            epoch.monitor.add(result, last.progress)
+            stats.add_round(arrivals, last.reports, merged, time.perf_counter() - last.started)

@@ -1,4 +1,4 @@
-"""The replies of the JSON API, around the parts in `covary.monitor.shapes` and in its units."""
+"""The replies of the JSON API. They hold the structs of `covary.monitor.shapes`, in its units."""
 
 from typing import Literal
 

@@ -20,7 +20,7 @@ class _Record(msgspec.Struct):
     names: set[str] = set()  # of its files, as they begin default ids such as "a.csv:7"
 
 
-class Stream:
+class Fingerprint:
     def __init__(self, terms: str) -> None:
         self._record = _Record(terms)
         self._taken: set[str] = set()

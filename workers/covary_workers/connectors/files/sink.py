@@ -17,8 +17,10 @@ from covary.messages import Reject
 _TAIL_BYTES = 4096
 
 
-class FileOutlet:
+class FileSink:
     """Either path may be None. `note` is shown each round's rejects."""
+
+    written_by_shards = False
 
     def __init__(
         self, predictions: str | None, rejects: str | None, note: Callable[[Sequence[Reject]], None]
@@ -27,13 +29,13 @@ class FileOutlet:
         self._paths = {"predictions": predictions, "rejects": rejects}
         self._files: dict[str, BinaryIO] = {}
 
-    def rewind(self, written: Mapping[str, int]) -> None:
+    def restore(self, written: Mapping[str, int]) -> None:
         """Cut each file back to the length that a snapshot recorded."""
         self.close()
         for kind, path in self._paths.items():
             if path is None:
                 continue
-            with _blaming(path):
+            with _naming_errors(path):
                 file = self._files[kind] = open(path, "ab")  # noqa: SIM115 (held across rounds)
                 if not _is_regular(file):
                     continue
@@ -45,20 +47,20 @@ class FileOutlet:
                     length = 0
                 file.seek(file.truncate(length))
 
-    def publish(self, predictions: pa.RecordBatch, rejects: Sequence[Reject]) -> None:
+    def write(self, predictions: pa.RecordBatch, rejects: Sequence[Reject]) -> None:
         self._note(rejects)
         for kind, file in self._files.items():
             lines = (
                 encode_rejects(rejects) if kind == "rejects" else encode_predictions(predictions)
             )
-            with _blaming(file.name):
+            with _naming_errors(file.name):
                 file.write(b"\n".join([*lines, b""]))
 
-    def flush(self) -> dict[str, int]:
-        """Returns the files' lengths and checksums, for `rewind`."""
+    def snapshot(self) -> dict[str, int]:
+        """Returns the files' lengths and checksums, for `restore`."""
         written: dict[str, int] = {}
         for kind, file in self._files.items():
-            with _blaming(file.name):
+            with _naming_errors(file.name):
                 file.flush()
                 if _is_regular(file):
                     os.fsync(file.fileno())
@@ -67,7 +69,7 @@ class FileOutlet:
 
     def close(self) -> None:
         while self._files:
-            with contextlib.suppress(OSError):  # `flush` has reported it, if it matters
+            with contextlib.suppress(OSError):  # `snapshot` has reported it, if it matters
                 self._files.popitem()[1].close()
 
 
@@ -89,7 +91,7 @@ def _is_regular(file: BinaryIO) -> bool:
 
 
 @contextlib.contextmanager
-def _blaming(path: str) -> Iterator[None]:
+def _naming_errors(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

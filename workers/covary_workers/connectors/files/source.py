@@ -1,7 +1,8 @@
-"""Files as a log of three partitions: examples, labels, and the rows that could not be read."""
+"""Files as three partitions: examples, labels, and the rows that could not be read."""
 
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,11 @@ from covary.batches import EXAMPLES, LABELS, batch_of, placed
 from covary.errors import ConfigError
 from covary.inputs.timeline import Step
 from covary.messages import Reject, quote
+from covary.partitions import FILES, Cursor, Partition, Positions, Span
 from covary.rows import Array
-from covary.stream.source import SKIPPED, Cursor, Offer, Partition, Positions, Records, Span
-from covary_workers.connectors.files.fingerprint import Stream, digest, sizes
+from covary.stream.source import SKIPPED, Offer, Records
+from covary_workers.connectors.files.fingerprint import Fingerprint, digest, sizes
 
-PREFIX = "files-"
 BYTES = 16 << 20  # of examples in one round
 
 _REJECTS = pa.schema(
@@ -27,7 +28,7 @@ _REJECTS = pa.schema(
 )
 
 
-class _Lane:
+class _Unread:
     """One partition's unread records, each with its time and its place in the whole stream."""
 
     def __init__(self, number: int, schema: pa.Schema) -> None:
@@ -55,12 +56,15 @@ class _Lane:
         return batch
 
 
-class FileLog:
-    """Both a `Log` and its `Catalogue`. It resumes by reading again from the start.
+class FileSource:
+    """Both a `Source` and its one `Log`. It resumes by reading again from the start.
 
-    The topic is named for the first example, so other files go on a state as a new stream.
-    `terms` are whatever else decides the records. `rate` slows it to that many examples a second.
+    The topic is named for the first example, so a state takes other files as a new topic. `terms`
+    are the options that also decide the records. `rate` slows it to that many examples a second.
     """
+
+    read_by_shards, finite, trusted_timestamps = False, True, True
+    labels_topic = "labels"
 
     def __init__(self, steps: Callable[[], Iterator[Step]], terms: str, rate: float = 0) -> None:
         self._new_steps = steps
@@ -70,15 +74,22 @@ class FileLog:
 
     def _rewind(self) -> None:
         self._steps: Iterator[Step] | None = self._new_steps()
-        self._lanes = [_Lane(*each) for each in enumerate([EXAMPLES, LABELS, _REJECTS])]
+        self._lanes = [_Unread(*each) for each in enumerate([EXAMPLES, LABELS, _REJECTS])]
         self._examples = self._lanes[0]
         self._sizes = np.empty(0, np.int64)  # of the unread examples
         self._records = 0
-        self._stream = Stream(self._terms)
+        self._fingerprint = Fingerprint(self._terms)
         while not len(self._examples) and self._pull():
             pass
-        self.topic = f"{PREFIX}{digest(self._examples.peek(1)):016x}"
+        self.topic = f"{FILES}{digest(self._examples.peek(1)):016x}"
+        self.topics: Collection[str] = [self.topic]
         self._next_at = 0.0
+
+    def open_log(self) -> Self:
+        return self
+
+    def continues(self, topic: str) -> bool:
+        return topic.startswith(FILES)
 
     def open(self, cursor: Cursor) -> Cursor:
         if any(lane.position for lane in self._lanes):
@@ -90,27 +101,30 @@ class FileLog:
             reached = all(lane.position == positions[self._partition(lane)] for lane in self._lanes)
             if reached or not self._pull():
                 break
-        others = {t: s for t, s in cursor.identities.items() if t.startswith(PREFIX)}
-        if not (self._stream.follows(others.pop(self.topic, None), others.values()) and reached):
+        others = {t: s for t, s in cursor.identities.items() if t.startswith(FILES)}
+        if not (
+            self._fingerprint.follows(others.pop(self.topic, None), others.values()) and reached
+        ):
             raise ConfigError(
                 f"the state has read {positions[self._partition(self._examples)]:,} examples of a "
                 "stream that began like this one, but its files or options were different: "
                 "give the same ones, or only new files, or another --state"
             )
-        return self.refresh(Cursor(positions, cursor.identities))
+        return Cursor(positions, {self.topic: self._fingerprint.identity()} | cursor.identities)
 
     def refresh(self, cursor: Cursor) -> Cursor:
-        return Cursor(cursor.positions, cursor.identities | {self.topic: self._stream.identity()})
+        return cursor
+
+    def snapshot(self, cursor: Cursor) -> Cursor:
+        return Cursor(
+            cursor.positions, cursor.identities | {self.topic: self._fingerprint.identity()}
+        )
 
     def lag(self, cursor: Cursor) -> int:
         return 0
 
     def commit(self, cursor: Cursor) -> None:
         pass
-
-    @property
-    def ended(self) -> bool:
-        return self._steps is None and not any(map(len, self._lanes))
 
     def offer(self, positions: Positions, limit: int, wait: float) -> list[Offer]:
         """The stream's next records: which ones depends on their content alone."""
@@ -123,7 +137,7 @@ class FileLog:
             if end <= self._records or not self._pull():
                 return [self._offer(lane, end) for lane in self._lanes]
 
-    def _offer(self, lane: _Lane, end: int) -> Offer:
+    def _offer(self, lane: _Unread, end: int) -> Offer:
         count = np.searchsorted(lane.order, end)
         offsets, labels = lane.position + np.arange(count), lane is not self._examples
         times, order = lane.times[:count], lane.order[:count]
@@ -142,7 +156,7 @@ class FileLog:
             if batch.schema == _REJECTS:
                 rejects += [Reject(**row) for row in batch.to_pylist()]
                 continue
-            batch = self._stream.kept_apart(batch)
+            batch = self._fingerprint.kept_apart(batch)
             offsets = start + np.arange(len(batch))
             batch = placed(batch, np.full(len(batch), lane.number, np.int32), offsets, times)
             if skipped := [at for partition, at in skip if partition == self._partition(lane)]:
@@ -157,15 +171,15 @@ class FileLog:
     def close(self) -> None:
         pass
 
-    def _partition(self, lane: _Lane) -> Partition:
+    def _partition(self, lane: _Unread) -> Partition:
         return Partition(self.topic, lane.number)
 
-    def _pop(self, lane: _Lane, count: int) -> pa.RecordBatch:
+    def _pop(self, lane: _Unread, count: int) -> pa.RecordBatch:
         batch = lane.pop(count)
         if lane is self._examples:
             self._sizes = self._sizes[count:]
         if batch.schema != _REJECTS:
-            self._stream.add(batch)
+            self._fingerprint.add(batch)
         return batch
 
     def _pull(self) -> bool:

@@ -10,7 +10,8 @@ from covary import codec
 from covary.batches import EXAMPLES, placed
 from covary.codec import ipc
 from covary.messages import Reject, quote
-from covary.stream.source import SKIPPED, Partition
+from covary.partitions import Partition
+from covary.stream.source import SKIPPED
 from covary_workers.connectors.kafka.tail import RECORD, Slice
 
 

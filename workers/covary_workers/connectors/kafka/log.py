@@ -9,8 +9,9 @@ import numpy as np
 
 from covary.batches import EXAMPLES, LABELS
 from covary.errors import UnavailableError
+from covary.partitions import Partition, Positions, Span
 from covary.settings import seconds
-from covary.stream.source import Offer, Partition, Positions, Records, Span
+from covary.stream.source import Offer, Records
 from covary_workers.connectors.kafka.clients import library
 from covary_workers.connectors.kafka.clients.base import (
     POLL_RECORDS,
@@ -36,7 +37,7 @@ class KafkaLog:
     """A `Log`. It connects when first used, and fetches a bounded way ahead of its caller."""
 
     def __init__(self, settings: KafkaSettings) -> None:
-        self._settings = settings
+        self._settings, self.labels_topic = settings, settings.labels_topic
         self._tails: dict[Partition, Tail] = {}
 
     @cached_property

@@ -1,16 +1,19 @@
 """The coordinator's view of the topics. A thread keeps it fresh, so no round waits on a broker."""
 
 import contextlib
+import functools
 import logging
 import threading
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from covary.errors import CovaryError
+from covary.partitions import Cursor, Partition, Positions
 from covary.settings import seconds
-from covary.stream.source import Cursor, Partition, Positions
 from covary_workers.connectors.kafka.clients import library
 from covary_workers.connectors.kafka.clients.base import Admin, Bounds
+from covary_workers.connectors.kafka.log import KafkaLog
 from covary_workers.connectors.kafka.settings import KafkaSettings
 from covary_workers.connectors.kafka.topics import describe_gap, ensure_topics, stop_or_skip
 
@@ -27,23 +30,27 @@ class _Survey(NamedTuple):
     bounds: dict[Partition, Bounds]
 
 
-class KafkaCatalogue:
-    """A `Catalogue` of the features and labels topics."""
+class KafkaSource:
+    """A `Source` of the features and labels topics."""
+
+    read_by_shards, finite, trusted_timestamps = True, False, False
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
-        self._inputs = settings.features_topic, settings.labels_topic
+        self.topics: Collection[str] = settings.features_topic, settings.labels_topic
+        self.open_log = functools.partial(KafkaLog, settings)
         self._survey = _Survey(0.0, {}, {}, {})
         self._answering = False
         self._read: Positions = {}
         self._to_commit: Positions = {}
         self._closing = threading.Event()
         self._lock = threading.Lock()
-        self._watcher = threading.Thread(target=self._watch, name="kafka-catalogue", daemon=True)
+        self._watcher = threading.Thread(target=self._watch, name="kafka-survey", daemon=True)
+
+    def continues(self, topic: str) -> bool:
+        return topic in self.topics
 
     def open(self, cursor: Cursor) -> Cursor:
-        for topic in sorted({p.topic for p in cursor.positions} - set(self._inputs)):
-            _log.warning("the state was reading %s, which the config no longer names", topic)
         self._read = dict(cursor.positions)
         with contextlib.closing(library(self._settings).Admin(self._settings)) as admin:
             self._take_survey(admin)
@@ -75,7 +82,7 @@ class KafkaCatalogue:
                 positions[partition] = position
         for partition, position in cursor.positions.items():
             # A broker with stale metadata may not know a new partition yet.
-            if partition.topic in self._inputs and partition.topic not in recreated:
+            if partition.topic in self.topics and partition.topic not in recreated:
                 positions.setdefault(partition, position)
         self._read = dict(positions)
         return Cursor(positions, dict(survey.identities))
@@ -90,6 +97,9 @@ class KafkaCatalogue:
             for partition, bounds in survey.bounds.items()
         )
 
+    def snapshot(self, cursor: Cursor) -> Cursor:
+        return cursor
+
     def commit(self, cursor: Cursor) -> None:
         self._to_commit = dict(cursor.positions)
 
@@ -101,8 +111,8 @@ class KafkaCatalogue:
     def _take_survey(self, admin: Admin) -> None:
         began, read = time.monotonic(), self._read
         topics = ensure_topics(admin, self._settings, self._settings.topics)
-        partitions = [Partition(t, n) for t in self._inputs for n in range(topics[t].partitions)]
-        identities = {topic: topics[topic].identity for topic in self._inputs}
+        partitions = [Partition(t, n) for t in self.topics for n in range(topics[t].partitions)]
+        identities = {topic: topics[topic].identity for topic in self.topics}
         survey = _Survey(began, read, identities, admin.bounds(partitions))
         with self._lock:
             if began > self._survey.began:

@@ -5,8 +5,8 @@ import logging
 import time
 
 from covary.errors import GapError, UnavailableError
+from covary.partitions import Partition
 from covary.settings import seconds
-from covary.stream.source import Partition
 from covary_workers.connectors.kafka.clients import library
 from covary_workers.connectors.kafka.clients.base import (
     RECORD_OVERHEAD,

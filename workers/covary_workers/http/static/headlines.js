@@ -17,6 +17,7 @@ const ALARMS = {
   input_shift: "Input shift",
   labels_silent: "Labels silent",
   labels_one_class: "Labels of one class",
+  monitoring_failing: "Monitoring is failing",
   lag_growing: "Lag growing",
   snapshots_failing: "Snapshots failing",
   unavailable: "Unavailable",

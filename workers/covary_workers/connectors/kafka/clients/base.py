@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from covary.errors import ConfigError, UnavailableError
-from covary.stream.source import Partition, Positions
+from covary.partitions import Partition, Positions
 from covary_workers.connectors.kafka.settings import KafkaSettings
 
 Header = tuple[str, bytes]

@@ -15,8 +15,8 @@ import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
+from covary.partitions import Partition, Positions
 from covary.settings import seconds
-from covary.stream.source import Partition, Positions
 from covary_workers.connectors.kafka import security
 from covary_workers.connectors.kafka.clients import base
 from covary_workers.connectors.kafka.clients.base import Bounds, Fetched, Header, Topic

@@ -12,8 +12,8 @@ from kafka.admin import OffsetSpec
 from kafka.net.compat import KafkaNetClient
 
 from covary.errors import UnavailableError
+from covary.partitions import Partition, Positions
 from covary.settings import seconds
-from covary.stream.source import Partition, Positions
 from covary_workers.connectors.kafka import security
 from covary_workers.connectors.kafka.clients import base
 from covary_workers.connectors.kafka.clients.base import Bounds, Fetched, Header, Topic

@@ -1,5 +1,6 @@
-"""Watches a coordinator from its own thread: publishes views, and raises the run's own alarms."""
+"""Watches a coordinator from its own thread: publishes reports, and raises the run's own alarms."""
 
+import dataclasses
 import logging
 import time
 from collections import deque
@@ -14,11 +15,11 @@ from covary.monitor.shapes import Alarm, AlarmName, Event
 from covary.settings import seconds
 from covary_workers.runtime.coordinator import Coordinator
 from covary_workers.telemetry.replies import Pulse, Runtime, ShardStatus
-from covary_workers.telemetry.reports import Books, View, stored_rows
+from covary_workers.telemetry.report import Figures, Report, stored_rows
 
 log = logging.getLogger("covary")
 
-_INTERVAL = 0.25  # seconds between views
+_INTERVAL = 0.25  # seconds between reports
 _RATE_SAMPLES = 20  # so that rates are over about five seconds
 _PULSE_SECONDS = 2.0
 _PULSES = 1800
@@ -35,19 +36,14 @@ class _Sample(NamedTuple):
     shard_seconds: list[float]
 
 
-class Watch:
-    """`view` is replaced, never changed. Files are not `endless`: they have no lag or latency."""
+class Reporter:
+    """`latest` is replaced and never changed, so any thread may read it."""
 
     def __init__(
-        self,
-        *,
-        endless: bool,
-        publish: bool,
-        note: str | None = None,
-        clock: Callable[[], float] = time.time,
+        self, *, publish: bool, note: str | None = None, clock: Callable[[], float] = time.time
     ) -> None:
-        self.view: View | None = None
-        self._endless, self._publish, self._clock = endless, publish, clock
+        self.latest: Report | None = None
+        self._publish, self._clock = publish, clock
         self._note = note
         self._started = self._labelled_at = clock()
         self._labels = -1
@@ -59,46 +55,57 @@ class Watch:
         self._logged: set[AlarmName] = set()
 
     def __call__(self, coordinator: Coordinator) -> None:
-        rounds, now = coordinator.rounds, self._clock()
+        now, stats = self._clock(), coordinator.stats
+        with stats.surviving_monitoring_faults():
+            return self._follow(coordinator, now)
+        if self.latest:  # or the health check would see a stuck coordinator, and restart it
+            alarm = Alarm("monitoring_failing", self.latest.time, stats.monitoring_problem or "")
+            alarms = tuple(({alarm.name: alarm} | {a.name: a for a in self.latest.alarms}).values())
+            self.latest = dataclasses.replace(
+                self.latest, state=stats.state, time=now, alarms=alarms
+            )
+
+    def _follow(self, coordinator: Coordinator, now: float) -> None:
+        epoch = coordinator.epoch
         if not self._shown:
-            self._events.extend(stored_rows(rounds.watched, "events", Event))
-            self._pulse.extend(stored_rows(rounds.watched, "pulse", Pulse))
-        shown = coordinator.health.state, rounds.manifest.folder, rounds.progress.controls
+            self._events.extend(stored_rows(epoch.reporter_tables, "events", Event))
+            self._pulse.extend(stored_rows(epoch.reporter_tables, "pulse", Pulse))
+        shown = coordinator.stats.state, epoch.manifest.folder, epoch.progress.controls
         if shown != self._shown or abs(now - self._samples[-1].time) >= _INTERVAL:
             self._shown = shown
-            self._look(coordinator, now)
-        self._log(self._alarms | rounds.monitor.notes.alarms)
+            self._report(coordinator, now)
+        self._log(self._alarms | epoch.monitor.notes.alarms)
 
-    def _look(self, coordinator: Coordinator, now: float) -> None:
-        rounds, runtime = coordinator.rounds, self._runtime(coordinator, now)
+    def _report(self, coordinator: Coordinator, now: float) -> None:
+        epoch, runtime = coordinator.epoch, self._runtime(coordinator, now)
         beat = not self._pulse or abs(now - self._pulse[-1].time) >= _PULSE_SECONDS
         if beat:
             rates = runtime.examples_per_second, runtime.labels_per_second
             latency = runtime.latency.p99 if runtime.latency else None
             self._pulse.append(Pulse(now, runtime.lag, *rates, latency))
-        self._sound(coordinator, now)
+        self._check_alarms(coordinator, now)
         if beat:
             kept = {"events": list(self._events), "pulse": list(self._pulse)}
-            rounds.watched = {
+            epoch.reporter_tables = {
                 name: pa.Table.from_pylist(msgspec.to_builtins(rows))
                 for name, rows in kept.items()
                 if rows
             }
         if not self._publish:
             return
-        books = self.view.books if self.view else None
-        if not books or books.progress is not rounds.settled:
-            books = Books(rounds.settings, rounds.settled, rounds.monitor.state())
+        figures = self.latest.figures if self.latest else None
+        if not figures or figures.progress is not epoch.booked:
+            figures = Figures(epoch.settings, epoch.booked, epoch.monitor.state())
         live = tuple(self._alarms.values()), tuple(self._events), tuple(self._pulse)
-        self.view = View(coordinator.health.state, now, books, rounds.manifest, runtime, *live)
+        self.latest = Report(coordinator.stats.state, now, figures, epoch.manifest, runtime, *live)
 
     def _runtime(self, coordinator: Coordinator, now: float) -> Runtime:
-        health, rounds = coordinator.health, coordinator.rounds
-        ledger, count = rounds.progress.ledger, rounds.settings.shard_count
-        cpu = health.shard_seconds or [0.0] * count
+        stats, epoch = coordinator.stats, coordinator.epoch
+        ledger, count = epoch.progress.ledger, epoch.settings.shard_count
+        cpu = stats.shard_seconds or [0.0] * count
         if self._samples and len(cpu) != len(self._samples[-1].shard_seconds):
             self._samples.clear()
-        last = _Sample(now, ledger[ACCEPTED], ledger[RECEIVED], health.merge_seconds, cpu)
+        last = _Sample(now, ledger[ACCEPTED], ledger[RECEIVED], stats.merge_seconds, cpu)
         self._samples.append(last)
         first = self._samples[0]
 
@@ -106,45 +113,47 @@ class Watch:
             return max(after - before, 0) / max(now - first.time, _INTERVAL)
 
         shards = [ShardStatus(None, 0.0, 0.0)] * count
-        if len(health.held) == count:
+        if len(stats.held) == count:
             busy = map(rate, first.shard_seconds, cpu)
-            shards = list(map(ShardStatus, health.held, busy, cpu))
+            shards = list(map(ShardStatus, stats.held, busy, cpu))
         return Runtime(
             note=self._note,
             started=self._started,
-            problem=health.problem,
-            recoveries=health.recoveries,
-            lag=health.lag,
+            problem=stats.problem,
+            recoveries=stats.recoveries,
+            lag=stats.lag,
             examples_per_second=rate(first.examples, last.examples),
             labels_per_second=rate(first.labels, last.labels),
-            latency=health.latency.quantiles() if self._endless else None,
-            round_seconds=health.round_seconds,
+            latency=stats.latency.quantiles() if not coordinator.source.finite else None,
+            round_seconds=stats.round_seconds,
             shards=shards,
             compaction_busy=rate(first.merge_seconds, last.merge_seconds),
-            compaction_cpu_seconds=health.merge_seconds,
-            updates=health.updates,
+            compaction_cpu_seconds=stats.merge_seconds,
+            updates=stats.updates,
         )
 
-    def _sound(self, coordinator: Coordinator, now: float) -> None:
-        health, rounds = coordinator.health, coordinator.rounds
-        ledger, silence = rounds.progress.ledger, rounds.settings.join.silence
+    def _check_alarms(self, coordinator: Coordinator, now: float) -> None:
+        stats, epoch = coordinator.stats, coordinator.epoch
+        ledger, silence = epoch.progress.ledger, epoch.settings.join.silence
         if ledger[RECEIVED] > self._labels:
             self._labels, self._labelled_at = ledger[RECEIVED], now
 
         reasons: dict[AlarmName, str] = {}
-        if health.state == "waiting":
-            reasons["unavailable"] = health.problem or ""
-        elif health.lag is None:
+        if stats.state == "waiting":
+            reasons["unavailable"] = stats.problem or ""
+        elif stats.lag is None:
             reasons["unavailable"] = "the broker does not answer"
-        if health.snapshot_problem:
-            reasons["snapshots_failing"] = health.snapshot_problem
+        if stats.snapshot_problem:
+            reasons["snapshots_failing"] = stats.snapshot_problem
+        if stats.monitoring_problem:
+            reasons["monitoring_failing"] = stats.monitoring_problem
         # Stream time stands still when nothing at all arrives, so the monitor cannot see this.
-        if self._endless and now - self._labelled_at > seconds(silence):
+        if not coordinator.source.finite and now - self._labelled_at > seconds(silence):
             reasons["labels_silent"] = f"no label has come for {silence}"
         if lag_grows(self._pulse, firing="lag_growing" in self._alarms):
             reasons["lag_growing"] = "records are coming faster than they are scored"
 
-        place = now, rounds.progress.round, ledger[ACCEPTED]
+        place = now, epoch.progress.round, ledger[ACCEPTED]
         for name in [name for name in self._alarms if name not in reasons]:
             del self._alarms[name]
             self._events.append(Event(*place, "cleared", name, ""))

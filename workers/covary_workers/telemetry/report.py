@@ -1,4 +1,4 @@
-"""A pipeline at one moment, running or stored, and the reports that are made from it."""
+"""A pipeline at one moment, running or stored, and the API's replies about it."""
 
 import contextlib
 import time
@@ -13,7 +13,8 @@ from covary.join.ledger import ACCEPTED, JOINED, named
 from covary.monitor.monitor import Monitor
 from covary.monitor.shapes import WINDOWS, Alarm, Event, Window
 from covary.settings.pipeline import PipelineSettings
-from covary.snapshots.manifest import Manifest, manifests, open_snapshot
+from covary.snapshots.formats import Manifest
+from covary.snapshots.manifest import manifests, open_manifest, open_snapshot
 from covary.snapshots.parquet import read_state
 from covary.snapshots.store import Store
 from covary.state import State
@@ -39,18 +40,17 @@ def stored_rows(tables: State, name: str, kind: type[T]) -> list[T]:
 
 
 @dataclass(frozen=True)
-class Books:
-    """The coordinator's state after a round. The reader pays for what is worked out from it."""
+class Figures:
+    """The coordinator's state after a round. Metrics are worked out in the reader's thread."""
 
     settings: PipelineSettings
     progress: Progress
     tables: State  # the monitor's
 
     @staticmethod
-    def stored(store: Store, manifest: Manifest) -> "Books":
-        settings = msgspec.convert(manifest.settings, PipelineSettings)
+    def stored(store: Store, manifest: Manifest) -> "Figures":
         tables = read_state(store, manifest.tables, "monitor")
-        return Books(settings, Progress.stored(manifest), tables)
+        return Figures(manifest.settings, Progress.restore(manifest), tables)
 
     @cached_property
     def monitor(self) -> Monitor:
@@ -62,12 +62,12 @@ class Books:
 
 
 @dataclass(frozen=True)
-class View:
+class Report:
     """Nothing in it is shared with the coordinator, so any thread may read it."""
 
     state: str
     time: float
-    books: Books
+    figures: Figures
     manifest: Manifest  # the newest
     runtime: Runtime | None = None
     alarms: tuple[Alarm, ...] = ()  # these and the events are the run's, beside the monitor's
@@ -75,11 +75,15 @@ class View:
     pulse: tuple[Pulse, ...] = ()
 
     @staticmethod
-    def stored(store: Store) -> "View":
-        return open_snapshot(store, lambda m: View("stored", m.time, Books.stored(store, m), m))
+    def stored(store: Store) -> "Report":
+        return open_snapshot(store, lambda m: Report("stored", m.time, Figures.stored(store, m), m))
 
     def status(self) -> Status:
-        settings, progress, monitor = self.books.settings, self.books.progress, self.books.monitor
+        settings, progress, monitor = (
+            self.figures.settings,
+            self.figures.progress,
+            self.figures.monitor,
+        )
         controls, manifest, ledger = progress.controls, self.manifest, progress.ledger
         shift = monitor.shift
         return Status(
@@ -91,7 +95,7 @@ class View:
             mistakes=progress.mistakes,
             error_rate=progress.mistakes / ledger[JOINED] if ledger[JOINED] else None,
             alarms=list(({a.name: a for a in self.alarms} | monitor.notes.alarms).values()),
-            windows=self.books.windows,
+            windows=self.figures.windows,
             ledger=named(ledger),
             sources=monitor.tally.arrived,
             flagged=monitor.history.last.flagged,
@@ -122,7 +126,7 @@ class View:
         )
 
     def timeline(self, points: int, seconds: float | None = None) -> Timeline:
-        monitor, start = self.books.monitor, self.time - seconds if seconds else 0
+        monitor, start = self.figures.monitor, self.time - seconds if seconds else 0
         events = sorted([*monitor.notes.events, *self.events], key=lambda event: event.time)
         pulse = [beat for beat in self.pulse if beat.time >= start]
         return Timeline(
@@ -133,22 +137,22 @@ class View:
 
 
 def snapshots(store: Store) -> list[Snapshot]:
-    """Those that can be read, newest first."""
-    open_snapshot(store, lambda manifest: manifest)  # says so if there is none
+    """The snapshots that can be read, newest first."""
+    open_manifest(store)  # says so if there is none
     found = []
     for manifest in manifests(store):
         with contextlib.suppress(DamageError):  # a running pipeline may prune it meanwhile
-            books = Books.stored(store, manifest)
-            recent = books.monitor.tally.window(WINDOWS["1k"])
+            figures = Figures.stored(store, manifest)
+            recent = figures.monitor.tally.window(WINDOWS["1k"])
             found.append(
                 Snapshot(
                     manifest.round,
                     manifest.time,
                     manifest.model_version,
-                    books.progress.controls.champion,
-                    books.progress.ledger[ACCEPTED],
+                    figures.progress.controls.champion,
+                    figures.progress.ledger[ACCEPTED],
                     recent.overall.error_rate,
-                    list(books.monitor.notes.alarms),
+                    list(figures.monitor.notes.alarms),
                 )
             )
     return found

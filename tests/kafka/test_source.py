@@ -6,9 +6,9 @@ from kafka.errors import RetriableError
 from msgspec.structs import replace
 
 from covary.errors import GapError
-from covary.stream.source import Cursor, Partition
+from covary.partitions import Cursor, Partition
 from covary_workers.connectors.kafka.log import KafkaLog
-from covary_workers.connectors.kafka.source import KafkaCatalogue
+from covary_workers.connectors.kafka.source import KafkaSource
 from tests.kafka.helpers import admin, eventually, example, produce, producer, read_ids
 
 
@@ -22,29 +22,29 @@ def test_topics_are_created_and_known_alike_to_both_clients(settings, cursor, cl
     assert [found[topic] for topic in settings.topics] == [2, 2, 2, 1]
     assert cursor.positions == {Partition(t, n): 0 for t in settings.topics[:2] for n in (0, 1)}
     assert all(cursor.identities.values())
-    assert closing(KafkaCatalogue(replace(settings, client="kafka-python"))).open(cursor) == cursor
+    assert closing(KafkaSource(replace(settings, client="kafka-python"))).open(cursor) == cursor
 
 
-def test_what_an_open_transaction_holds_back_is_lag(settings, catalogue, cursor):
+def test_what_an_open_transaction_holds_back_is_lag(settings, source, cursor):
     writer = producer(settings, **{"transactional.id": settings.group})
     writer.init_transactions(60)
     writer.begin_transaction()
     writer.produce(settings.features_topic, example("open"), partition=0)
     writer.flush(60)
     produce(settings, settings.features_topic, map(example, range(5)))
-    eventually(lambda: catalogue.lag(cursor) == 6)
+    eventually(lambda: source.lag(cursor) == 6)
     writer.abort_transaction(60)
 
 
-def test_lag_commits_and_new_partitions(settings, catalogue, cursor, closing):
+def test_lag_commits_and_new_partitions(settings, source, cursor, closing):
     first, third = Partition(settings.features_topic, 0), Partition(settings.features_topic, 2)
     produce(settings, first.topic, map(example, range(5)))
-    cursor = catalogue.refresh(moved(cursor, first, 3))  # past the end that it last heard of
-    catalogue.commit(cursor)
+    cursor = source.refresh(moved(cursor, first, 3))  # past the end that it last heard of
+    source.commit(cursor)
     with admin(settings) as client:
         client.create_partitions({first.topic: 3})
-        eventually(lambda: catalogue.refresh(cursor).positions.get(third) == 0)
-        assert catalogue.lag(cursor) == 2
+        eventually(lambda: source.refresh(cursor).positions.get(third) == 0)
+        assert source.lag(cursor) == 2
 
         def committed():
             with contextlib.suppress(RetriableError):  # on a new broker, groups take a moment
@@ -52,37 +52,37 @@ def test_lag_commits_and_new_partitions(settings, catalogue, cursor, closing):
                 return {place: at.offset for place, at in found.items()}
 
         eventually(lambda: committed() == cursor.positions)
-        catalogue.commit(moved(cursor, first, 5))
-        catalogue.close()
+        source.commit(moved(cursor, first, 5))
+        source.close()
         eventually(lambda: committed()[first] == 5)
-    latest = closing(KafkaCatalogue(replace(settings, start="latest")))
+    latest = closing(KafkaSource(replace(settings, start="latest")))
     assert latest.open(Cursor({}, {})).positions[first] == 5
 
 
-def test_lost_offsets_are_named_or_skipped(settings, catalogue, cursor, closing):
+def test_lost_offsets_are_named_or_skipped(settings, source, cursor, closing):
     first = Partition(settings.features_topic, 0)
     produce(settings, first.topic, map(example, range(10)))
     with admin(settings) as client:
         client.delete_records({TopicPartition(*first): 6})
     with pytest.raises(GapError, match=r"offsets 0 to 5 .* kafka.skip_gaps"):
-        catalogue.open(cursor)
+        source.open(cursor)
     with pytest.raises(GapError, match="truncated"):
-        catalogue.open(moved(cursor, first, 11))
-    skipping = closing(KafkaCatalogue(replace(settings, skip_gaps=True)))
+        source.open(moved(cursor, first, 11))
+    skipping = closing(KafkaSource(replace(settings, skip_gaps=True)))
     assert skipping.open(cursor).positions[first] == 6
     assert skipping.open(moved(cursor, first, 11)).positions[first] == 10
 
 
-def test_a_recreated_topic_is_named_or_read_afresh(settings, catalogue, cursor, closing):
+def test_a_recreated_topic_is_named_or_read_afresh(settings, source, cursor, closing):
     first = Partition(settings.features_topic, 0)
     lenient = replace(settings, skip_gaps=True)
-    skipping, log = closing(KafkaCatalogue(lenient)), closing(KafkaLog(lenient))
+    skipping, log = closing(KafkaSource(lenient)), closing(KafkaLog(lenient))
     produce(settings, first.topic, [example("old")] * 2)
     read_ids(log, cursor.positions, 2)
     log.offer(cursor.positions, 10, 0)
     with admin(settings) as client:
         client.delete_topics([first.topic])
     with pytest.raises(GapError, match=f"{first.topic} has been deleted and created again"):
-        eventually(lambda: not catalogue.refresh(cursor))
+        eventually(lambda: not source.refresh(cursor))
     produce(settings, first.topic, map(example, range(3)))
     assert read_ids(log, skipping.open(cursor).positions, 3) == ["0", "1", "2"]

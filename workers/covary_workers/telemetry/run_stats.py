@@ -1,24 +1,28 @@
 """How this run is going. Unlike the metrics, none of it is repeatable."""
 
+import contextlib
 import itertools
+import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
 
 from covary.monitor.spread import Spread
-from covary.stream.shard import Report
-from covary_workers.actors.shard import Merged
+from covary.stream.shard import ShardReport
+from covary_workers.actors.compactor import MergeReport
 
 _LATENCY_HALF_LIFE = 10.0  # seconds
 
 
 @dataclass
-class Health:
+class RunStats:
     state: str = "starting"  # then running, recovering, waiting or stopped
+    stopping: bool = False  # not an Event, whose lock a signal handler may find held
     problem: str | None = None  # what it is recovering from, or waiting for
     snapshot_problem: str | None = None
+    monitoring_problem: str | None = None
     recoveries: int = 0
     failures: int = 0  # in a row: since the last snapshot, or a long calm
     lag: int | None = 0  # unread records, or None while the broker does not answer
@@ -33,10 +37,14 @@ class Health:
     latency: Spread = field(default_factory=Spread)
     _timed_at: float = 0.0
 
-    def note(
-        self, arrivals: pa.RecordBatch, reports: Sequence[Report], merged: Merged, seconds: float
+    def add_round(
+        self,
+        arrivals: pa.RecordBatch,
+        reports: Sequence[ShardReport],
+        merged: MergeReport,
+        seconds: float,
     ) -> None:
-        """What a round took on this occasion."""
+        """Note what a round took, this time that it was played."""
         self.round_seconds, self.held = seconds, [report.held for report in reports]
         totals = itertools.chain(self.shard_seconds, itertools.repeat(0.0))
         self.shard_seconds = [r.seconds + total for r, total in zip(reports, totals, strict=False)]
@@ -47,3 +55,13 @@ class Health:
             keep = 0.5 ** (max(now - self._timed_at, 0) / _LATENCY_HALF_LIFE)
             self.latency.add(1000 * now - arrivals["timestamp"].to_numpy(), keep)
             self._timed_at = now
+
+    @contextlib.contextmanager
+    def surviving_monitoring_faults(self) -> Iterator[None]:
+        """Log the fault and show it as an alarm. It must never stop scoring."""
+        try:
+            yield
+        except Exception as error:
+            if self.monitoring_problem is None:
+                logging.getLogger("covary").exception("monitoring failed; scoring goes on")
+            self.monitoring_problem = f"{type(error).__name__}: {error}"[:300]

@@ -1,0 +1,120 @@
+"""The JSON files of a state, as they are stored. Live objects are copied to and from these.
+
+A change here, or a new setting, needs a matching step in `migrations`.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from covary.commands import Command
+from covary.partitions import Cursor, Partition, Span
+from covary.settings.pipeline import PipelineSettings
+
+FORMAT = 2
+"""The version of everything stored: these files, the tables, and how features are hashed."""
+
+
+class _Stored(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class File(_Stored, frozen=True):
+    """A Parquet file."""
+
+    name: str
+    sha256: str  # page checksums do not cover the footer
+    size: int
+    rows: int
+
+
+class Segment(_Stored, frozen=True):
+    """An immutable run of one shard's examples, labels or joins."""
+
+    file: File
+    kind: str
+    first_group: int
+    last_group: int
+    last_round: int
+    group_rows: int  # in each Parquet row group
+
+
+class StoredControls(_Stored, frozen=True):
+    champion: str
+    threshold: float
+    budget: float | None
+    paused: bool
+    excluded: tuple[str, ...]
+    url_overrides: dict[str, Literal["allow", "block"]]
+    domain_overrides: dict[str, Literal["allow", "block"]]
+    learners_since: int
+
+
+class StoredWatermark(_Stored, frozen=True):
+    now: int
+    floor: int
+    recent: tuple[int, ...]
+    unconfirmed: tuple[tuple[int, int, int, int], ...]  # round, latest, floor, witnesses
+
+
+class StoredHorizon(_Stored, frozen=True):
+    marks: tuple[tuple[int, int], ...]  # a round, and the time or count at its end
+    passed: int
+
+
+class StoredBacklog(_Stored, frozen=True):
+    done: int
+    due: int
+    later: tuple[tuple[int, int], ...]
+
+
+class StoredProgress(_Stored, frozen=True):
+    """Each field means what it does in `covary.stream.progress.Progress`."""
+
+    controls: StoredControls
+    threshold: float
+    positions: tuple[tuple[Partition, int], ...]
+    identities: dict[str, str]
+    sink: dict[str, int]
+    watermark: StoredWatermark
+    expiry: StoredHorizon
+    assume_good: StoredHorizon
+    example_eviction: StoredHorizon
+    label_eviction: StoredHorizon
+    last_label: int | None
+    labels_resumed: int
+    assumptions: StoredBacklog
+    relearning: StoredBacklog
+    rolled_back_to: int | None
+    ledger: dict[str, dict[str, int]]
+    mistakes: int
+    rejected: int
+
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(dict(self.positions), dict(self.identities))
+
+
+class Manifest(_Stored, frozen=True):
+    """Everything at one round's end."""
+
+    folder: str
+    round: int
+    time: float  # when it was taken, in epoch seconds
+    model_version: int
+    model_hash: str
+    settings: PipelineSettings
+    progress: StoredProgress
+    tables: dict[str, File]
+    segments: list[Segment]
+
+
+class Plan(_Stored, frozen=True, omit_defaults=True):
+    """All that decides a round, given the state before it and the records that it names."""
+
+    round: int
+    time: float  # when it was made, in epoch seconds; only monitoring reads it
+    spans: tuple[Span, ...] = ()
+    timestamps: tuple[int, ...] = ()  # a sorted sample of the records'; it moves the watermark
+    skip: tuple[tuple[Partition, int], ...] = ()  # records that crashed this round
+    command: Command | None = None

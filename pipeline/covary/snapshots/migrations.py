@@ -1,0 +1,62 @@
+"""Brings a stored JSON file up to the current format, in memory. Nothing on disk is rewritten.
+
+Each step spells out what it needs, and imports no default or name that a later release may change.
+"""
+
+from typing import Any
+
+Json = Any
+
+ADDED_IN_2: dict[str, Json] = {}
+"""The settings that format 1 lacks, each with the value that behaves as release 1 did."""
+
+_LEDGER_1 = {
+    "examples": "accepted joined assumed waiting expired evicted repeated",
+    "labels": "received joined waiting orphaned duplicate conflicting excluded reversed learned",
+}
+
+
+def migrate(content: Json, format: int) -> Json:
+    """`content` is a manifest, a plan, a command or a list of commands."""
+    for step in [_from_1][format - 1 :]:
+        content = step(content)
+    return content
+
+
+def _from_1(content: Json) -> Json:
+    match content:
+        case list():
+            return list(map(_from_1, content))
+        case {"command": dict() as command}:  # a plan
+            content["command"] = _from_1(command)
+        case {"progress": progress}:
+            content["progress"] = _progress_from_1(progress)
+    if "settings" in content:  # a manifest, or the command that a restart makes
+        for key, value in ADDED_IN_2.items():
+            table, name = key.split(".")
+            content["settings"].setdefault(table, {})[name] = value
+    return content
+
+
+def _progress_from_1(old: Json) -> Json:
+    controls, clock, counts = old["controls"], old["clock"], iter(old["ledger"])
+    overrides = controls.pop("overrides")
+    controls["url_overrides"], controls["domain_overrides"] = overrides["url"], overrides["domain"]
+    controls["learners_since"] = controls.pop("since")
+    same = "controls threshold positions identities last_label rolled_back_to mistakes rejected"
+    return {name: old[name] for name in same.split()} | {
+        "sink": old["written"],
+        "watermark": {name: clock[name] for name in ("now", "floor", "recent")}
+        | {"unconfirmed": [[*mark, floor, seen] for mark, floor, seen in clock["doubts"]]},
+        "expiry": old["window"],
+        "assume_good": old["patience"],
+        "example_eviction": old["room"],
+        "label_eviction": old.get("label_room", {"marks": [], "passed": 0}),
+        "labels_resumed": old["labels_since"],
+        "assumptions": {"later": []} | old["assumptions"],
+        "relearning": {"later": []} | old["relearning"],
+        "ledger": {
+            account: {entry: next(counts) for entry in entries.split()}
+            for account, entries in _LEDGER_1.items()
+        },
+    }

@@ -1,0 +1,45 @@
+"""What mypy is relied on to catch."""
+
+import ast
+from collections import Counter
+from pathlib import Path
+
+from mypy import api
+
+ROOT = Path(__file__).parent.parent
+CALLS = """
+from covary.stream.progress import Orders
+from covary_workers.actors.client import ActorClient
+from covary_workers.actors.compactor import CompactorWorker
+from covary_workers.actors.shard import ShardWorker
+
+def calls(shard: ActorClient[ShardWorker], orders: Orders) -> None:
+    report, proposal = shard.call_pair(ShardWorker.work, orders, None)
+    shard.call(ShardWorker.checkpiont, 3)  # wrong: misspelt
+    shard.call(ShardWorker.checkpoint, "3")  # wrong: an argument's type
+    shard.call(ShardWorker.checkpoint)  # wrong: an argument is missing
+    shard.call(CompactorWorker.written, True)  # wrong: another actor's method
+    shard.call_pair(ShardWorker.work, orders, proposal.value)  # wrong: another call's result
+    shard.call_pair(ShardWorker.checkpoint, 3)  # wrong: it has one result
+"""
+
+
+def test_mypy_checks_calls_on_actors(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (tmp_path / "calls.py").write_text(CALLS)
+    output, _, _ = api.run([str(tmp_path / "calls.py")])
+    found = {int(line.split(":")[1]) for line in output.splitlines() if ": error:" in line}
+    assert found == {n for n, line in enumerate(CALLS.split("\n"), 1) if "# wrong" in line}
+
+
+def test_no_two_classes_share_a_name():
+    """But each Kafka client library implements the same protocols, under their names."""
+    files = [*ROOT.glob("pipeline/**/*.py"), *ROOT.glob("workers/**/*.py")]
+    names = Counter(
+        node.name
+        for file in files
+        if file.parts[-2:] not in [("clients", "confluent.py"), ("clients", "python.py")]
+        for node in ast.parse(file.read_text()).body
+        if isinstance(node, ast.ClassDef)
+    )
+    assert [name for name, count in names.items() if count > 1] == []

@@ -1,0 +1,175 @@
+"""The one answer to every failure: load a snapshot, and play the logged rounds again."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from covary.commands import Rollback
+from covary.errors import CovaryError, LimitError, StateError, StoreError, UnavailableError
+from covary.snapshots.formats import Manifest, Plan
+from covary.snapshots.manifest import open_snapshot
+from covary.snapshots.plans import AFRESH, drop_plans, log_plan, logged_plans
+from covary_workers.actors.pool import CrashError, NoRoomError
+from covary_workers.runtime.commands import Commands
+from covary_workers.runtime.isolation import find_culprit
+from covary_workers.runtime.round import Rounds
+from covary_workers.runtime.snapshots import Snapshotter
+from covary_workers.runtime.startup import store_settings
+from covary_workers.telemetry.replies import Phase
+
+log = logging.getLogger("covary")
+
+CRASHES_TO_ISOLATE = 3
+MAX_FAILURES = 8  # with no snapshot between them, and no record to blame
+MAX_SKIPS = 16  # in one round; more point to a fault that is not the records'
+RETRY_SECONDS = 2.0
+
+_CALM_SECONDS = 600  # after which the next failure is no longer "in a row"
+
+
+class Recovery:
+    def __init__(
+        self,
+        rounds: Rounds,
+        snapshotter: Snapshotter,
+        commands: Commands,
+        show: Callable[[Phase], None],
+    ) -> None:
+        self._rounds, self._snapshotter, self._commands = rounds, snapshotter, commands
+        _, self._source, _, self._store, self._stats = rounds.run
+        self._show = show
+        self._started = False  # the state has taken up this run's settings
+        self._crashes: Counter[int | None] = Counter()  # by the round that was being played
+        self._failed_at = 0.0
+
+    def recover(self) -> None:
+        """Also how a run starts."""
+        rounds = self._rounds
+        delivered = rounds.epoch.delivered if rounds.loaded else 0
+        open_snapshot(self._store, rounds.load)
+        self._snapshotter.start_again()
+        for plan in logged_plans(self._store, rounds.epoch.progress.round + 1):
+            if self._stats.stopping:
+                return
+            if not self._can_repeat(plan):
+                drop_plans(self._store, first=plan.round)
+                break
+            if self._crashes[plan.round] >= CRASHES_TO_ISOLATE:
+                plan = self._isolate(plan)
+            if plan.command:
+                self._commands.play(plan)
+            elif self._stats.failures > 1 or plan.skip:
+                rounds.play(plan)
+            else:  # after a first failure, hurry: overlap rounds, and do not resend what arrived
+                rounds.play(plan, overlap=True, publish=plan.round > delivered)
+            self._crashes.pop(plan.round, None)
+            self._show("recovering")
+        rounds.book()
+        self._commands.reapply()
+        self._started = True
+        self._crashes.clear()
+        self.note_running()
+
+    def _can_repeat(self, plan: Plan) -> bool:
+        if any(span.partition.topic not in self._source.topics for span in plan.spans):
+            return False  # it was made for other files, which is no loss
+        if self._has_records(plan) and self._has_snapshot(plan):
+            return True
+        log.warning("round %d needs what is gone. %s", plan.round, AFRESH)
+        return False
+
+    def _has_records(self, plan: Plan) -> bool:
+        """False if a topic has been recreated, or the source has skipped a gap."""
+        epoch = self._rounds.epoch
+        (positions, identities), stored = epoch.progress.cursor, epoch.manifest.progress.identities
+        if any(stored.get(topic) not in (None, "", now) for topic, now in identities.items()):
+            return False
+        return all(positions.get(span.partition, span.end) <= span.start for span in plan.spans)
+
+    def _has_snapshot(self, plan: Plan) -> bool:
+        try:
+            if isinstance(plan.command, Rollback):
+                self._commands.plan_for(plan.command)
+        except StoreError:
+            raise
+        except StateError:
+            return False
+        return True
+
+    def _isolate(self, plan: Plan) -> Plan:
+        """The plan, changed to skip the record that crashes it if there is one."""
+        rounds, manifest = self._rounds, self._snapshotter.now()
+
+        def crashes(trial: Plan) -> bool:
+            rounds.load(manifest)
+            try:
+                rounds.play(trial, publish=False)
+            except CrashError:
+                return True
+            return False
+
+        log.warning("round %d keeps crashing: looking for the record that does it", plan.round)
+        if len(plan.skip) < MAX_SKIPS and (culprit := find_culprit(plan, crashes)):
+            (topic, partition), offset = culprit
+            log.warning("skipped %s, partition %d, offset %d", topic, partition, offset)
+            plan = replace(plan, skip=(*plan.skip, culprit))
+            log_plan(self._store, plan)
+            self._crashes[plan.round], self._stats.failures = CRASHES_TO_ISOLATE - 1, 0
+        rounds.load(manifest)
+        return plan
+
+    def handle_failure(self, error: CovaryError | CrashError) -> None:
+        """Returns when it is time to try again. Raises if trying again will not help."""
+        if isinstance(error, LimitError):
+            return self._give_up(error)
+        stats, outage = self._stats, isinstance(error, StoreError | UnavailableError)
+        if isinstance(error, CrashError):
+            self._crashes[error.round] += 1
+        if not outage:
+            recent = time.monotonic() < self._failed_at + _CALM_SECONDS
+            stats.failures, self._failed_at = 1 + recent * stats.failures, time.monotonic()
+        if isinstance(error, NoRoomError) and not self._started:
+            return self._give_up(error)
+        if stats.state == "starting" and not isinstance(error, CrashError):
+            raise error
+        if outage and self._source.finite:
+            raise error
+        if stats.stopping:
+            raise StateError(f"stopped with no last snapshot ({error}); a restart loses nothing")
+        if stats.failures >= MAX_FAILURES:
+            return self._give_up(StateError(f"giving up after {MAX_FAILURES} failures: {error}"))
+        if _cause(str(error)) != _cause(stats.problem or ""):
+            log.warning("%s; %s", error, "waiting" if outage else "recovering")
+            log.debug("the failure in full", exc_info=error)
+        stats.problem = str(error)
+        stats.recoveries += not outage or stats.state != "waiting"
+        self._show("waiting" if outage else "recovering")
+        if outage or stats.failures > CRASHES_TO_ISOLATE:
+            time.sleep(RETRY_SECONDS)
+
+    def _give_up(self, error: CovaryError) -> None:
+        """Raises, unless it was the stored settings that failed and this run has others to try."""
+        if self._started or not open_snapshot(self._store, self._store_new_settings):
+            raise error
+        log.warning("with the stored settings: %s", error)
+        log.warning("planning afresh under the new ones; a repeated prediction may differ")
+        self._stats.failures = 0
+        self._crashes.clear()
+
+    def _store_new_settings(self, manifest: Manifest) -> bool:
+        if settings := self._commands.new_settings(manifest):
+            store_settings(self._store, manifest, settings)
+        return bool(settings)
+
+    def note_running(self) -> None:
+        if self._stats.problem:
+            log.info("running again, from round %d", self._rounds.epoch.progress.round)
+        self._stats.problem = None
+
+
+def _cause(problem: str) -> str:
+    """The message without its file, whose name differs at each try."""
+    return problem.rpartition(": ")[2]
