@@ -14,7 +14,7 @@ from covary_workers.http import address, cards
 from covary_workers.http.guard import Guard
 from covary_workers.runtime import launch
 from tests.http.live import running
-from tests.pipeline.local import SMALL, MemoryTopics
+from tests.pipeline.local import SMALL, MemorySink, MemoryTopics
 
 TOKEN = {"authorization": "Bearer sesame"}
 ELSEWHERE = "https://elsewhere.example"
