@@ -17,8 +17,6 @@ class Scores(NamedTuple):
 
 
 class LabelledBatch(NamedTuple):
-    """Labelled examples."""
-
     rows: Rows
     y: Array  # float64, +1 for the bad class and −1 for the good
     weight: Array  # float64, finite and not negative

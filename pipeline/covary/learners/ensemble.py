@@ -40,7 +40,7 @@ class ShardUpdate(NamedTuple):
         return self.batch.rows.size
 
 
-class Merged(NamedTuple):
+class EnsembleChange(NamedTuple):
     members: dict[int, Any]  # what each changed, except those that are new
     sizes: Sizes
     combiner: Any
@@ -103,16 +103,18 @@ class Ensemble:
         rows, y, h = self._weighted(batch)
         parts, odds = self.combiner.new_parts(rows), np.empty(rows.size)
         for start, stop in self._stretches(h):
-            scaled = self.scaler.scale(between(rows, start, stop), h[start:stop])
+            rest = self.scaler.scale(between(rows, start, stop), h[start:stop])
             done, untaught = start, list(self.members)
-            while done < stop:  # more than once only if a team starts or is dropped
+            while done < stop:
                 span = slice(done, stop)
-                rest = LabelledBatch(between(scaled, done - start, scaled.size), y[span], h[span])
                 for key in untaught:
-                    parts[span, key] = self.members[key].learn(rest)
+                    parts[span, key] = self.members[key].learn(
+                        LabelledBatch(rest, y[span], h[span])
+                    )
                 some, untaught = self._combine(parts[span], y[span], h[span], OWN_MISTAKES)
                 odds[done : done + len(some)] = some
-                done += len(some)
+                if (done := done + len(some)) < stop:  # a team started or was dropped
+                    rest = between(rest, len(some), rest.size)
             self._age(int(np.count_nonzero(h[start:stop])))
         return self._scores(parts, odds)
 
@@ -172,7 +174,7 @@ class Ensemble:
             (self.combiner.odds(margins) > 0) != (y > 0),
         )
 
-    def merge(self, updates: Sequence[Any]) -> Merged | None:
+    def merge(self, updates: Sequence[Any]) -> EnsembleChange | None:
         shares: list[ShardUpdate] = [update for update in updates if len(update.y)]
         if not shares:
             return None
@@ -192,9 +194,9 @@ class Ensemble:
             changes = {k: c for k, c in changes.items() if k in self.members and k not in fresh}
             done += len(odds)
         self._age(len(y))
-        return Merged(changes, self.scaler.merge(list(sizes)), self.combiner.change(), len(y))
+        return EnsembleChange(changes, self.scaler.merge(sizes), self.combiner.change(), len(y))
 
-    def apply(self, change: Merged | None) -> None:
+    def apply(self, change: EnsembleChange | None) -> None:
         if change is None:
             return
         for key, patch in change.members.items():

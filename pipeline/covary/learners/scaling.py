@@ -57,7 +57,7 @@ class Scaler:
         tracked &= (sizes < _ABSURD) & (sizes > 1 / _ABSURD)
         return _pooled(rows.indices[tracked], np.ones(tracked.sum()), np.log2(sizes[tracked]))
 
-    def merge(self, proposals: list[Sizes]) -> Sizes:
+    def merge(self, proposals: tuple[Sizes, ...]) -> Sizes:
         if not any(len(sizes.features) for sizes in proposals):
             return proposals[0]
         features, counts, levels = _pooled(*map(np.concatenate, zip(*proposals, strict=True)))

@@ -172,18 +172,14 @@ class Factored(Member):
             factors = whitener(gram), np.zeros(len(gram))
         return Workspace.around(self.precision, *factors, self._free_columns(), cells)
 
-    def _view(self) -> Workspace:
-        """A workspace to score in. It is kept, since making it costs far more than a row does."""
-        if isinstance(self.form, Workspace):
-            return self.form
-        if self._viewed is None or self._viewed[0] is not self.form:
-            self._viewed = self.form, self._workspace(cells=0)
-        return self._viewed[1]
-
     def _observe(self, rows: Rows, variances: Array) -> Array:
-        model = self.table.entries, self.table.scalars, self._view()
+        if isinstance(space := self.form, Precision):
+            if self._viewed is None or self._viewed[0] is not space:
+                self._viewed = space, self._workspace(cells=0)  # costly to make, so it is kept
+            space = self._viewed[1]
+        entries, scalars = self.table.entries, self.table.scalars
         scores, zeros = np.empty(rows.size), np.zeros(rows.size)
-        sweep(self.rule, *model, rows, zeros, zeros, 0, scores, variances)
+        sweep(self.rule, entries, scalars, space, rows, zeros, zeros, 0, scores, variances)
         return scores
 
     def _fold_mean(self) -> Precision:
