@@ -27,10 +27,12 @@ LABELS = pa.schema(
     [
         ("id", pa.string()),
         ("url", pa.string()),  # names the examples when the join key is a URL or domain
-        ("label", pa.int8()),  # 1 bad, 0 good
+        ("label", pa.int8()),  # 1 bad, 0 good; may be null in a retraction
         ("time", TIME),
         ("source", pa.string()),
         ("weight", pa.float64()),
+        ("scope", pa.string()),  # "url" or "domain"; null leaves it to the join key
+        ("retract", pa.bool_()),  # true takes back the source's earlier label
     ]
 )
 
@@ -63,6 +65,7 @@ PREDICTIONS = pa.schema(
         ("partition", pa.int32()),
         ("offset", pa.int64()),
         ("row", pa.int32()),
+        ("verdict", pa.struct([("label", pa.int8()), ("source", pa.string())])),
     ]
 )
 
@@ -83,6 +86,12 @@ def _column(values: object, kind: pa.DataType, size: int) -> pa.Array:
     if values is None:
         return pa.nulls(size, kind)
     return values if isinstance(values, pa.Array) else pa.array(values, kind)
+
+
+def own_labels(examples: pa.RecordBatch) -> pa.RecordBatch:
+    """The examples' own labels as `LABELS`, one for each row."""
+    shared = {name: examples[name] for name in LABELS.names if name in EXAMPLES.names}
+    return batch_of(LABELS, len(examples), **shared)
 
 
 def placed(

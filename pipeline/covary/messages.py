@@ -32,12 +32,21 @@ class Example(Struct, omit_defaults=True, gc=False):
 class Label(Struct, omit_defaults=True, gc=False):
     """The class of the example with this id, or of those with this URL or its domain."""
 
-    label: Class
+    label: Class | None = None  # needed, except in a retraction
     id: Id | None = None
     url: str | None = None
     time: Time | None = None
     source: str | None = None
     weight: Weight | None = None
+    scope: Literal["url", "domain"] | None = None  # what a `url` covers
+    retract: bool | None = None  # take back this source's earlier label
+
+
+class Verdict(Struct, gc=False):
+    """The label in force that decided a prediction."""
+
+    label: Literal[1, 0]
+    source: str
 
 
 class Prediction(Struct, omit_defaults=True, gc=False):
@@ -60,6 +69,7 @@ class Prediction(Struct, omit_defaults=True, gc=False):
     partition: int | None = None
     offset: int | None = None
     row: int | None = None
+    verdict: Verdict | None = None
 
 
 class Reject(Struct, frozen=True, gc=False):

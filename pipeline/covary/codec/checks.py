@@ -97,7 +97,12 @@ def usable_rows(schema: pa.Schema, size: int, columns: Columns, problems: Proble
         problems.flag(~content, "content: an example needs a url, html, text, features or indices")
     else:
         problems.flag(~has["id"] & ~has["url"], "id: a label needs an id or a url")
-        problems.flag(~has["label"], "label: there is none")
+        retracts = "retract" in columns and floats(columns["retract"].fill_null(False)) > 0
+        problems.flag(~(has["label"] | retracts), "label: there is none")
+        if "scope" in columns:
+            known = floats(pc.is_in(columns["scope"], pa.array(["url", "domain"]))) > 0
+            problems.flag(has["scope"] & ~known, 'label: its scope must be "url" or "domain"')
+            problems.flag(has["scope"] & ~has["url"], "label: it has a scope, and so needs a url")
     if "id" in columns:
         long = floats(pc.binary_length(columns["id"])) > MAX_ID_BYTES
         problems.flag(long, f"limit: the id is over {MAX_ID_BYTES} bytes")

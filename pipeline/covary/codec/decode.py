@@ -26,7 +26,7 @@ from covary.codec.checks import (
 from covary.limits import MAX_DEPTH, MAX_RECORD_BYTES, too_deep
 
 
-class _Label(msgspec.Struct, gc=False):
+class _Message(msgspec.Struct, gc=False):
     """Looser than `messages.Label`: 1.0 and true are labels, and ranges are checked by column."""
 
     id: str | int | None = None
@@ -37,7 +37,12 @@ class _Label(msgspec.Struct, gc=False):
     weight: float | None = None
 
 
-class _Example(_Label, gc=False):
+class _Label(_Message, gc=False):
+    scope: str | None = None
+    retract: bool | None = None
+
+
+class _Example(_Message, gc=False):
     html: str | None = None
     text: str | None = None
     features: dict[str, float] | None = None

@@ -185,6 +185,8 @@ def _suits(name: str, kind: pa.DataType) -> bool:
             return _is_text(kind) or _is_number(kind) or types.is_timestamp(kind)
         case "label":
             return _is_number(kind) or types.is_boolean(kind)
+        case "retract":
+            return types.is_boolean(kind)
         case "weight":
             return _is_number(kind)
         case "features":

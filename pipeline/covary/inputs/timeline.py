@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covary.batches import EXAMPLES, LABELS, TIME, batch_of
+from covary.batches import EXAMPLES, LABELS, TIME, batch_of, own_labels
 from covary.inputs.order import by_time, gathered
 from covary.inputs.reader import Chunk
 from covary.messages import Reject
@@ -54,7 +54,7 @@ def ticks(
         places = count + 1 + np.arange(len(batch))
         if any(delay) and batch["label"].null_count < len(batch):
             has = batch["label"].is_valid().to_numpy(zero_copy_only=False)
-            own = batch.filter(has).select(LABELS.names)
+            own = own_labels(batch.filter(has))
             waiting.add(own, *_due(places[has], times[has], delay))
             batch = without_labels(batch)
         count, now = count + len(batch), int(times[-1]) if len(times) else now

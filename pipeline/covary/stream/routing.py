@@ -46,6 +46,7 @@ def with_own_labels(labels: pa.RecordBatch, examples: pa.RecordBatch) -> pa.Reco
     """The labels and those that examples carry, in order of arrival."""
     if examples["label"].null_count == len(examples):
         return labels
+    labels = labels.drop_columns(["scope", "retract"])
     own = examples.select(labels.schema.names).filter(examples["label"].is_valid())
     order = _merged([batch["timestamp"].to_numpy() for batch in (own, labels)])
     return pa.concat_batches([own, labels]).take(order)

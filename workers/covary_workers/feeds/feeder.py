@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covary.batches import LABELS
+from covary.batches import LABELS, own_labels
 from covary.errors import InputError
 from covary.inputs.reader import Chunk
 from covary.inputs.timeline import without_labels
@@ -111,7 +111,7 @@ class Feeder:
         sent = self._send(without_labels(rows))
         labelled = np.flatnonzero(rows["label"].is_valid().to_numpy(zero_copy_only=False)[sent])
         if len(labelled):
-            labels = rows.select(LABELS.names).take(sent[labelled])
+            labels = own_labels(rows).take(sent[labelled])
             places = self.examples + 1 + labelled + self._pace.delay_examples
             self._held.append(
                 _DelayedLabels(labels, places, time.monotonic() + self._pace.delay_seconds)
