@@ -31,7 +31,7 @@ _FAULTS = {1: "syntax: a feature is not written as index:value", 2: BAD_INDEX}
 _QID = u(int.from_bytes(b"qid:", "little"))
 _EACH = u(0x0101010101010101)  # times a byte, that byte in each place
 _USUAL = u(int.from_bytes(b":1 ", "little"))
-_LARGEST = np.frombuffer(b"%d" % (2**64 - 1), np.uint8)
+_LARGEST = u(2**64 - 1)
 
 
 class SvmlightParser(ScanningParser):
@@ -79,13 +79,15 @@ def _scan(
                 continue
             if at == start and ends_word(text[at], HASH):
                 break
+            overflows = False
             while text[at] ^ ZERO < TEN:
-                index = index * TEN + (text[at] ^ ZERO)
-                at += ONE
+                digit = text[at] ^ ZERO
+                overflows |= index > (_LARGEST - digit) // TEN
+                index, at = index * TEN + digit, at + ONE
             if at == start or text[at] != COLON or text[at + ONE] == NEWLINE:
                 row["fault"] = 1
                 break
-            if at - start >= u(len(_LARGEST)) and _overflows(text, start, at):
+            if overflows:
                 row["fault"] = 2
                 break
             start = at + ONE
@@ -110,16 +112,3 @@ def _first_digits(text: Array, at: np.uint64) -> tuple[np.uint64, np.uint64]:
     word = (word * u(10) + (word >> u(8))) & u(0x00FF00FF00FF00FF)
     word = (word * u(100) + (word >> u(16))) & u(0x0000FFFF0000FFFF)
     return (word * u(10_000) + (word >> u(32))) & u(0xFFFFFFFF), at + size
-
-
-@inner
-def _overflows(text: Array, at: np.uint64, end: np.uint64) -> bool:
-    while text[at] == ZERO:
-        at += ONE
-    if end - at != u(len(_LARGEST)):
-        return bool(end - at > u(len(_LARGEST)))
-    for digit in _LARGEST:
-        if text[at] != digit:
-            return bool(text[at] > digit)
-        at += ONE
-    return False
