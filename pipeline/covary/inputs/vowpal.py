@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.codec.checks import Columns
+from covary.features.packed import copy_bytes
 from covary.inputs.base import strings
 from covary.inputs.scanning import (
     COLON,
@@ -105,10 +106,10 @@ def _scan(
                     row["fault"] = 3
                     break
                 if size:
-                    filled = _copy(text, space, space_end, names, filled)
+                    filled = copy_bytes(text, u(space), u(space_end), names, filled)
                     names[filled] = _CARET
                     filled += ONE
-                filled = _copy(text, start, at, names, filled)
+                filled = copy_bytes(text, u(start), u(at), names, filled)
                 value = 1.0
                 if text[at] == COLON:
                     start, at = at + ONE, word_end(text, at, _BAR)
@@ -149,14 +150,6 @@ def _name_end(text: Array, at: np.uint64) -> np.uint64:
     while text[at] != COLON and not ends_word(text[at], _BAR):
         at += ONE
     return at
-
-
-@inner
-def _copy(text: Array, at: np.uint64, end: np.uint64, out: Array, to: np.uint64) -> np.uint64:
-    while at < end:
-        out[to] = text[at]
-        at, to = at + ONE, to + ONE
-    return to
 
 
 @kernel
