@@ -9,10 +9,9 @@ from covary.inputs.json_text import JsonLinesParser, read_document
 from covary.inputs.options import Format
 from covary.inputs.pages import read_html, read_warc
 from covary.inputs.sniff import HEAD_BYTES
-from covary.inputs.text import Decoder, LineCutter, LongLine
+from covary.inputs.text import Decoder, LineCutter
 from covary.inputs.unpacking import ByteStream
 from covary.inputs.url_list import UrlListParser
-from covary.limits import MAX_RECORD_BYTES
 
 READ_BYTES = 1 << 20
 LINE_FORMATS = ("csv", "jsonl", "urls", "svmlight", "vw")
@@ -73,10 +72,9 @@ class LineReader:
 
     def _parse(self, data: bytes, final: bool) -> Iterator[ParsedRows]:
         for block in self._lines.feed(self._decoder.feed(data, final), final):
-            if isinstance(block, LongLine):
+            if isinstance(block, ParsedRows):  # a line past the limit
                 yield from self._parser.finish() if self._parser else ()
-                reason = f"limit: the line is over {MAX_RECORD_BYTES >> 20} MiB"
-                yield ParsedRows.bad(block.number, reason, block.start)
+                yield block
             elif self._parser or not block.data.isspace():
                 self._parser = self._parser or _line_parser(self._format, self._reading, block)
                 yield from self._parser.parse(block)

@@ -3,7 +3,6 @@
 import codecs
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +18,7 @@ _SAMPLE_BYTES = 1024
 _SAMPLE = re.compile(rb"[\x80-\xff][^\r\n]{0,%d}(.)?" % _SAMPLE_BYTES, re.DOTALL)
 """From the first byte that is not ASCII to the end of its line, which the group holds."""
 _REPLACEMENT = "\ufffd".encode()
-
-
-class LongLine(NamedTuple):
-    """A line past the limit, which was never held whole."""
-
-    number: int
-    start: bytes
+_TOO_LONG = f"limit: the line is over {MAX_RECORD_BYTES >> 20} MiB"
 
 
 class Decoder:
@@ -89,14 +82,14 @@ class Decoder:
 
 
 class LineCutter:
-    """Cuts decoded text into blocks, and drops lines past the limit as they go by."""
+    """Cuts decoded text into blocks, and rejects a line past the limit without holding it."""
 
     def __init__(self) -> None:
         self._number = 1
         self._partial = b""
         self._skipping = False
 
-    def feed(self, data: bytes, final: bool = False) -> Iterator[TextBlock | LongLine]:
+    def feed(self, data: bytes, final: bool = False) -> Iterator[TextBlock | ParsedRows]:
         if self._skipping:
             _, found, data = data.partition(b"\n")
             self._skipping = not found
@@ -116,12 +109,12 @@ class LineCutter:
             count = max(1, int(ahead.argmax())) if ahead.any() else len(ahead)
             end = ends[at + count - 1] + 1
             if ahead[0]:
-                yield LongLine(self._number, data[start : start + MAX_QUOTE])
+                yield ParsedRows.bad(self._number, _TOO_LONG, data[start : start + MAX_QUOTE])
             else:
                 yield TextBlock(data[start:end], ends[at : at + count] - start, self._number)
             at, start = at + count, end
             self._number += count
         if len(self._partial) > MAX_RECORD_BYTES:
-            yield LongLine(self._number, self._partial[:MAX_QUOTE])
+            yield ParsedRows.bad(self._number, _TOO_LONG, self._partial[:MAX_QUOTE])
             self._number += 1
             self._partial, self._skipping = b"", True
