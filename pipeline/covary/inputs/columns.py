@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from covary.errors import InputError
 from covary.inputs.base import NoExamplesError, Reading, shown
@@ -37,11 +37,6 @@ _ROW_NUMBERS = ("", "unnamed0", "index", "indexlevel0")
 Kind = Literal["empty", "number", "date", "url", "class", "other"]
 
 
-class Layout(NamedTuple):
-    roles: dict[str, int]  # to the column's position; "clock" is a time of day beside a date
-    features: list[int]
-
-
 def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
@@ -71,15 +66,18 @@ def usual_kind(cells: Sequence[str]) -> Kind:
 
 def choose_columns(
     reading: Reading, names: list[str] | None, samples: list[list[str]], vectors: bool = False
-) -> Layout:
-    """Find the layout and say what it is. `vectors` means that rows have features already."""
+) -> tuple[dict[str, int], list[int]]:
+    """The position of each role's column, and those of the features. It tells the user too.
+
+    The role "clock" is a time of day beside a date. `vectors` means that rows have features.
+    """
     choice = _ColumnChooser(reading, names, samples)
     choice.by_flag()
     choice.by_name(vectors)
     choice.by_cells(vectors)
     features = choice.features(vectors)
     choice.describe(features)
-    return Layout(choice.roles, features)
+    return choice.roles, features
 
 
 class _ColumnChooser:
