@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from covary.errors import ConfigError, InputError
 from covary.evaluation.start import quick_start
 from covary_workers.cli.inputs import add_input_arguments, read_options
+from covary_workers.cli.layout import table
 from covary_workers.cli.options import add_config_arguments
 from covary_workers.cli.terminal import progress
 from covary_workers.telemetry.rejects import note_rejects
@@ -131,9 +132,7 @@ def _table(report: dict[str, Any]) -> str:
             for key, (_, layout) in _COLUMNS.items()
         )
         lines.append([name, *cells])
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    rows = ("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in lines)
     counts = (
         f"{report[key]:,} {key}" for key in ("examples", "rejected", "unlabelled") if report[key]
     )
-    return "\n".join([", ".join(counts), "", *rows])
+    return "\n".join([", ".join(counts), "", table(lines)])
