@@ -3,6 +3,7 @@
 import argparse
 
 from covary.inputs.options import FORMATS, ROLES, ReadOptions
+from covary_workers.cli.values import parse_count
 
 
 def add_input_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -18,7 +19,7 @@ def add_input_arguments(parser: argparse.ArgumentParser, required: bool = True) 
     )
     add = group.add_argument
     order = group.add_mutually_exclusive_group().add_argument
-    order("--shuffle", type=_seed, metavar="SEED", help="read the rows in a random order")
+    order("--shuffle", type=parse_count, metavar="SEED", help="read the rows in a random order")
     order("--interleave", action="store_true", help="merge the files in order of time")
     add("--strict", action="store_true", help="stop at the first bad row")
     add("--format", choices=FORMATS, metavar="NAME", help=", ".join(FORMATS))
@@ -47,12 +48,6 @@ def read_options(arguments: argparse.Namespace) -> ReadOptions:
 
 def _words(text: str) -> list[str]:
     return [word.strip() for word in text.split(",") if word.strip()]
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a seed such as 1")
-    return int(text)
 
 
 def _separator(text: str) -> str:
