@@ -2,6 +2,7 @@
 
 import base64
 import fcntl
+import json
 import socket
 import subprocess
 import time
@@ -166,7 +167,9 @@ class Broker:
             **self._properties,
         }
         path = self.folder / "server.properties"
-        path.write_text("".join(f"{key}={_escaped(value)}\n" for key, value in properties.items()))
+        # Java reads the file as Latin-1, with the escapes of a JSON string.
+        lines = (f"{key}={json.dumps(str(value))[1:-1]}\n" for key, value in properties.items())
+        path.write_text("".join(lines))
         return path
 
     def _await_ready(self) -> None:
@@ -177,10 +180,3 @@ class Broker:
             if time.monotonic() > deadline:
                 raise self.failure(f"did not start in {_START_SECONDS} s")
             time.sleep(0.1)
-
-
-def _escaped(value: object) -> str:
-    """A value for a properties file, which Java reads as Latin-1."""
-    text = str(value).encode("utf-16-be")
-    units = (int.from_bytes(text[i : i + 2]) for i in range(0, len(text), 2))
-    return "".join(chr(u) if 32 <= u < 127 and u != ord("\\") else f"\\u{u:04x}" for u in units)
