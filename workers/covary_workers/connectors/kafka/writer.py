@@ -1,8 +1,8 @@
 """Writes rows to a topic, as JSON or as Arrow batches."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import compress, repeat
+from itertools import repeat
 
 import pyarrow as pa
 
@@ -35,12 +35,10 @@ class Writer:
         if not len(rows):
             return []
         values, limit = encode(rows), self._settings.max_record_bytes
-        keys: Iterable[bytes | None] = rows["id"].cast(pa.binary()).to_pylist()
-        oversized = []
-        if max(map(len, values)) > limit:
-            fits = [len(value) <= limit for value in values]
-            oversized = [position for position, fit in enumerate(fits) if not fit]
-            keys, values = compress(keys, fits), list(compress(values, fits))
+        keys = rows["id"].cast(pa.binary()).to_pylist()
+        oversized = [position for position, value in enumerate(values) if len(value) > limit]
+        for position in reversed(oversized):
+            del keys[position], values[position]
         self._producer.send(topic, keys, values, [])
         return oversized
 
