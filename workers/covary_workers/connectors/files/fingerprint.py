@@ -13,44 +13,42 @@ from covary.rows import Array
 _MOST_NAMES = 1000
 
 
-class _Record(msgspec.Struct):
+class Fingerprint(msgspec.Struct, dict=True):
+    """Its fields are stored, as JSON."""
+
     terms: str
     digest: int = 0
     number: int = 1  # among the state's streams
     names: set[str] = set()  # of its files, as they begin default ids such as "a.csv:7"
 
-
-class Fingerprint:
-    def __init__(self, terms: str) -> None:
-        self._record = _Record(terms)
-        self._taken: set[str] = set()
+    def __post_init__(self) -> None:
+        self._taken: set[str] = set()  # the names of earlier streams' files
 
     def add(self, batch: pa.RecordBatch) -> None:
         """Note examples or labels that have been read."""
-        record = self._record
-        record.digest = (record.digest + digest(batch)) % 2**64
-        if "html" in batch.schema.names and len(record.names) < _MOST_NAMES:
+        self.digest = (self.digest + digest(batch)) % 2**64
+        if "html" in batch.schema.names and len(self.names) < _MOST_NAMES:
             stems = _stems(batch)
             names = pc.unique(stems.filter(pc.ends_with(stems, ":"))).to_pylist()
-            record.names.update(name for name in names if "." in name or name == "stdin:")
+            self.names.update(name for name in names if "." in name or name == "stdin:")
 
     def follows(self, stored: str | None, others: Collection[str]) -> bool:
         """Take a place among the state's streams. False if what was read is not what it stored."""
-        record, records = self._record, [msgspec.json.decode(it, type=_Record) for it in others]
-        before = msgspec.json.decode(stored, type=_Record) if stored else None
-        record.number = before.number if before else 1 + len(records)
-        self._taken = {name for it in records if it.number < record.number for name in it.names}
-        return not before or (before.digest, before.terms) == (record.digest, record.terms)
+        streams = [msgspec.json.decode(it, type=Fingerprint) for it in others]
+        before = msgspec.json.decode(stored, type=Fingerprint) if stored else None
+        self.number = before.number if before else 1 + len(streams)
+        self._taken = {name for it in streams if it.number < self.number for name in it.names}
+        return not before or (before.digest, before.terms) == (self.digest, self.terms)
 
     def identity(self) -> str:
-        return msgspec.json.encode(self._record, order="deterministic").decode()
+        return msgspec.json.encode(self, order="deterministic").decode()
 
     def kept_apart(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Today's feed.csv is not yesterday's, so its seventh row becomes feed.csv:7@2."""
-        if not (clashing := self._taken & self._record.names):
+        if not (clashing := self._taken & self.names):
             return batch
         clash = pc.is_in(_stems(batch), pa.array(sorted(clashing)))
-        renamed = pc.binary_join_element_wise(batch["id"], str(self._record.number), "@")
+        renamed = pc.binary_join_element_wise(batch["id"], str(self.number), "@")
         return batch.set_column(0, "id", pc.if_else(clash, renamed, batch["id"]))
 
 
