@@ -49,10 +49,8 @@ def import_local_ray() -> Any:
     return ray
 
 
-@contextlib.contextmanager
-def ray_cluster(address: str | None) -> Iterator[None]:
-    with _local() if address in (None, "local") else _joined(str(address)):
-        yield
+def ray_cluster(address: str) -> contextlib.AbstractContextManager[None]:
+    return _local() if address == "local" else _joined(address)
 
 
 def _keep_off_stdout() -> None:
