@@ -1,12 +1,11 @@
 """Which pipeline or state an operator's command is about."""
 
 import argparse
-from typing import TYPE_CHECKING
 
 from covary.errors import StateError
-
-if TYPE_CHECKING:
-    from covary_workers.http.client import Client
+from covary_workers.config import load_config
+from covary_workers.http.cards import running
+from covary_workers.http.client import Client
 
 DEFAULT_STATE = "covary-state"
 
@@ -25,8 +24,6 @@ def add_state_arguments(parser: argparse.ArgumentParser) -> "argparse._ActionsCo
 
 def state_of(arguments: argparse.Namespace) -> str:
     """The one that `covary run` would use."""
-    from covary_workers.config import load_config
-
     return arguments.state or load_config(arguments.config, {}).state or DEFAULT_STATE
 
 
@@ -36,15 +33,11 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def find_pipeline(arguments: argparse.Namespace) -> "Client | None":
-    from covary_workers.http.client import Client
-
+def find_pipeline(arguments: argparse.Namespace) -> Client | None:
     return Client.at(arguments.http) if arguments.http else Client.of_state(state_of(arguments))
 
 
-def need_pipeline(arguments: argparse.Namespace) -> "Client":
-    from covary_workers.http.cards import running
-
+def need_pipeline(arguments: argparse.Namespace) -> Client:
     if client := find_pipeline(arguments):
         return client
     others = ", ".join(card.state for card in running())
