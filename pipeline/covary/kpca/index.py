@@ -1,6 +1,7 @@
 """Dot products of sparse rows with a few hundred sparse centres, through an inverted index."""
 
 import numpy as np
+from scipy import sparse
 
 from covary.jit import inner, kernel, u
 from covary.kpca.inputs import squared_lengths
@@ -29,11 +30,14 @@ class CentreIndex:
         self._table = np.zeros((4 << len(columns).bit_length(), 3), np.int32)
         self._table[:, 0] = -1
         _fill(self._table, columns, starts, lengths)
-        self._dense = np.zeros((dense.sum(), centres.size), np.float32)
-        self._owners = np.empty(lengths.sum(), np.uint16)
-        self._values = np.empty(lengths.sum(), np.float32)
-        indptr, values = read_only(centres.indptr), read_only(centres.values)
-        _post(indptr, ids, values, starts, self._dense, self._owners, self._values)
+        shape = centres.size, len(columns)
+        by_column = sparse.csr_array(
+            (values.astype(np.float32), ids, centres.indptr), shape
+        ).tocsc()
+        self._dense = by_column[:, dense].toarray("F").T
+        posted = np.repeat(~dense, counts)
+        self._owners = by_column.indices[posted].astype(np.uint16)
+        self._values = by_column.data[posted]
 
     def dots(self, rows: Rows) -> Array:
         """rows × centres. `rows.indptr` may be a slice of a longer one."""
@@ -57,26 +61,6 @@ def _fill(table: Array, columns: Array, starts: Array, lengths: Array) -> None:
     for i, column in enumerate(columns):
         slot = _slot(table, column)
         table[slot, 0], table[slot, 1], table[slot, 2] = column, starts[i], lengths[i]
-
-
-@kernel
-def _post(
-    indptr: Array,
-    ids: Array,
-    values: Array,
-    ends: Array,
-    dense: Array,
-    owners: Array,
-    posted: Array,
-) -> None:
-    for centre in range(len(indptr) - 1):
-        for cell in range(indptr[centre], indptr[centre + 1]):
-            place = ends[ids[cell]]
-            if place < 0:
-                dense[~place, centre] = values[cell]
-            else:
-                owners[place], posted[place] = centre, values[cell]
-                ends[ids[cell]] += 1
 
 
 @kernel(fastmath={"contract"})
