@@ -148,7 +148,7 @@ def _bytes_a_round(bench, learner, shards):
     def steps():
         return ticks((Chunk(b, []) for b in inputs.urls(20 * 4096)), None, Delay(1000))
 
-    source, sink = FileSource(steps, ""), FileSink(None, None, lambda rejects: None)
+    source, sink = FileSource(steps, ""), FileSink(None, None)
     settings = {"learner.name": learner, "shards": shards, "rounds.size": 4096}
     settings |= {"features.bits": 22, "novelty.enabled": True}
     local_coordinator(source, bench.new_path(), settings, sink=sink, pool=Weighing()).run()

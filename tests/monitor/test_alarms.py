@@ -92,7 +92,7 @@ def test_a_steady_real_feed_raises_no_alarm(data, tmp_path):
             read_examples([str(data / "urls/hannousse.csv")], ReadOptions()), None, Delay(500)
         )
 
-    source, sink = FileSource(steps, "", 0), FileSink(None, None, lambda rejects: None)
+    source, sink = FileSource(steps, "", 0), FileSink(None, None)
     coordinator = local_coordinator(source, tmp_path, {"features.bits": 20}, sink=sink)
     coordinator.run()
     assert coordinator.epoch.monitor.notes.errors.seen > 10_000

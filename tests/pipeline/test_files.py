@@ -66,7 +66,7 @@ def replay(state, stream, delay=7, given=None, schedule=None, **settings):
     def steps():
         return ticks(stream(), given and given(), Delay(delay))
 
-    sink = FileSink(f"{state}.jsonl", f"{state}.rejects", lambda rejects: None)
+    sink = FileSink(f"{state}.jsonl", f"{state}.rejects")
     source = FileSource(steps, str(delay))
     settings = {"snapshots.interval": "0s" if schedule else "1h", **settings}
     coordinator = local_coordinator(

@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from covary.errors import ConfigError, InputError
-from covary.messages import Reject
 from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.options import add_pipeline_arguments, configure
 from covary_workers.cli.values import parse_delay
-from covary_workers.telemetry.rejects import note_rejects
 
 if TYPE_CHECKING:
     from covary.inputs.reader import Chunk
@@ -58,7 +56,7 @@ def files_of(
     options, delay = read_options(arguments), arguments.label_delay or Delay()
     inputs = [*arguments.files, *(arguments.labels or ())]
     _refuse_overwriting(inputs, [arguments.predictions, arguments.rejects])
-    readings = rejected = 0
+    readings = 0
 
     def steps() -> Iterator[Step]:
         nonlocal readings
@@ -71,15 +69,8 @@ def files_of(
         chunks = examples() if examples else read_examples(arguments.files, options)
         return ticks(chunks, labels, delay)
 
-    def note(rejects: Sequence[Reject]) -> None:
-        nonlocal rejected
-        note_rejects(rejects, rejected)
-        rejected += len(rejects)
-
-    return (
-        FileSource(steps, f"{delay.examples} {delay.milliseconds}", rate),
-        FileSink(arguments.predictions, arguments.rejects, note),
-    )
+    source = FileSource(steps, f"{delay.examples} {delay.milliseconds}", rate)
+    return source, FileSink(arguments.predictions, arguments.rejects)
 
 
 def can_read_again(inputs: Sequence[str]) -> bool:

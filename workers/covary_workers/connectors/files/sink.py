@@ -5,7 +5,7 @@ import logging
 import os
 import stat
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -13,19 +13,18 @@ import pyarrow as pa
 from covary.codec import encode_predictions, encode_rejects
 from covary.errors import StoreError
 from covary.messages import Reject
+from covary_workers.telemetry.rejects import note_rejects
 
 _TAIL_BYTES = 4096
 
 
 class FileSink:
-    """Either path may be None. `note` is shown each round's rejects."""
+    """Either path may be None. The first few rejects are logged too."""
 
     written_by_shards = False
 
-    def __init__(
-        self, predictions: str | None, rejects: str | None, note: Callable[[Sequence[Reject]], None]
-    ) -> None:
-        self._note = note
+    def __init__(self, predictions: str | None, rejects: str | None) -> None:
+        self._rejected = 0
         self._paths = {"predictions": predictions, "rejects": rejects}
         self._files: dict[str, BinaryIO] = {}
 
@@ -48,7 +47,8 @@ class FileSink:
                 file.seek(file.truncate(length))
 
     def write(self, predictions: pa.RecordBatch, rejects: Sequence[Reject]) -> None:
-        self._note(rejects)
+        note_rejects(rejects, self._rejected)
+        self._rejected += len(rejects)
         for kind, file in self._files.items():
             lines = (
                 encode_rejects(rejects) if kind == "rejects" else encode_predictions(predictions)
