@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from covary.kpca.base import Observation
+from covary.kpca.basis import Observation
 from covary.kpca.shift import ShiftAlarm
 from covary.rows import Rows
 

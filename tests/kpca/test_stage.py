@@ -8,7 +8,7 @@ import pytest
 from benchmarks.pca.experiments import mistakes
 from benchmarks.pca.streams import rings, rows_of, run, topics
 from covary.errors import ConfigError
-from covary.kpca.base import Observation
+from covary.kpca.basis import Observation
 from covary.kpca.coordinates import with_coordinates
 from covary.kpca.directions import align
 from covary.kpca.index import CentreIndex

@@ -14,8 +14,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from covary.errors import ConfigError, InputError
-from covary.kpca.base import Observation
-from covary.kpca.basis import observe
+from covary.kpca.basis import Observation, observe
 from covary.kpca.budgeted import Estimate, learn
 from covary.kpca.exact import Spectrum
 from covary.kpca.inputs import LARGEST, prepare, uniform

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.jit import kernel
-from covary.kpca.base import Observation
 from covary.kpca.index import CentreIndex
 from covary.kpca.inputs import squared_lengths
 from covary.kpca.kernels import Kernel
@@ -16,6 +15,11 @@ from covary.rows import Array, Rows
 
 _BLOCK = 256  # rows whose kernel values stay in the cache together
 _ROUNDING = 1e-9  # a loss below this share of k(x, x) is none
+
+
+class Observation(NamedTuple):
+    novelty: Array  # one for each row; NaN until the stage has a basis
+    coordinates: Array  # rows × directions, in a basis kept aligned over time; 0 until then
 
 
 class Landmarks(CentreIndex):

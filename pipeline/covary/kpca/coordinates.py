@@ -3,7 +3,7 @@
 import numpy as np
 
 from covary.jit import kernel
-from covary.kpca.base import Observation
+from covary.kpca.basis import Observation
 from covary.kpca.inputs import length
 from covary.numeric.sparse import read_only
 from covary.rows import Array, Rows

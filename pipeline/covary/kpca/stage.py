@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from covary.errors import ConfigError
-from covary.kpca.base import Observation
-from covary.kpca.basis import Directions, Landmarks, observe
+from covary.kpca.basis import Directions, Landmarks, Observation, observe
 from covary.kpca.budgeted import Estimate, learn
 from covary.kpca.inputs import prepare, uniform
 from covary.kpca.kernels import Kernel
@@ -34,10 +33,12 @@ class NewBasis(NamedTuple):
 
 
 class NoveltyStage:
-    """A `Stage`. After each basis it samples a stretch of examples, lags, and makes the next.
+    """After each basis the stage samples a stretch of examples, lags, and makes the next.
 
     Nothing is learned from the lag, so a campaign stays novel long enough to raise the alarm even
     if it starts just before a refresh.
+
+    Each method is a pure function of the state and its arguments, which may be read-only.
     """
 
     def __init__(self, settings: NoveltySettings, bits: int) -> None:
@@ -53,9 +54,14 @@ class NoveltyStage:
         self._held = 0  # rows in them
 
     def observe(self, rows: Rows) -> Observation:
+        """Changes nothing. A row's result does not depend on the rest of its batch."""
         return self._observe(self._prepare(rows))
 
     def propose(self, rows: Rows, keys: Array) -> tuple[Observation, Share]:
+        """On a shard: observe the rows, and give their share of the next basis. Changes nothing.
+
+        `keys` are uniform uint64 hashes of the examples, the only source of randomness.
+        """
         rows = self._prepare(rows)
         draws = uniform(keys, self._since)
         chosen = np.flatnonzero(draws < self.settings.sample / self._stretch)
@@ -67,6 +73,7 @@ class NoveltyStage:
         return self._observe(rows), Share(self._since, rows.size, sample)
 
     def merge(self, shares: Sequence[Share]) -> NewBasis | None:
+        """On the compaction actor: sum the shares, and return the new basis if one is due."""
         count = sum(share.examples for share in shares)
         if self._sampled < self._stretch or not self._samples:
             self._sampled += count
@@ -86,10 +93,12 @@ class NoveltyStage:
         return NewBasis(self._since, landmarks.centres, landmarks.kernel, directions)
 
     def apply(self, change: NewBasis) -> None:
+        """On a shard: take up a new basis."""
         self._basis = Landmarks(change.centres, change.kernel), change.directions
         self._since = change.since
 
     def state(self) -> State:
+        """All that `load` needs in order to continue with exactly the same results."""
         clock = {"since": self._since, "sampled": self._sampled, "lagged": self._lagged}
         state = {"clock": to_table(clock), "settings": to_table(self._fixed)}
         if self._samples:
@@ -98,6 +107,7 @@ class NoveltyStage:
         return state | (self._estimate.state() if self._estimate else {})
 
     def load(self, state: State) -> None:
+        """Take up a stored state. The stage is new, and has the settings of the stored one."""
         for name, stored in from_table(state["settings"]).items():
             if self._fixed[name] != stored:
                 raise ConfigError(

@@ -7,7 +7,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from covary.features.featuriser import Featuriser
-from covary.kpca.base import Observation, Stage
+from covary.kpca.basis import Observation
 from covary.kpca.coordinates import with_coordinates
 from covary.kpca.stage import NoveltyStage
 from covary.learners.base import Learner
@@ -41,9 +41,7 @@ class PublishedModel:
         self.settings = settings
         self.version = 0
         self.featuriser = Featuriser(bits)
-        self.stage: Stage | None = None
-        if settings.novelty.enabled:
-            self.stage = NoveltyStage(settings.novelty, bits)
+        self.stage = NoveltyStage(settings.novelty, bits) if settings.novelty.enabled else None
         self.learners = {
             name: make_learner(replace(settings.learner, name=name), bits)
             for name in settings.learners
@@ -65,8 +63,8 @@ class PublishedModel:
         parts = self._parts().items()
         return {k: table for name, part in parts for k, table in nest(name, part.state()).items()}
 
-    def _parts(self) -> dict[str, Learner | Stage]:
-        parts: dict[str, Learner | Stage | None] = {**self.learners, "novelty": self.stage}
+    def _parts(self) -> dict[str, Learner | NoveltyStage]:
+        parts: dict[str, Learner | NoveltyStage | None] = {**self.learners, "novelty": self.stage}
         return {f"model.{name}": part for name, part in parts.items() if part}
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS, as_lists, batch_of
-from covary.kpca.base import Observation
+from covary.kpca.basis import Observation
 from covary.learners.base import Scores
 from covary.model.controls import Controls
 from covary.model.explain import explain
