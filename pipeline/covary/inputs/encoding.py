@@ -15,7 +15,9 @@ def encoding_of(data: bytes, legacy: str = "cp1252", limit: int = 1 << 24) -> st
     >>> [encoding_of("café\\n".encode(name)) for name in ("utf-8", "utf-16", "cp1252")]
     ['utf-8', 'utf-16', 'cp1252']
     """
-    import chardet  # slow to import, and not every command reads text
+    if legacy == "cp1252" and data[:limit].isascii() and b"\0" not in data[:limit]:
+        return "ascii"  # this spares most commands the 0.1 s that chardet takes to load
+    import chardet
 
     found = chardet.detect(
         data,
