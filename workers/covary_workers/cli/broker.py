@@ -7,8 +7,6 @@ import signal
 import tempfile
 from pathlib import Path
 
-from covary_workers.connectors.kafka.broker import Broker
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -20,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from covary_workers.connectors.kafka.broker import Broker
+
     log = logging.getLogger("covary")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

@@ -6,16 +6,12 @@ import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
 from covary.errors import ConfigError, InputError
 from covary.evaluation.start import quick_start
-from covary.settings.learner import parse_name
 from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.layout import table
 from covary_workers.cli.options import add_config_arguments
 from covary_workers.cli.terminal import progress
-from covary_workers.config import load_config
 from covary_workers.telemetry.rejects import note_rejects
 
 if TYPE_CHECKING:
@@ -54,6 +50,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from msgspec.structs import replace
+
+    from covary.settings.learner import parse_name
+    from covary_workers.config import load_config
+
     config = load_config(arguments.config, dict(arguments.set))
     given = ",".join(arguments.learner or [config.learner.name])
     names = list(dict.fromkeys(filter(None, map(str.strip, given.split(",")))))

@@ -1,10 +1,12 @@
 """The flags that the commands which run a pipeline share, and the config that they make."""
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from covary_workers.cli.values import parse_setting
-from covary_workers.config import Config, load_config
+
+if TYPE_CHECKING:
+    from covary_workers.config import Config
 
 _FLAGS = {
     "learner": ("learner.name", "NAME", "such as blend (the default), cw-diag or arow-fact"),
@@ -39,11 +41,12 @@ def add_pipeline_arguments(parser: argparse.ArgumentParser) -> None:
     add("--init-model", metavar="DIR", help="start a new state from this one's model")
 
 
-def configure(arguments: argparse.Namespace, fallbacks: dict[str, Any], **flags: Any) -> Config:
+def configure(arguments: argparse.Namespace, fallbacks: dict[str, Any], **flags: Any) -> "Config":
     """A setting that the state binds, and that is not given, is taken from the state."""
     from covary.settings.binding import MODEL_KEYS, STATE_KEYS, values_of
     from covary.snapshots.manifest import folders, open_manifest
     from covary.snapshots.store import Store
+    from covary_workers.config import load_config
 
     overrides = dict(arguments.set)
     flags |= {key: getattr(arguments, flag) for flag, (key, _, _) in _FLAGS.items()}

@@ -1,11 +1,12 @@
 """Which pipeline or state an operator's command is about."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from covary.errors import StateError
-from covary_workers.config import load_config
-from covary_workers.http.cards import running
-from covary_workers.http.client import Client
+
+if TYPE_CHECKING:
+    from covary_workers.http.client import Client
 
 DEFAULT_STATE = "covary-state"
 
@@ -24,6 +25,8 @@ def add_state_arguments(parser: argparse.ArgumentParser) -> "argparse._ActionsCo
 
 def state_of(arguments: argparse.Namespace) -> str:
     """The one that `covary run` would use."""
+    from covary_workers.config import load_config
+
     return arguments.state or load_config(arguments.config, {}).state or DEFAULT_STATE
 
 
@@ -33,11 +36,15 @@ def add_target_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def find_pipeline(arguments: argparse.Namespace) -> Client | None:
+def find_pipeline(arguments: argparse.Namespace) -> "Client | None":
+    from covary_workers.http.client import Client
+
     return Client.at(arguments.http) if arguments.http else Client.of_state(state_of(arguments))
 
 
-def need_pipeline(arguments: argparse.Namespace) -> Client:
+def need_pipeline(arguments: argparse.Namespace) -> "Client":
+    from covary_workers.http.cards import running
+
     if client := find_pipeline(arguments):
         return client
     others = ", ".join(card.state for card in running())
