@@ -82,7 +82,8 @@ def _scan(
             overflows = False
             while text[at] ^ ZERO < TEN:
                 digit = text[at] ^ ZERO
-                overflows |= index > (_LARGEST - digit) // TEN
+                if index >= _LARGEST // TEN:  # seldom true, so the exact test costs nothing
+                    overflows |= index > (_LARGEST - digit) // TEN
                 index, at = index * TEN + digit, at + ONE
             if at == start or text[at] != COLON or text[at + ONE] == NEWLINE:
                 row["fault"] = 1
