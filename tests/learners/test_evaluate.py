@@ -67,6 +67,12 @@ def test_figures_that_one_class_leaves_undefined_are_none():
     assert {scorecard.figures()[name] for name in ("precision", "recall", "auc")} == {None}
 
 
+def test_no_precision_is_given_for_lack_of_good_labels():
+    scorecard = Scorecard()
+    scorecard.add(np.array([0.9, 0.2]), np.array([True, True]))
+    assert (scorecard.figures()["precision"], scorecard.figures()["recall"]) == (None, 0.5)
+
+
 def test_batches_are_learned_in_order_whichever_thread_featurises():
     indices = [np.flatnonzero(x) for x in X]
     values = [x[x != 0] for x in X]
@@ -90,7 +96,8 @@ def test_compares_learners_in_one_pass(rows, capsys):
 
 def test_prints_a_table_and_draws_a_plot(rows, tmp_path, capsys):
     assert main(["evaluate", rows, "--plot", str(tmp_path / "plot.png")]) == 0
-    counts, _, head, ours, baseline = capsys.readouterr().out.splitlines()
+    counts, _, head, ours, baseline, *rest = capsys.readouterr().out.splitlines()
+    assert "base rate of 1% bad (assumed" in rest[1] and "100,000 examples a day" in rest[2]
     assert counts == "401 examples, 1 rejected, 1 unlabelled" and "AUC" in head
     assert ours.startswith("blend") and baseline.startswith("always good")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
-from covary.evaluation.scorecard import Figures, Scorecard
+from covary.evaluation.scorecard import Scorecard
 from covary.features.featuriser import Featuriser
 from covary.learners.base import LabelledBatch
 from covary.learners.catalogue import make_learner
@@ -44,10 +44,6 @@ class Entrant:
         learner = make_learner(replace(self.settings, buffer=1), bits=1)
         learner.learn(LabelledBatch(row, np.ones(1), np.ones(1)))
 
-    def figures(self) -> Figures:
-        speed = round(self.scorecard.examples / self.seconds) if self.seconds else None
-        return self.scorecard.figures() | {"examples_per_second": speed}
-
 
 class Contest:
     def __init__(self, learners: Sequence[LearnerSettings], bits: int) -> None:
@@ -65,7 +61,3 @@ class Contest:
         self.started = True
         self.labelled += len(batch.y)
         self.bad += int(np.count_nonzero(batch.y > 0))
-
-    def baseline(self) -> Figures:
-        """Calling every example good."""
-        return {"mistakes": self.bad, "error_rate": self.bad / max(self.labelled, 1)}

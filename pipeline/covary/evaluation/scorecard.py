@@ -1,7 +1,10 @@
 """A learner's record on a stream, in memory that does not grow with the stream."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+from covary.evaluation.thresholds import ThresholdCounts
 from covary.rows import Array
 
 Figures = dict[str, int | float | None]
@@ -9,6 +12,18 @@ Figures = dict[str, int | float | None]
 _BINS, _REACH = 1 << 15, 36.0  # of log odds; beyond ±36 a probability rounds to 0 or 1
 _CALIBRATION_BINS = 15
 _CURVE_POINTS = 1024
+
+
+class Counted(NamedTuple):
+    """What the figures rest on. All but `unit` count such units."""
+
+    unit: str  # "examples", or "urls" for distinct URLs at first sight
+    seen: int
+    bad: int
+    good: int  # with the assumed ones
+    assumed_good: int = 0
+    already_labelled: int = 0  # when first seen, and so left out
+    too_early: int = 0  # scored before any good label was learned, and so left out
 
 
 class Scorecard:
@@ -25,14 +40,16 @@ class Scorecard:
         self.loss = 0.0
         self.histogram = np.zeros(2 * _BINS, np.int64)  # the good class, then the bad
         self.gaps = np.zeros(_CALIBRATION_BINS)
+        self.thresholds = ThresholdCounts()
         self.stride, self.marks = 1, np.zeros(1, np.int64)  # the mistakes after each stride
 
     @property
     def mistakes(self) -> int:
         return self.false_positives + self.false_negatives
 
-    def add(self, probability: Array, bad: Array) -> None:
-        wrong = (probability > 0.5) != bad
+    def add(self, probability: Array, bad: Array, flagged: Array | None = None) -> None:
+        wrong = (probability > 0.5 if flagged is None else flagged) != bad
+        self.thresholds.add(probability, bad)
         self._mark(self.mistakes + np.cumsum(wrong))
         self.examples += len(bad)
         self.false_negatives += int(np.count_nonzero(wrong & bad))
@@ -71,7 +88,7 @@ class Scorecard:
             "error_rate": _ratio(self.mistakes, self.examples),
             "false_positives": self.false_positives,
             "false_negatives": self.false_negatives,
-            "precision": _ratio(hits, hits + self.false_positives),
+            "precision": _ratio(hits, hits + self.false_positives if goods else 0),
             "recall": _ratio(hits, bads),
             "recall_at_0.1%_fp": recall_at(0.001),
             "recall_at_1%_fp": recall_at(0.01),

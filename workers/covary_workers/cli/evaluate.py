@@ -1,36 +1,67 @@
 """`covary evaluate`: compare learners by progressive validation."""
 
 import argparse
+import contextlib
 import json
 import logging
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from covary.errors import ConfigError, InputError
 from covary.evaluation.start import quick_start
 from covary_workers.cli.inputs import add_input_arguments, read_options
-from covary_workers.cli.layout import table
 from covary_workers.cli.options import add_config_arguments
 from covary_workers.cli.terminal import progress
+from covary_workers.cli.values import parse_delay, parse_rate
 from covary_workers.telemetry.rejects import note_rejects
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from covary.evaluation.contest import Contest
+    from covary.evaluation.scorecard import Counted, Scorecard
     from covary.inputs.reader import Chunk
+    from covary.messages import Reject
+    from covary_workers.config import Config
 
-_COLUMNS = {
-    "mistakes": ("mistakes", "{:,}"),
-    "error_rate": ("error", "{:.2%}"),
-    "precision": ("precision", "{:.1%}"),
-    "recall": ("recall", "{:.1%}"),
-    "recall_at_0.1%_fp": ("at 0.1% FP", "{:.1%}"),
-    "recall_at_1%_fp": ("at 1% FP", "{:.1%}"),
-    "auc": ("AUC", "{:.4f}"),
-    "log_loss": ("log loss", "{:.4f}"),
-    "examples_per_second": ("examples/s", "{:,}"),
+_BASE_RATE, _PER_DAY = 0.01, 100_000  # where neither a flag nor the input tells
+
+# What becomes of each figure when some bad examples are assumed good.
+_INEXACT = {
+    **dict.fromkeys(["false_positives", "false_positive_rate"], "upper bound"),
+    **dict.fromkeys(["false_negatives", "precision"], "lower bound"),
+    **dict.fromkeys(["mistakes", "error_rate", "recall", "auc", "log_loss"], "estimate"),
+    **dict.fromkeys(["recall_at_0.1%_fp", "recall_at_1%_fp", "calibration_error"], "estimate"),
+    "alerts_per_day": "estimate",
 }
+
+
+class _Played(NamedTuple):
+    scorecards: "dict[str, Scorecard]"
+    speeds: dict[str, int | None]  # in examples per CPU second
+    counted: "Counted"
+    unlabelled: int
+
+
+class _Intake:
+    """Counts what is read, and tells of the rejects."""
+
+    def __init__(self) -> None:
+        from covary.evaluation.thresholds import Period
+
+        self.examples = self.rejected = 0
+        self.period = Period()
+
+    def note(self, rejects: "Sequence[Reject]") -> None:
+        note_rejects(rejects, self.rejected)
+        self.rejected += len(rejects)
+
+    def accepted(self, chunks: Iterator["Chunk"], *, labels: bool = False) -> Iterator["Chunk"]:
+        for chunk in chunks:
+            self.note(chunk.rejects)
+            if not labels:
+                self.examples += len(chunk.batch)
+                self.period.add(chunk.batch["time"])
+            yield chunk._replace(rejects=[])
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,14 +75,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "scw, arow, sop, ellipsoid, bayes-logistic with -diag, -full, -fact or such as -fact8",
     )
     add_config_arguments(parser, example="learner.bad_weight=5 or features.bits=24")
+    add("--labels", action="append", metavar="FILE", help="labels that are not with their examples")
+    add(
+        "--label-delay",
+        type=parse_delay,
+        metavar="N",
+        help="hold each label back by N examples, or by a duration such as 30s",
+    )
+    add(
+        "--base-rate",
+        type=_parse_share,
+        metavar="SHARE",
+        help="the share of traffic that is bad, such as 0.001 or 0.1%%, for the table of "
+        "thresholds (default: 1%%, or as labelled if examples are assumed good)",
+    )
+    add(
+        "--per-day",
+        type=parse_rate,
+        metavar="N",
+        help="examples a day, for that table (default: from the input's times, or else 100000)",
+    )
     add("--plot", metavar="FILE", help="draw the cumulative mistakes in a .png, .svg or .pdf")
     add("--json", action="store_true", help="print one JSON object instead of a table")
     add_input_arguments(parser)
 
 
-def run(arguments: argparse.Namespace) -> None:
-    from msgspec.structs import replace
+def _parse_share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (share := float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)) < 1:
+            return share
+    raise argparse.ArgumentTypeError(f"{text!r} is not a share between 0 and 1, such as 0.01 or 1%")
 
+
+def run(arguments: argparse.Namespace) -> None:
     from covary.settings.learner import parse_name
     from covary_workers.config import load_config
 
@@ -64,75 +120,163 @@ def run(arguments: argparse.Namespace) -> None:
         parse_name(name)
 
     with quick_start():
-        from covary.evaluation.contest import Contest
+        import covary.evaluation.passes  # noqa: F401 (the heaviest import)
         from covary.evaluation.plot import check_plot, plot_mistakes
         from covary.inputs.reader import read_examples
+        from covary_workers.cli.evaluate_report import report_text
 
     if arguments.plot:
         check_plot(arguments.plot)
-    contest = Contest([replace(config.learner, name=name) for name in names], config.features.bits)
-    chunks = read_examples(arguments.files, read_options(arguments))
-    examples, rejected = _play(contest, chunks, config.features.bits)
-    _check_labels(contest, examples)
-
-    report = {
-        "examples": examples,
-        "rejected": rejected,
-        "unlabelled": examples - contest.labelled,
-        "always_good": contest.baseline(),
-        "learners": {name: entrant.figures() for name, entrant in contest.entrants.items()},
-    }
-    print(json.dumps(report) if arguments.json else _table(report))
-    if arguments.plot:
-        curves = {name: entrant.scorecard.curve() for name, entrant in contest.entrants.items()}
-        plot_mistakes(curves, arguments.plot, "Each example scored, then learned")
-
-
-def _play(contest: "Contest", chunks: Iterator["Chunk"], bits: int) -> tuple[int, int]:
-    """Returns how many examples and rejects there were."""
-    from covary.evaluation.passes import play
-    from covary.features.featuriser import Featuriser
-
-    examples = rejected = 0
-
-    def batches() -> Iterator["pa.RecordBatch"]:
-        nonlocal examples, rejected
-        for batch, rejects in chunks:
-            note_rejects(rejects, rejected)
-            examples, rejected = examples + len(batch), rejected + len(rejects)
-            yield batch
-            fewest = min(entrant.scorecard.mistakes for entrant in contest.entrants.values())
-            if contest.started:
-                show(f"{examples:,} examples, best error {fewest / max(contest.labelled, 1):.2%}")
-
+    intake, late = _Intake(), bool(arguments.labels) or arguments.label_delay is not None
+    chunks = intake.accepted(read_examples(arguments.files, read_options(arguments)))
     with progress() as show:
         show("starting (the first run compiles, which takes a while)")
-        play(contest, batches(), Featuriser(bits))
-    return examples, rejected
+        if late:
+            played = _play_late(config, names, chunks, intake, show, arguments)
+        else:
+            played = _play(config, names, chunks, intake, show)
+    _check_labels(played.counted, config, arguments)
+
+    report = _report(played, intake, arguments)
+    print(json.dumps(report) if arguments.json else report_text(report))
+    if arguments.plot:
+        curves = {name: scorecard.curve() for name, scorecard in played.scorecards.items()}
+        title = "Each example scored, then learned" + (" when its label came" if late else "")
+        plot_mistakes(curves, arguments.plot, title)
 
 
-def _check_labels(contest: "Contest", examples: int) -> None:
-    if not examples:
+def _play(
+    config: "Config",
+    names: list[str],
+    chunks: Iterator["Chunk"],
+    intake: _Intake,
+    show: Callable[[str], None],
+) -> _Played:
+    from msgspec.structs import replace
+
+    from covary.evaluation.contest import Contest
+    from covary.evaluation.passes import play
+    from covary.evaluation.scorecard import Counted
+    from covary.features.featuriser import Featuriser
+
+    contest = Contest([replace(config.learner, name=name) for name in names], config.features.bits)
+    scorecards = {name: entrant.scorecard for name, entrant in contest.entrants.items()}
+
+    def batches() -> Iterator["pa.RecordBatch"]:
+        for batch, _ in chunks:
+            yield batch
+            if contest.started:
+                error = min(it.mistakes for it in scorecards.values()) / max(contest.labelled, 1)
+                show(f"{intake.examples:,} examples, best error {error:.2%}")
+
+    play(contest, batches(), Featuriser(config.features.bits))
+    speeds = {name: _speed(contest.labelled, it.seconds) for name, it in contest.entrants.items()}
+    counted = Counted("examples", intake.examples, contest.bad, contest.labelled - contest.bad)
+    return _Played(scorecards, speeds, counted, intake.examples - contest.labelled)
+
+
+def _play_late(
+    config: "Config",
+    names: list[str],
+    chunks: Iterator["Chunk"],
+    intake: _Intake,
+    show: Callable[[str], None],
+    arguments: argparse.Namespace,
+) -> _Played:
+    from covary.inputs.reader import read_labels
+    from covary.inputs.timeline import Delay
+    from covary_workers.cli.evaluate_late import judge_learners
+
+    labels, delay = None, arguments.label_delay or Delay()
+    if arguments.labels:
+        labels = intake.accepted(
+            read_labels(arguments.labels, read_options(arguments)), labels=True
+        )
+    scorecards, speeds = {}, {}
+    judged = judge_learners(config.pipeline, names, chunks, labels, delay, intake.note, show)
+    for name, judgement, seconds in judged:
+        scorecards[name], speeds[name] = judgement.scorecard, _speed(intake.examples, seconds)
+    return _Played(scorecards, speeds, judgement.counted, judgement.unlabelled)
+
+
+def _speed(examples: int, seconds: float) -> int | None:
+    return round(examples / seconds) if seconds else None
+
+
+def _check_labels(counted: "Counted", config: "Config", arguments: argparse.Namespace) -> None:
+    if not counted.seen:
         raise InputError("the input holds no usable example")
-    if not contest.labelled:
+    if counted.already_labelled and not counted.bad + counted.good:
+        raise InputError(
+            "every label came before its URL did, so no score can be judged: "
+            "give both files times, or hold the labels back with --label-delay"
+        )
+    if counted.too_early and not counted.bad + counted.good:
+        raise InputError(
+            "no URL that came after the first good label has a label itself: "
+            "give a longer stretch of traffic, or shorten join.assume_good_after"
+        )
+    if not counted.bad + counted.good and arguments.labels:
+        raise InputError(
+            f"no label met its example: labels are joined by {config.join.key} (join.key, which "
+            f"may be id, url or domain), within {config.join.window} (join.window)"
+        )
+    if not counted.bad + counted.good:
         raise InputError(
             "no example has a label: name its column with --label-column, "
             "or label whole files as FILE=1 (bad) and FILE=0 (good)"
+            + ("; or the delay is longer than join.window" if arguments.label_delay else "")
         )
-    if contest.bad in (0, contest.labelled):
-        kind = "bad" if contest.bad else "good"
-        logging.getLogger("covary").warning("every label is %s, so the figures say little", kind)
+    if not (counted.bad and counted.good):
+        kind, advice = "bad" if counted.bad else "good", ""
+        if arguments.labels and counted.bad:
+            advice = (
+                f"; nothing is assumed good while no label has come for {config.join.silence} "
+                "(join.silence), or before join.assume_good_after has passed"
+                if config.join.assume_good_after
+                else "; to count unlisted examples as good, set join.assume_good_after"
+            )
+        elif arguments.labels:
+            advice = f"; no bad label met an example by its {config.join.key} (join.key)"
+        logging.getLogger("covary").warning(
+            "every label is %s, so the figures say little%s", kind, advice
+        )
 
 
-def _table(report: dict[str, Any]) -> str:
-    lines = [["learner", *(title for title, _ in _COLUMNS.values())]]
-    for name, figures in (report["learners"] | {"always good": report["always_good"]}).items():
-        cells = (
-            "-" if figures.get(key) is None else layout.format(figures[key])
-            for key, (_, layout) in _COLUMNS.items()
-        )
-        lines.append([name, *cells])
-    counts = (
-        f"{report[key]:,} {key}" for key in ("examples", "rejected", "unlabelled") if report[key]
+def _report(played: _Played, intake: _Intake, arguments: argparse.Namespace) -> dict[str, Any]:
+    from covary.evaluation.thresholds import Traffic
+
+    counted, days = played.counted, intake.period.days
+    share = counted.bad / (counted.bad + counted.good)
+    # An export's share of bad examples is seldom the traffic's. With assumed ones, it is traffic.
+    base_rate, base_rate_from = _first(
+        flag=arguments.base_rate, input=counted.assumed_good and share, default=_BASE_RATE
     )
-    return "\n".join([", ".join(counts), "", table(lines)])
+    per_day, per_day_from = _first(
+        flag=arguments.per_day,
+        input=days and (counted.seen - counted.already_labelled) / days,
+        default=_PER_DAY,
+    )
+    traffic, scorecards = Traffic(base_rate, per_day), played.scorecards.items()
+    origins = {"base_rate_from": base_rate_from, "per_day_from": per_day_from, "days": days}
+    return {
+        "examples": intake.examples,
+        "rejected": intake.rejected,
+        "unlabelled": played.unlabelled,
+        "always_good": {"mistakes": counted.bad, "error_rate": share},
+        "learners": {
+            name: it.figures() | {"examples_per_second": played.speeds[name]}
+            for name, it in scorecards
+        },
+        "counted": counted._asdict(),
+        "inexact": _INEXACT if counted.assumed_good else {},
+        "traffic": traffic._asdict() | origins,
+        "thresholds": {
+            name: [row._asdict() for row in it.thresholds.rows(traffic)] for name, it in scorecards
+        },
+    }
+
+
+def _first(**values: float | None) -> tuple[float, str]:
+    """The first value that is known and not 0, with its name."""
+    return next((value, name) for name, value in values.items() if value)
