@@ -15,6 +15,7 @@ from covary.inputs.ids import EarlierIds, FileNames
 from covary.inputs.options import ReadOptions
 from covary.inputs.sniff import HEAD_BYTES, is_not_data, sniff
 from covary.inputs.unpacking import InputFile, check_exists, find_files, naming, split_label, unpack
+from covary.inputs.url_shapes import warn_if_shape_separates
 from covary.inputs.validation import Validator
 
 __all__ = ["Chunk", "read_bytes", "read_examples", "read_labels"]
@@ -28,7 +29,7 @@ def read_examples(inputs: Sequence[str], options: ReadOptions) -> Iterator[Chunk
     An input may end in =1 or =0 to label its rows. A bad row becomes a reject; an input that is
     ambiguous or has no usable row raises `InputError`.
     """
-    return order.warn_if_sorted(_read_paths(inputs, options, labels=False))
+    return warn_if_shape_separates(order.warn_if_sorted(_read_paths(inputs, options, labels=False)))
 
 
 def read_labels(inputs: Sequence[str], options: ReadOptions) -> Iterator[Chunk]:
