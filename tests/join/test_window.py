@@ -6,9 +6,12 @@ import pytest
 
 from covary.batches import TIME
 from covary.join import segments
+from covary.join.keys import EVENT
 from covary.join.label_sources import LabelSources
 from covary.join.ledger import balances, named, new_ledger
+from covary.join.verdicts import VerdictTable
 from covary.join.window import Cutoff, JoinWindow
+from covary.settings.pipeline import JoinSettings, PipelineSettings
 from covary.snapshots.store import Store
 from tests.join.slow_join import SlowJoin
 
@@ -31,18 +34,23 @@ def labels_of(key, label, source=None, time=None):
             "time": pa.array(time or none, TIME),
             "weight": pa.array(none, pa.float64()),
             "timestamp": np.zeros(len(key), np.int64),
+            "retract": [it is None for it in label] or pa.array([], pa.bool_()),
+            "covers": np.full(len(key), EVENT, np.int8),
         }
-    )
+    ), np.zeros(len(key), np.int8)
 
 
-def window_on(folder, stored=(), gone=NONE):
+def window_on(folder, stored=(), cutoff=NONE):
     store = Store(str(folder), durable=False)
-    return JoinWindow(store, range(128), LabelSources(PRIORITIES, ()), stored, gone)
+    settings = PipelineSettings(join=JoinSettings(priorities=PRIORITIES))
+    sources = LabelSources(settings.join, ())
+    table = VerdictTable(settings, sources)
+    return JoinWindow(store, range(128), settings.join, sources, table, stored, cutoff)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(24))
 def test_the_window_agrees_with_the_obvious_join(seed, tmp_path, monkeypatch):
-    """Through spills to disk, a cache too small to help, and being stored and loaded."""
+    """Through spills to disk, a cache too small to help, and a reload. Half retract."""
     monkeypatch.setattr(segments, "SEGMENT_BYTES", 2000)
     monkeypatch.setattr(segments, "GROUP_BYTES", 400)
     monkeypatch.setattr(segments, "CACHE_BYTES", 400)
@@ -66,20 +74,20 @@ def test_the_window_agrees_with_the_obvious_join(seed, tmp_path, monkeypatch):
         count = rng.integers(15)
         labels = [
             (rng.integers(5 * round - 5, 5 * round + 140, count) // per_key << 20).tolist(),
-            rng.integers(2, size=count).tolist(),
+            rng.choice([0, 1, None][: 2 + (seed >= 12)], count).tolist(),
             rng.choice([None, "analyst", "crowd", "feed"], count).tolist(),
             rng.choice([None, 1, 2], count).tolist(),
         ]
-        window.admit_labels(labels_of(*labels))
+        window.admit_labels(*labels_of(*labels))
         for label in zip(*labels, strict=True):
             slow.label(*label)
         window.assume_good(round - 7, round - 7 + seed % 2)
         slow.assume_good(round - 7, round - 7 + seed % 2)
 
-        settled = window.end()
-        learned = settled.joins["learned"]
-        units = window.fetch(settled.ordinals[learned])["unit"].to_pylist() if learned.any() else []
-        assert list(zip(units, settled.joins["label"][learned], strict=True)) == slow.lessons
+        joined, _ = window.end()
+        learned = joined.joins["learned"]
+        units = window.fetch(joined.ordinals[learned])["unit"].to_pylist() if learned.any() else []
+        assert list(zip(units, joined.joins["label"][learned], strict=True)) == slow.learned
         ledger += window.ledger
         counts = named(ledger)
         del (
@@ -99,10 +107,10 @@ def test_one_label_may_match_far_more_examples_than_there_was_room_for(tmp_path)
     window.admit_examples(examples_of(range(5000), [7] * 5000, range(5000)))
     window.end()
     window.begin(2, 0, NONE)
-    window.admit_labels(labels_of([7, 7], [1, 0]))
-    settled = window.end()
-    assert settled.joins["label"].tolist() == [1] * 5000 + [0] * 5000
-    assert settled.corrected["label"].tolist() == [1] * 5000
+    window.admit_labels(*labels_of([7, 7], [1, 0]))
+    joined, _ = window.end()
+    assert joined.joins["label"].tolist() == [1] * 5000 + [0] * 5000
+    assert joined.corrected["label"].tolist() == [1] * 5000
 
 
 def test_a_snapshot_writes_only_what_is_new(tmp_path, monkeypatch):

@@ -36,6 +36,7 @@ def generated(rng, number, size, *, assumed=0.0, labelled=1.0, **columns):
         "label": (label & ~is_assumed).astype(np.int8),
         "label_source": np.where(is_assumed, None, names),
         "delay": rng.integers(0, 60_000, size),
+        "label_key": np.ma.array(np.arange(size), mask=is_assumed),
         "round": np.full(size, number),
         "flagged": flagged,
         "votes": (flagged + 2 * (probability > 0.9)).astype(np.uint8),

@@ -11,8 +11,10 @@ from covary.errors import StoreError, UnavailableError
 from covary.inputs.options import ReadOptions
 from covary.inputs.reader import read_examples
 from covary.inputs.timeline import Delay, ticks
+from covary.learners.ensemble import Ensemble
 from covary.monitor.detectors import ErrorAlarm, OneClassAlarm
 from covary.monitor.monitor import Monitor
+from covary.monitor.tally import Tally
 from covary_workers.connectors.files.sink import FileSink
 from covary_workers.connectors.files.source import FileSource
 from covary_workers.runtime import recovery
@@ -164,7 +166,13 @@ def test_a_passing_failure_is_an_alarm(tmp_path, monkeypatch, owner, method, err
 
 @pytest.mark.parametrize(
     ("owner", "method"),
-    [(Monitor, "add"), (Monitor, "state"), (RunStats, "add_round"), (Reporter, "_runtime")],
+    [
+        (Monitor, "add"),
+        (Monitor, "state"),
+        (RunStats, "add_round"),
+        (Reporter, "_runtime"),
+        (Ensemble, "diagnostics"),
+    ],
 )
 def test_a_fault_in_monitoring_is_shown_and_scoring_goes_on(
     tmp_path, monkeypatch, caplog, owner, method
@@ -191,7 +199,20 @@ def test_a_fault_in_monitoring_is_shown_and_scoring_goes_on(
         "ZeroDivisionError: division by zero",
     )
     assert (reporter.latest.state, reporter.latest.time) == ("stopped", next(ticking) - 1)
+    assert reporter.latest.manifest == coordinator.epoch.manifest  # which /score follows
     assert caplog.text.count("monitoring failed") == 1
+
+
+def test_metrics_that_cannot_be_loaded_are_not_overwritten(tmp_path, monkeypatch):
+    topics = MemoryTopics()
+    send_labelled(topics, range(120))
+    drain(local_coordinator(topics, tmp_path))
+    send_labelled(topics, range(120, 130))
+    with monkeypatch.context() as patch:
+        patch.setattr(Tally, "_load", lambda *_: 1 / 0)
+        drain(coordinator := local_coordinator(topics, tmp_path))
+    assert coordinator.stats.monitoring_problem and len(topics.predictions) == 130
+    assert Report.stored(coordinator.store).status().windows["all"].overall.labels == 120
 
 
 @pytest.mark.parametrize(

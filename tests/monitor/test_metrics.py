@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 from covary.messages import Reject
-from covary.monitor.history import History, Row
+from covary.monitor.history import History, Totals
 from covary.monitor.monitor import Monitor
 from covary.monitor.names import MAX_NAMES
 from covary.monitor.quality import comparisons
@@ -158,7 +158,7 @@ def test_a_state_does_not_change_once_it_is_taken(stream):
 def test_history_thins_with_age_and_stays_exact():
     history = History()
     for n in range(1, 50_001):
-        history.add(Row(time=n, round=n, examples=10 * n, labels=10 * n, false_positives=n))
+        history.add(Totals(time=n, round=n, examples=10 * n, labels=10 * n, false_positives=n))
     assert len(history.state()) < 1500
     whole, lately = history.points(100), history.points(50, start=49_900)
     assert len(whole) == 100

@@ -11,6 +11,7 @@ from covary.codec import decode_examples, decode_labels, encode_predictions
 from covary.errors import CovaryError
 from covary.messages import Reject, quote
 from covary.partitions import Cursor, Partition
+from covary.snapshots.manifest import folders, kept_settings, open_manifest
 from covary.snapshots.store import Store
 from covary.stream.source import SKIPPED, Offer, Records
 from covary_workers.actors.client import ActorClient
@@ -193,8 +194,9 @@ def local_coordinator(
     source, state, settings=None, *, sink=None, pool=None, store=None, init_model=None
 ):
     """`settings` are dotted config keys, on top of `SMALL`. `MemoryTopics` need no `sink`."""
-    config = load_config(None, SMALL | (settings or {}))
     store = store or Store(str(state), durable=False)
+    kept = kept_settings(open_manifest(store)) if folders(store) else {}
+    config = load_config(None, SMALL | (settings or {}), kept)
     prepare_state(store, source, config.pipeline, init_model and Store(str(init_model)))
     run = Run(pool or LocalPool(), source, sink or MemorySink(source), store, RunStats())
     return Coordinator(run, config.pipeline, config.snapshots)

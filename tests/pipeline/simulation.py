@@ -20,6 +20,7 @@ from covary.snapshots.formats import Plan
 from covary.snapshots.manifest import manifests
 from covary.snapshots.plans import log_plan
 from covary.snapshots.store import Store
+from covary.state import state_hash
 from covary_workers.actors.pool import CrashError
 from covary_workers.runtime import recovery
 from tests.pipeline.local import (
@@ -30,7 +31,7 @@ from tests.pipeline.local import (
     local_coordinator,
     name_of,
 )
-from tests.pipeline.streams import send_disordered
+from tests.pipeline.streams import send_disordered, send_listed
 
 EXAMPLES = 40
 SETTINGS = {
@@ -49,6 +50,7 @@ NOVELTY = {
     "warm_up": 16,
     "sample": 16,
 }
+BLOCKLIST = {"join.key": "url", "join.assume_good_after": "8s"}
 SCENES = [
     ({"shards": 2}, {}),
     ({"learner.name": "cw-fact2", "learner.buffer": 8}, {3: Rescale(3)}),
@@ -57,8 +59,14 @@ SCENES = [
     ({"shards": 1, **{f"novelty.{key}": value for key, value in NOVELTY.items()}}, {}),
     ({"shards": 2, "learner.name": "blend"}, {2: Override("block", "domain", "shop1.example")}),
     ({"shards": 2, "challengers": ["pa"]}, {4: Rollback(0, relearn=True, without=("crowd",))}),
+    (BLOCKLIST | {"predictions.false_positive_budget": 0.4}, {5: Rescale(3)}),
+    (BLOCKLIST | {"shards": 3, "join.max_examples": 6, "learner.name": "blend"}, {}),
+    (BLOCKLIST | {"shards": 2}, {6: Rollback(0, relearn=True, without=("crowd",))}),
+    (BLOCKLIST | {"join.key": "domain", "join.hold_back": 2}, {4: Rescale(1)}),
 ]
 """Settings, and the operator's requests by round."""
+
+LISTED_FROM = 7  # the scenes from here on get traffic and a blocklist
 
 CALLS = ("load", "offer", "route", "work", "merge", "publish", "checkpoint", "written")
 FILES = ("write plan", "write segment", "write table", "write manifest", "delete")
@@ -164,7 +172,9 @@ def run(stream, schedule, *, erratic=None, plans=None):
     """How a run ends, and the plans that it logged. Given `plans`, it follows those."""
     settings, requests = SCENES[stream % len(SCENES)]
     topics = MemoryTopics()
-    send_disordered(topics, stream, EXAMPLES)
+    (send_listed if stream % len(SCENES) >= LISTED_FROM else send_disordered)(
+        topics, stream, EXAMPLES
+    )
     if erratic is not None:
         topics.rng, topics.open_log = np.random.default_rng(erratic), lambda: ErraticLog(topics)
 
@@ -211,6 +221,7 @@ def run(stream, schedule, *, erratic=None, plans=None):
     ending = {
         "model": (manifest.model_version, manifest.model_hash),
         "progress": progress.stored(),
+        "first seen": state_hash(coordinator.epoch.first_seen.state()),
         "predictions": distinct,
         "rejects": set(topics.rejects),
     }

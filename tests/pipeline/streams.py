@@ -40,3 +40,33 @@ def send_disordered(topics, seed, count):
             events.append((at, str(rng.choice(["features", "labels"])), b"{not json"))
     for at, topic, body in sorted(events, key=lambda event: event[0]):
         topics.send(topic, body, at=topics.now + at, partition=int(rng.integers(topics.partitions)))
+
+
+def listed_events(seed, count):
+    """Traffic with repeats, and two lists: entries of every scope, renewals and retractions."""
+    rng = np.random.default_rng(seed)
+
+    def url(pages):
+        host = f"{rng.choice(['', 'a.'])}site{rng.integers(4)}.example"
+        return f"http://{host}/{rng.integers(pages)}{rng.choice(['', '/'])}"
+
+    events = [(1000 * i, "features", {"id": f"e{i}", "url": url(4)}) for i in range(count)]
+    for _ in range(count):
+        at, kind = int(rng.integers(1000 * count)), rng.random()
+        if kind < 0.7:  # half of these never show in the traffic
+            named = {"url": url(8)}
+        elif kind < 0.85:
+            named = {"url": url(1).split("/")[2], "scope": "domain"}
+        else:
+            named = {"id": f"e{at // 1000 + rng.integers(-5, 3)}"}
+        named["source"] = str(rng.choice(["analyst", "crowd", "crowd", "vendor"]))
+        events.append((at, "labels", named | {"label": int(rng.random() < 0.8)}))
+        for more in {"label": 1}, {"retract": True}:
+            if rng.random() < 0.3:
+                events.append((at + int(rng.integers(1, 9000)), "labels", named | more))
+    return sorted(events, key=lambda event: event[0])
+
+
+def send_listed(topics, seed, count):
+    for i, (at, topic, body) in enumerate(listed_events(seed, count)):
+        topics.send(topic, body, at=topics.now + at, partition=i % topics.partitions)

@@ -75,13 +75,16 @@ def test_a_blocklist_joins_every_match_and_each_url_is_learned_once(
     topics.send("features", *({"id": i, "url": url} for i, url in enumerate(urls)))
     topics.send("features", {"id": "other", "url": "http://good.example/x"})
     run({"join.key": key})
-    topics.send("labels", {"url": "hxxp://a.evil[.]example/x", "label": 1}, {"id": "0", "label": 0})
+    topics.send("labels", {"url": "hxxp://a.evil[.]example/x", "label": 1})
     topics.send("features", {"id": "later", "url": "a.evil.example/x"})
     examples, labels = run({"join.key": key})
     assert (examples["joined"], labels["learned"]) == (joined, learned)
-    assert [reject.reason for reject in topics.rejects] == [
-        f"id: join.key is '{key}', but the label has no url"
-    ]
+
+
+def test_a_label_with_no_id_is_rejected_when_the_join_is_by_id(topics, run):
+    topics.send("labels", {"url": "evil.example", "label": 1})
+    assert run() == ({}, {})
+    assert [it.reason for it in topics.rejects] == ["id: join.key is 'id', but the label has no id"]
 
 
 def test_what_waits_longer_than_the_window_is_counted_and_gone(topics, run):

@@ -15,7 +15,7 @@ from covary.model.published import PublishedModel
 from covary.partitions import Cursor
 from covary.snapshots.manifest import folders, manifests
 from covary.snapshots.store import Store
-from covary.stream.shard import Shard
+from covary.stream.learning import ToLearn
 from covary_workers.actors.pool import Actor, NoRoomError, StaleEpochError
 from tests.pipeline.local import (
     LocalPool,
@@ -217,11 +217,11 @@ def test_after_an_actors_death_only_unacknowledged_predictions_are_sent_again(to
 def test_a_merge_that_crashes_behind_the_next_round_is_laid_to_its_record(
     topics, tmp_path, monkeypatch
 ):
-    propose, merge = Shard._propose, PublishedModel.merge
+    propose, merge = ToLearn.propose, PublishedModel.merge
 
-    def marking(self, to_learn):
-        updates = propose(self, to_learn)
-        if any("e21" in examples["id"].to_pylist() for examples, _ in to_learn):
+    def marking(self, *arguments):
+        updates = propose(self, *arguments)
+        if any("e21" in examples["id"].to_pylist() for examples in self.examples):
             updates["poison"] = True
         return updates
 
@@ -230,7 +230,7 @@ def test_a_merge_that_crashes_behind_the_next_round_is_laid_to_its_record(
             raise MemoryError
         return merge(self, proposals)
 
-    monkeypatch.setattr(Shard, "_propose", marking)
+    monkeypatch.setattr(ToLearn, "propose", marking)
     monkeypatch.setattr(PublishedModel, "merge", fragile)
     _, ledger = ending(topics, tmp_path, {"rounds.size": 4}, pool=LocalPool(forgiving=True))
     assert {json.loads(reject.record)["id"] for reject in topics.rejects} == {"e21"}

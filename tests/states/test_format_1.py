@@ -43,7 +43,9 @@ def test_it_scores_as_it_did(stored):
         assert {name: now[name] for name in then} == pytest.approx(then, rel=1e-5)
     scores = [it.score for it in Model.load(state).predict_many(expected["probes"])]
     assert scores == pytest.approx([then["score"] for then in expected["predictions"]])
-    assert Report.stored(Store(str(state))).status().ledger == expected["ledger"]
+    ledger = Report.stored(Store(str(state))).status().ledger
+    assert ledger["examples"] == expected["ledger"]["examples"]
+    assert ledger["labels"] == dict.fromkeys(ledger["labels"], 0) | expected["ledger"]["labels"]
 
 
 def test_it_resumes_with_its_logged_round_its_window_and_its_journal(stored):

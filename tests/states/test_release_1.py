@@ -20,6 +20,14 @@ STATES = [
 # A factored learner merges with a few steps of conjugate gradients, which magnify rounding:
 # without fused multiply-add, these states' scores move by up to 0.001 within three rounds.
 FACTORED = {"joined-by-domain", "blend-on-trial"}
+ONE_SIDED = (
+    "error_rate",
+    "recent_error_rate",
+    "false_positive_rate",
+    "precision",
+    "auc",
+    "calibration_error",
+)
 
 
 @pytest.fixture(params=STATES)
@@ -34,8 +42,24 @@ def folder(name, tmp_path):
     return tmp_path
 
 
-def expected(folder):
-    return json.loads((folder / "expected.json").read_text())
+def expected(name, folder):
+    """What release 1 gave, but for the results of its own that were wrong."""
+    text = (folder / "expected.json").read_text()
+    then = json.loads(text)
+    if name == "joined-by-url":
+        # Its good class is mostly assumed, so rates from real labels alone are now withheld.
+        withheld = dict.fromkeys(ONE_SIDED) | {"calibration": []}
+        then = json.loads(
+            text, object_hook=lambda it: {k: withheld.get(k, v) for k, v in it.items()}
+        )
+        # The budget now counts distinct URLs, so from the first new round the threshold differs.
+        resumed = then["resumed"]
+        for prediction in *resumed["predictions"][48:], *resumed["score"]:
+            del prediction["threshold"], prediction["label"]
+        del resumed["status"]["flagged"], resumed["status"]["controls"]["threshold"]
+    if name == "joined-by-domain":
+        del then["resumed"]["status"]["label_delay"]  # it counted a label once for each example
+    return then
 
 
 def assert_same(now, then, tolerance=1e-6, place=""):
@@ -58,8 +82,8 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def test_it_reads_and_scores_as_it_did(folder):
-    now, then = observe.read(folder), expected(folder)["read"]
+def test_it_reads_and_scores_as_it_did(name, folder):
+    now, then = observe.read(folder), expected(name, folder)["read"]
     assert_same(now, then)
     assert now["status"]["time"] == then["status"]["time"]  # too large for a relative tolerance
 
@@ -72,14 +96,14 @@ def test_reading_it_changes_nothing_on_disk(folder):
 
 def test_it_resumes_as_it_did(name, folder):
     with without_ray():
-        now, then = observe.resume(folder), expected(folder)["resumed"]
+        now, then = observe.resume(folder), expected(name, folder)["resumed"]
     if name not in FACTORED:
         assert_same(now, then)
         return
     for window in then["status"]["windows"].values():
         del window["calibration"]  # an example at the edge of a bin may change bins
     assert_same(now, then, tolerance=0.01)
-    stored = expected(folder)["read"]["status"]["model"]["version"]
+    stored = expected(name, folder)["read"]["status"]["model"]["version"]
     assert_same(scored_by(stored, now), scored_by(stored, then))
 
 

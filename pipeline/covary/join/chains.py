@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covary.jit import lean
+from covary.jit import kernel, lean
 from covary.rows import Array
 
 FIRST, END = 0, 1
@@ -60,6 +60,14 @@ def link(index: Index, count: int) -> None:
     index.bounds[END] += count
 
 
+@kernel
+def find(index: Index, chain: int, keys: Array) -> Array:
+    found = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        found[i] = newest(index, chain, keys[i])
+    return found
+
+
 class Chains:
     """Records in order of their round: an `Index` of their keys, and their `facts`."""
 
@@ -93,21 +101,29 @@ class Chains:
         if self.end + count > len(self.facts):
             self._move(0, count)
 
-    def load(self, pieces: Iterable[Mapping[str, Array]], at_most: int) -> None:
-        """Fill an empty index from columns. Records of one round keep their order."""
-        self.reserve(at_most)
-        keys, end = self.index.keys, 0
+    def extend(self, columns: Mapping[str, Array]) -> None:
+        """Add records, of rounds no earlier than any that is held."""
+        count = len(columns["round"])
+        self.reserve(count)
+        keys, facts = self.index.keys[self.end :], self.facts[self.end :]
+        for chain, name in enumerate(self._key_names):
+            keys[:count, chain] = columns[name]
+        for name in facts.dtype.names or ():
+            facts[name][:count] = columns[name]
+        link(self.index, count)
+
+    def load(self, pieces: Iterable[Mapping[str, Array]], expected: int) -> None:
+        """Fill an empty index, from pieces in any order. Records of one round keep their order."""
+        self.reserve(expected)
         for piece in pieces:
-            start, end = end, end + len(piece["round"])
-            for chain, name in enumerate(self._key_names):
-                keys[start:end, chain] = piece[name]
-            for name in self.facts.dtype.names or ():
-                self.facts[name][start:end] = piece[name]
+            self.extend(piece)
+        keys, end = self.index.keys, self.end
         rounds = self.facts["round"][:end]
-        if (rounds[1:] < rounds[:-1]).any():  # written by several shards, before a rescale
+        if (rounds[1:] < rounds[:-1]).any():  # written by several shards
             order = np.argsort(rounds, kind="stable")
             keys[:end], self.facts[:end] = keys[order], self.facts[order]
-        link(self.index, end)
+            self.index.heads[:], self.index.bounds[END] = -1, 0
+            link(self.index, end)
 
     def columns(self, start: int) -> dict[str, Array]:
         """Copies of the records from a position on, as `load` takes them."""

@@ -1,245 +1,222 @@
-"""The rules by which labels meet examples, over three append-only logs.
-
-- examples: each distinct one, in the order of arrival.
-- verdicts: each label that came into force for its key. The newest for a key is in force.
-- joins: each time that an example's class was set or changed. This is the journal.
-
-Nothing else is kept, so loading the logs restores the join exactly.
-"""
-
-from typing import NamedTuple
+"""The rules by which examples and labels enter the join, and which label is in force for a key."""
 
 import numpy as np
 
-from covary.jit import kernel, lean
-from covary.join.chains import END, FIRST, Index, link, newest, older
+from covary.jit import lean, u
+from covary.join.chains import END, FIRST, link, newest, older
+from covary.join.examples import (
+    credit,
+    decide,
+    fits,
+    labelled,
+    meet_event_label,
+    outcome,
+    rejoin,
+)
 from covary.join.ledger import (
     ACCEPTED,
-    ASSUMED,
     CONFLICTING,
     DUPLICATE,
     EARLY,
     EXCLUDED,
-    JOINED,
-    LEARNED,
+    HELD_BACK,
+    INDIRECT,
     MATCHED,
     ORPHANED,
     RECEIVED,
     REPEATED,
+    RETRACTIONS,
     REVERSED,
     WAITING,
 )
+from covary.join.logs import IDENTITY, KEY, NO_LABEL, ONLY, UNSTATED, Logs, in_force
 from covary.rows import Array
 
-EXAMPLE = np.dtype([("round", "i8"), ("unit", "u8"), ("ordinal", "i8")])
-VERDICT = np.dtype(
-    [
-        ("round", "i8"),
-        ("timestamp", "i8"),
-        ("stated", "i8"),  # the label's own time, or UNSTATED
-        ("weight", "f8"),
-        ("source", "i2"),
-        ("label", "i1"),
-        ("early", "?"),  # no example has met it yet
-    ]
-)
-JOIN = np.dtype(
-    [
-        ("round", "i8"),
-        ("weight", "f8"),
-        ("source", "i2"),
-        ("label", "i1"),
-        ("group", "u1"),
-        ("learned", "?"),  # it taught something that its unit had not
-    ]
-)
-UNSTATED = np.iinfo(np.int64).min
-ASSUMPTION = 0  # the source of an assumed label
+NOT_HELD, NARROWED, HELD = range(3)
+"""What `hold_back` made of a label."""
 
-# Chains. Examples are found by identity and by key, joins by identity and by unit, verdicts by key.
-IDENTITY, KEY, UNIT, ONLY = 0, 1, 1, 0
-
-
-class Logs(NamedTuple):
-    examples: Index
-    example: Array
-    verdicts: Index
-    verdict: Array
-    joins: Index
-    join: Array
-    priority: Array  # by source
-    excluded: Array  # by source
-    ledger: Array
-    round: int
-    # For each join from `base` on: its example, its verdict, and the join that it corrects, or −1.
-    origins: Array
-    base: int
+# A label that is not in force is logged under its key with these bits flipped, on the same shard.
+# It comes into force if the one that outranks it is retracted or excluded.
+_RUNNER_UP = u(0x00A5A5A5A5A5A5A5)
+_LOOK_BACK = 64  # records of a key that are searched for a runner-up
 
 
 @lean
-def _outcome(logs: Logs, example: int) -> int:
-    """The join that gives an example its class now, or −1."""
-    at = newest(logs.joins, IDENTITY, logs.examples.keys[example, IDENTITY])
-    # An older one belongs to an expired example with the same id.
-    return at if at >= 0 and logs.join[at].round >= logs.example[example].round else -1
-
-
-@lean
-def _labelled(logs: Logs, example: int) -> bool:
-    at = _outcome(logs, example)
-    return at >= 0 and logs.join[at].source != ASSUMPTION
-
-
-@lean
-def _gives_way(logs: Logs, at: int, label: int, source: int) -> bool:
-    """Whether a label overrules a join, which keeps its priority after its verdict expires."""
-    join = logs.join[at]
-    outranks = logs.priority[join.source] > logs.priority[source]
-    return logs.excluded[join.source] or (join.label != label and not outranks)
-
-
-@lean
-def _join(logs: Logs, example: int, verdict: int) -> None:
-    """Give an example a verdict's class, or with −1 assume that it is good."""
-    label, source, weight = 0, ASSUMPTION, 1.0
-    if verdict >= 0:
-        given = logs.verdict[verdict]
-        label, source, weight = given.label, given.source, given.weight
-
-    before = _outcome(logs, example)
-    if before < 0:
-        logs.ledger[WAITING] -= 1
-    elif logs.join[before].source == ASSUMPTION:
-        logs.ledger[ASSUMED] -= 1
-    elif _gives_way(logs, before, label, source):
-        logs.ledger[JOINED] -= 1
-    else:
-        return
-    logs.ledger[JOINED if verdict >= 0 else ASSUMED] += 1
-
-    unit = logs.example[example].unit
-    taught = newest(logs.joins, UNIT, unit)
-    learned = taught < 0 or logs.join[taught].label != label
-    learned = learned or logs.excluded[logs.join[taught].source]
-    logs.ledger[LEARNED] += learned
-
-    at = logs.joins.bounds[END]
-    logs.joins.keys[at, IDENTITY] = logs.examples.keys[example, IDENTITY]
-    logs.joins.keys[at, UNIT] = unit
-    join = logs.join[at]
-    join.round, join.weight, join.source, join.label = logs.round, weight, source, label
-    join.group, join.learned = logs.examples.keys[example, KEY] >> np.uint64(57), learned
-    link(logs.joins, 1)
-    origin = logs.origins[at - logs.base]
-    origin[0], origin[1], origin[2] = example, verdict, before
-
-
-@lean
-def _enforce(logs: Logs, key: np.uint64, facts: Array, row: int, early: bool) -> int:
-    """Put a verdict in force."""
+def _log(logs: Logs, key: np.uint64, facts: Array, row: int, early: bool, news: bool) -> int:
     at = logs.verdicts.bounds[END]
     logs.verdicts.keys[at, ONLY] = key
     logs.verdict[at] = facts[row]
-    logs.verdict[at].round, logs.verdict[at].early = logs.round, early
+    verdict = logs.verdict[at]
+    verdict.round, verdict.early = logs.round, early
+    verdict.news = news and verdict.scope != logs.direct
     link(logs.verdicts, 1)
     return at
 
 
 @lean
-def admit_examples(
-    logs: Logs, identities: Array, keys: Array, units: Array, ordinal: int, fresh: Array
-) -> None:
-    """Marks in `fresh` those that are not repeats; they are numbered from `ordinal`."""
+def admit_examples(logs: Logs, keys: Array, units: Array, ordinal: int, fresh: Array) -> None:
+    """`keys` has a column for each chain. Those marked `fresh` are numbered from `ordinal`."""
     for i in range(len(keys)):
         logs.ledger[ACCEPTED] += 1
-        fresh[i] = newest(logs.examples, IDENTITY, identities[i]) < 0
+        fresh[i] = newest(logs.examples, IDENTITY, keys[i, IDENTITY]) < 0
         logs.ledger[WAITING if fresh[i] else REPEATED] += 1
         if not fresh[i]:
             continue
-        at = logs.examples.bounds[END]
-        logs.examples.keys[at, IDENTITY], logs.examples.keys[at, KEY] = identities[i], keys[i]
+        at, key, since = logs.examples.bounds[END], keys[i, KEY], logs.joins.bounds[END]
+        for chain in range(keys.shape[1]):
+            logs.examples.keys[at, chain] = keys[i, chain]
         example = logs.example[at]
         example.round, example.unit, example.ordinal = logs.round, units[i], ordinal
         link(logs.examples, 1)
         ordinal += 1
 
-        verdict = newest(logs.verdicts, ONLY, keys[i])
-        if verdict >= 0 and not logs.excluded[logs.verdict[verdict].source]:
-            if logs.verdict[verdict].early:
-                logs.ledger[EARLY] -= 1
-                logs.ledger[MATCHED] += 1
-                verdict = _enforce(logs, keys[i], logs.verdict, verdict, False)
-            _join(logs, at, verdict)
+        decide(logs, at)
+        meet_event_label(logs, since, at)
+        verdict = in_force(logs.verdicts, logs.verdict, logs.excluded, key)
+        if verdict >= 0 and logs.verdict[verdict].early:
+            logs.ledger[EARLY] -= 1
+            logs.ledger[MATCHED] += 1
+            _log(logs, key, logs.verdict, verdict, False, False)
+            credit(logs, since, key, logs.verdict[verdict])
 
 
 @lean
-def admit_labels(logs: Logs, keys: Array, labels: Array, start: int) -> int:
+def admit_labels(logs: Logs, keys: Array, labels: Array, held: Array, start: int) -> int:
     """Stops before a label whose joins may not fit, and returns how far it got."""
     for i in range(start, len(keys)):
-        label = labels[i]
-        standing = newest(logs.verdicts, ONLY, keys[i])
-        match = newest(logs.examples, KEY, keys[i])
-        # The verdict in force is void if its source is excluded, or was when the example came.
-        void = standing >= 0 and (
-            logs.excluded[logs.verdict[standing].source]
-            or (match >= 0 and not _labelled(logs, match))
-        )
-
-        lead = 0
-        if logs.excluded[label.source]:
-            entry, stands = EXCLUDED, False
-        elif standing < 0 or void:
-            entry, stands = MATCHED if match >= 0 else EARLY, True
+        if logs.excluded[labels[i].source]:
+            entry = EXCLUDED
+        elif labels[i].label == NO_LABEL:
+            entry = _retract(logs, keys[i], labels, i)
+        elif held[i] == HELD:
+            entry = HELD_BACK
         else:
-            old = logs.verdict[standing]
-            entry = DUPLICATE if old.label == label.label else CONFLICTING
-            lead = logs.priority[label.source] - logs.priority[old.source]
-            stale = UNSTATED < label.stated < old.stated
-            stands = lead > 0 or (lead == 0 and not stale)
-
-        rejoins = stands and (entry != DUPLICATE or lead > 0)  # which may outrank more joins
-        if rejoins and not _fits(logs, match):
+            entry = _admit(logs, keys[i], labels, i)
+            entry = HELD_BACK if entry >= 0 and held[i] == NARROWED else entry
+        if entry < 0:
             return i
         logs.ledger[RECEIVED] += 1
         logs.ledger[entry] += 1
-        early = standing >= 0 and logs.verdict[standing].early
-        if not stands:
-            if entry == DUPLICATE:  # outranked, but it gives the one in force a new window
-                _enforce(logs, keys[i], logs.verdict, standing, early)
-            continue
-        if void:
-            logs.ledger[EARLY] -= early
-            logs.ledger[EXCLUDED] += early
-        logs.ledger[REVERSED] += entry == CONFLICTING
-        verdict = _enforce(logs, keys[i], labels, i, entry == EARLY or (early and not void))
-        while rejoins and match >= 0:
-            _join(logs, match, verdict)
-            match = older(logs.examples, KEY, match)
     return len(keys)
 
 
 @lean
-def _fits(logs: Logs, match: int) -> bool:
-    end = logs.joins.bounds[END]
-    room = min(len(logs.join), logs.base + len(logs.origins)) - end
-    while match >= 0 and room >= 0:
-        room -= 1
-        match = older(logs.examples, KEY, match)
-    return room >= 0
+def _admit(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
+    """Returns the label's entry in the ledger, or −1 if its joins may not fit."""
+    label, direct = labels[i], labels[i].scope == logs.direct
+    standing, match = newest(logs.verdicts, ONLY, key), newest(logs.examples, KEY, key)
+    early = standing >= 0 and logs.verdict[standing].early
+    # A verdict is also void if its source was excluded when the example came.
+    void = in_force(logs.verdicts, logs.verdict, logs.excluded, key) < 0 or (
+        match >= 0 and not labelled(logs, match)
+    )
+    lead = 0
+    if void:
+        entry = INDIRECT if not direct else MATCHED if match >= 0 else EARLY
+    else:
+        old = logs.verdict[standing]
+        entry = DUPLICATE if old.label == label.label else CONFLICTING
+        lead = logs.priority[label.source] - logs.priority[old.source]
+        if lead < 0 or (lead == 0 and UNSTATED < label.stated < old.stated):
+            if label.source != old.source:
+                _log(logs, key ^ _RUNNER_UP, labels, i, False, False)
+            if entry == DUPLICATE:  # it gives the one in force a new window
+                _log(logs, key, logs.verdict, standing, early, False)
+            return entry
+
+    news = entry != DUPLICATE or lead > 0  # a higher priority may overrule more joins
+    if news and not fits(logs, KEY, key):
+        return -1
+    if void:
+        logs.ledger[EARLY] -= early
+        logs.ledger[EXCLUDED] += early
+    logs.ledger[REVERSED] += entry == CONFLICTING
+    verdict = _log(logs, key, labels, i, entry == EARLY or (early and not void), news)
+    if news and direct:
+        rejoin(logs, key, logs.verdict[verdict], label.label)
+    return entry
 
 
 @lean
-def assume_good(logs: Logs, start: int, end: int) -> None:
-    for example in range(start, end):
-        if _outcome(logs, example) < 0:
-            _join(logs, example, -1)
+def _retract(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
+    """A source takes back its own label. Another source's for that key then comes into force."""
+    standing = newest(logs.verdicts, ONLY, key)
+    if standing < 0:
+        return RETRACTIONS
+    old, label = logs.verdict[standing], labels[i]
+    if old.source != label.source or old.label == NO_LABEL:
+        _log(logs, key ^ _RUNNER_UP, labels, i, False, False)
+        return RETRACTIONS
+    if UNSTATED < label.stated < old.stated:
+        return RETRACTIONS
+    if not fits(logs, KEY, key):
+        return -1
+    retraction = _log(logs, key, labels, i, False, True)
+    other = _runner_up(logs, key)
+    if other >= 0:
+        _log(logs, key, logs.verdict, other, old.early, False)
+    elif old.early:
+        logs.ledger[EARLY] -= 1
+        logs.ledger[ORPHANED] += 1
+    if label.scope == logs.direct:
+        rejoin(
+            logs, key, logs.verdict[retraction], logs.verdict[logs.verdicts.bounds[END] - 1].label
+        )
+    return RETRACTIONS
+
+
+@lean
+def _runner_up(logs: Logs, key: np.uint64) -> int:
+    """Of each source's last word on a key, the label with the highest priority, or −1."""
+    best = -1
+    for chain in key, key ^ _RUNNER_UP:
+        at = newest(logs.verdicts, ONLY, chain)
+        for _ in range(_LOOK_BACK):
+            if at < 0:
+                break
+            source = logs.verdict[at].source
+            lead = (
+                1 if best < 0 else logs.priority[source] - logs.priority[logs.verdict[best].source]
+            )
+            if (
+                (lead > 0 or (lead == 0 and at > best))
+                and logs.verdict[at].label != NO_LABEL
+                and not logs.excluded[source]
+                and not _spoke_after(logs, key, at)
+            ):
+                best = at
+            at = older(logs.verdicts, ONLY, at)
+    return best
+
+
+@lean
+def _spoke_after(logs: Logs, key: np.uint64, at: int) -> bool:
+    """Whether a record's source has a later one. If too many are later to search, it may have."""
+    for chain in key, key ^ _RUNNER_UP:
+        later, steps = newest(logs.verdicts, ONLY, chain), 0
+        while later > at:
+            if logs.verdict[later].source == logs.verdict[at].source or steps == _LOOK_BACK:
+                return True
+            later, steps = older(logs.verdicts, ONLY, later), steps + 1
+    return False
+
+
+@lean
+def replace_excluded(logs: Logs, positions: Array) -> None:
+    """Where these verdicts of an excluded source were in force, bring in the runner-up."""
+    for at in positions:
+        key = logs.verdicts.keys[at, ONLY]
+        if newest(logs.verdicts, ONLY, key) == at:
+            other = _runner_up(logs, key)
+            if other >= 0:
+                _log(logs, key, logs.verdict, other, logs.verdict[at].early, False)
 
 
 @lean
 def write_off(logs: Logs, examples: int, verdicts: int, entry: int) -> None:
     """Post the loss of the examples and verdicts before the given positions."""
     for example in range(logs.examples.bounds[FIRST], examples):
-        if _outcome(logs, example) < 0:
+        if outcome(logs, example) < 0:
             logs.ledger[WAITING] -= 1
             logs.ledger[entry] += 1
     for at in range(logs.verdicts.bounds[FIRST], verdicts):
@@ -249,23 +226,3 @@ def write_off(logs: Logs, examples: int, verdicts: int, entry: int) -> None:
         ):
             logs.ledger[EARLY] -= 1
             logs.ledger[ORPHANED] += 1
-
-
-@kernel
-def restated(joins: Index, join: Array, start: int, end: int) -> Array:
-    """Which of these joins another source made again, while their own was excluded."""
-    again = np.zeros(end - start, np.bool_)
-    for at in range(start, end):
-        later = newest(joins, IDENTITY, joins.keys[at, IDENTITY])
-        while later > at and join[at].source != ASSUMPTION:
-            again[at - start] = join[later].label == join[at].label  # the very next one counts
-            later = older(joins, IDENTITY, later)
-    return again
-
-
-@kernel
-def find(index: Index, chain: int, keys: Array) -> Array:
-    found = np.empty(len(keys), np.int64)
-    for i in range(len(keys)):
-        found[i] = newest(index, chain, keys[i])
-    return found

@@ -1,11 +1,12 @@
 """One shard's append-only log of rows, which spills to immutable Parquet segments."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
+from covary.join.label_sources import LabelSources
 from covary.rows import Array
 from covary.snapshots.formats import Segment
 from covary.snapshots.manifest import new_segment
@@ -19,10 +20,30 @@ GROUP_BYTES = 256 << 10  # what fetching one row costs, at worst
 CACHE_BYTES = 96 << 20
 
 
+def columns_of(
+    records: pa.Table | pa.RecordBatch, sources: LabelSources, direct: int
+) -> dict[str, Array]:
+    """Stored records as the join holds them in memory. Format 1 had only direct labels."""
+    added = {"scope": direct, "event": 0, "news": 0}
+    return {name: np.full(len(records), value, np.int8) for name, value in added.items()} | {
+        name: sources.numbers(column) if name == "source" else np.asarray(column)
+        for name, column in zip(records.column_names, records.columns, strict=True)
+        if name != "url"
+    }
+
+
 class SegmentLog:
     """Rows have a `round`, and are numbered from 0 by an ordinal that lasts until the next load."""
 
-    def __init__(self, store: Store, kind: str, groups: range, stored: Sequence[Segment]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        kind: str,
+        groups: range,
+        stored: Sequence[Segment],
+        index_only: Sequence[str] = (),
+    ) -> None:
+        self._index_only = index_only  # columns that `fetch` leaves out, and older segments lack
         self._store = store
         self._kind = kind
         self._groups = groups
@@ -44,11 +65,20 @@ class SegmentLog:
         self._cache: OrderedDict[tuple[str, int], pa.RecordBatch] = OrderedDict()
         self._cached_bytes = 0
 
-    def scan(self, columns: list[str] | None) -> Iterator[pa.Table]:
-        """The sealed rows with their `ordinal`. Those of any one round come in key-group order."""
+    def scan(
+        self,
+        columns: list[str] | None = None,
+        complete: Callable[[pa.Table], pa.Table] | None = None,
+    ) -> Iterator[pa.Table]:
+        """The sealed rows with their `ordinal`. Those of any one round come in key-group order.
+
+        `complete` adds the wanted columns to a segment that lacks some.
+        """
         by_writer = sorted(range(len(self.sealed)), key=lambda i: self.sealed[i].first_group)
         for i in by_writer:
             table = read_table(self._store, self.sealed[i].file, columns)
+            if columns and complete and len(columns) > table.num_columns:
+                table = complete(read_table(self._store, self.sealed[i].file)).select(columns)
             yield table.append_column("ordinal", pa.array(self.starts[i] + np.arange(len(table))))
 
     def append(self, batch: pa.RecordBatch, round: int) -> None:
@@ -102,6 +132,8 @@ class SegmentLog:
         while len(wanted):
             start, batch = self._batch_holding(int(wanted[0]))
             count = np.searchsorted(wanted, start + len(batch))
+            if self._index_only:
+                batch = batch.select([n for n in batch.column_names if n not in self._index_only])
             yield batch.take(wanted[:count] - start)
             wanted = wanted[count:]
 

@@ -1,19 +1,24 @@
 """One shard's part of the join window: indexed in memory, and stored in segments."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covary.join import rules
-from covary.join.chains import Chains
-from covary.join.keys import group_of
+from covary.features.hashing import hash_strings
+from covary.join import examples as example_rules
+from covary.join import logs, rules
+from covary.join.chains import Chains, find
+from covary.join.keys import DIRECT, group_of, indirect_scopes, keyed_examples
 from covary.join.label_sources import LabelSources
 from covary.join.ledger import EVICTED, EXPIRED, new_ledger
-from covary.join.segments import SegmentLog
+from covary.join.logs import Logs
+from covary.join.segments import SegmentLog, columns_of
+from covary.join.verdicts import VerdictTable
 from covary.rows import Array
+from covary.settings.pipeline import JoinSettings
 from covary.snapshots.formats import Segment
 from covary.snapshots.store import Store
 
@@ -24,15 +29,19 @@ class Cutoff(NamedTuple):
     examples: int
     labels: int
 
+    def of(self, kind: str) -> int:
+        return self.examples if kind in ("examples", "joins") else self.labels
+
 
 class NewJoins(NamedTuple):
-    """A round's joins: each time that an example was given a class, or another class."""
+    """A round's joins: each time that an example was given a class, or another, or none."""
 
     ordinals: Array  # of the examples, for `JoinWindow.fetch`
-    joins: Array  # `rules.JOIN` records
-    labelled_at: Array  # the label's timestamp, or `rules.UNSTATED` if it was assumed
+    joins: Array  # `logs.JOIN` records
+    labelled_at: Array  # the label's timestamp in one join for each label, else `logs.UNSTATED`
+    label_keys: Array  # in those joins
     corrects: Array  # where in these arrays an earlier class is taken back
-    corrected: Array  # the `rules.JOIN` records that those take back
+    corrected: Array  # the `logs.JOIN` records that those take back
 
 
 class JoinWindow:
@@ -42,31 +51,51 @@ class JoinWindow:
         self,
         store: Store,
         groups: range,
+        join: JoinSettings,
         sources: LabelSources,
+        table: VerdictTable,
         stored: Sequence[Segment],
         cutoff: Cutoff,
     ) -> None:
-        self.sources = sources
-        self._examples = Chains(("identity", "key"), rules.EXAMPLE)
-        self._verdicts = Chains(("key",), rules.VERDICT)
-        self._joins = Chains(("identity", "unit"), rules.JOIN)
-        self._chains = {"examples": self._examples, "labels": self._verdicts, "joins": self._joins}
-        self._segments = {kind: SegmentLog(store, kind, groups, stored) for kind in self._chains}
+        self.sources, self.join, self._table = sources, join, table
+        indirect = indirect_scopes(join.key)
+        self._example_keys = ["identity", "key", *indirect]
+        self._chain_of = np.full(4, -1)
+        self._chain_of[[DIRECT[join.key], *indirect.values()]] = range(1, 2 + len(indirect))
+        self._examples = Chains(self._example_keys, logs.EXAMPLE)
+        self._verdicts = Chains(("key",), logs.VERDICT)
+        self._joins = Chains(("identity", "unit"), logs.JOIN)
+        self.entries = Chains(("unit",), logs.ENTRY)
+        self._chains = {
+            "examples": self._examples,
+            "labels": self._verdicts,
+            "joins": self._joins,
+            "entries": self.entries,
+        }
+        self.segments = {
+            kind: SegmentLog(store, kind, groups, stored, index_only=list(indirect))
+            for kind in self._chains
+        }
         for kind, chains in self._chains.items():
-            pieces = self._stored(kind, groups, _by_kind(cutoff)[kind])
-            chains.load(pieces, at_most=self._segments[kind].end)
+            chains.load(self._stored(kind, groups, cutoff.of(kind)), self.segments[kind].end)
         self.begin(0, 0, cutoff)
 
-    def _stored(self, kind: str, groups: range, cut_through: int) -> Iterator[dict[str, Array]]:
-        wanted = ["identity", "key", "unit", "round"] if kind == "examples" else None
-        for table in self._segments[kind].scan(wanted):
-            columns = {
-                name: self.sources.numbers(column) if name == "source" else column.to_numpy()
-                for name, column in zip(table.column_names, table.columns, strict=True)
-            }
+    def _stored(self, kind: str, groups: range, cutoff: int) -> Iterator[dict[str, Array]]:
+        wanted = [*self._example_keys, "unit", "round"] if kind == "examples" else None
+        for table in self.segments[kind].scan(wanted, self._with_names):
+            columns = columns_of(table, self.sources, DIRECT[self.join.key])
             group = columns["group"] if kind == "joins" else group_of(columns["key"])
-            held = (group >= groups[0]) & (group <= groups[-1]) & (columns["round"] > cut_through)
+            held = (group >= groups[0]) & (group <= groups[-1]) & (columns["round"] > cutoff)
             yield {name: column[held] for name, column in columns.items()}
+
+    def _with_names(self, examples: pa.Table) -> pa.Table:
+        """Format 1 did not store the keys by which indirect labels find examples."""
+        keyed = keyed_examples(
+            pa.concat_batches(examples.select(["id", "url"]).to_batches()), self.join
+        )
+        for name in indirect_scopes(self.join.key):
+            examples = examples.append_column(name, keyed[name])
+        return examples
 
     def __len__(self) -> int:
         return self._examples.end - self._examples.first
@@ -74,86 +103,118 @@ class JoinWindow:
     def begin(self, round: int, expire_through: int, cutoff: Cutoff) -> None:
         """Let go of the rounds that are too old, and then of those for which there is no room."""
         self.ledger = new_ledger()
-        self._round, self._base, self._origins = round, 0, np.empty((0, 3), np.int64)
+        self._round, self._base, self._origins = round, 0, np.empty((0, 4), np.int64)
         for limits, entry in (Cutoff(expire_through, expire_through), EXPIRED), (cutoff, EVICTED):
-            through = _by_kind(limits)
-            ends = {kind: chains.after(through[kind]) for kind, chains in self._chains.items()}
-            rules.write_off(self._logs(), ends["examples"], ends["labels"], entry)
-            for kind, chains in self._chains.items():
-                chains.drop(ends[kind])
-                self._segments[kind].forget(through[kind])
+            ends = {
+                kind: self._chains[kind].after(limits.of(kind))
+                for kind in ("examples", "labels", "joins")
+            }
+            if any(self._chains[kind].first < end for kind, end in ends.items()):
+                rules.write_off(self.logs(), ends["examples"], ends["labels"], entry)
+            for kind, end in ends.items():
+                self._chains[kind].drop(end)
+        for kind, segments in self.segments.items():
+            segments.forget(cutoff.of(kind))
+        self._table.expire(cutoff.labels)
         self._base, self._verdicts_base = self._joins.end, self._verdicts.end
+
+    def exclude(self, names: Sequence[str]) -> None:
+        """Exclude just these label sources from now on."""
+        before = self.sources.excluded.copy()
+        self.sources.exclude(names)
+        verdicts, newly = self._verdicts, self.sources.excluded & ~before
+        if newly.any():
+            theirs = np.flatnonzero(newly[verdicts.facts["source"][verdicts.first : verdicts.end]])
+            verdicts.reserve(len(theirs))
+            rules.replace_excluded(self.logs(), verdicts.first + theirs)
+
+    def apply_indirect(self) -> None:
+        """Join held examples with the indirect labels that any shard took in the round before."""
+        news = self._table.news(self._round - 1)
+        self._with_room(
+            len(news), lambda done: example_rules.rejoin_indirect(self.logs(), news, done)
+        )
 
     def admit_examples(self, examples: pa.RecordBatch) -> None:
         """Keep every column of those that are not repeats."""
-        count, segments = len(examples), self._segments["examples"]
+        count, segments = len(examples), self.segments["examples"]
         self._examples.reserve(count)
         self._verdicts.reserve(count)
         self._reserve_joins(count)
-        identity, key, unit = (
-            examples[name].to_numpy().copy() for name in ("identity", "key", "unit")
-        )
+        keys = np.stack([examples[name].to_numpy() for name in self._example_keys], axis=1)
         fresh = np.empty(count, np.bool_)
-        rules.admit_examples(self._logs(), identity, key, unit, segments.end, fresh)
+        rules.admit_examples(self.logs(), keys, np.array(examples["unit"]), segments.end, fresh)
         examples = examples.append_column("round", pa.array(np.full(count, self._round)))
         segments.append(examples if fresh.all() else examples.filter(fresh), self._round)
 
-    def admit_labels(self, labels: pa.RecordBatch) -> None:
-        """Takes any batch with the columns key, label, weight, source, time and timestamp."""
-        if not len(labels):
-            return
-        facts = np.zeros(len(labels), rules.VERDICT)
-        facts["label"], facts["timestamp"] = labels["label"], labels["timestamp"]
-        facts["weight"] = pc.fill_null(labels["weight"], 1.0)
-        facts["stated"] = pc.fill_null(labels["time"].cast(pa.int64()), rules.UNSTATED)
-        facts["source"] = self.sources.numbers(pc.fill_null(labels["source"], ""))
-        self._verdicts.reserve(len(labels))
-        keys, done, room = labels["key"].to_numpy().copy(), 0, len(labels)
-        while done < len(labels):  # a URL or a domain may match any number of examples
-            self._reserve_joins(room)
-            done, room = rules.admit_labels(self._logs(), keys, facts, done), 4 * room
+    def admit_labels(self, labels: pa.RecordBatch, held: Array) -> Array:
+        """Takes keyed labels, and what `hold_back` made of each. Returns them as verdicts."""
+        facts = np.zeros(len(labels), logs.VERDICT)
+        facts["label"] = pc.fill_null(labels["label"], logs.NO_LABEL)
+        facts["label"][np.array(pc.fill_null(labels["retract"], False))] = logs.NO_LABEL
+        facts["timestamp"], facts["scope"] = labels["timestamp"], labels["covers"]
+        facts["stated"] = pc.fill_null(labels["time"].cast(pa.int64()), logs.UNSTATED)
+        facts["source"] = source = self.sources.numbers(pc.fill_null(labels["source"], ""))
+        facts["weight"] = self.sources.weigh(source, pc.fill_null(labels["weight"], 1.0).to_numpy())
+        if self.join.key != "id":
+            facts["event"] = hash_strings(labels["id"]).astype(np.uint32)
+        self._verdicts.reserve(2 * len(labels))
+        keys = np.array(labels["key"])
+        self._with_room(
+            len(labels), lambda done: rules.admit_labels(self.logs(), keys, facts, held, done)
+        )
+        return facts
 
     def assume_good(self, after: int, through: int) -> None:
         """Give the good class to the examples of these rounds that still have no label."""
         start, end = self._examples.after(after), self._examples.after(through)
         if start < end:
             self._reserve_joins(end - start)
-            rules.assume_good(self._logs(), start, end)
+            example_rules.assume_good(self.logs(), start, end)
 
-    def end(self) -> NewJoins:
-        for kind, start in ("labels", self._verdicts_base), ("joins", self._base):
-            if start < self._chains[kind].end:
-                columns = self._chains[kind].columns(start)
-                columns["source"] = self.sources.names(columns["source"])
-                self._segments[kind].append(pa.record_batch(columns), self._round)
-        for kind, segments in self._segments.items():
-            segments.spill(keep_warm=kind == "examples")
+    def end(self) -> tuple[NewJoins, pa.RecordBatch | None]:
+        """The round's joins, and those of its verdicts that other shards need."""
+        verdicts = self.store("labels", self._verdicts_base)
+        self.store("joins", self._base)
+        for kind in "examples", "labels", "joins":
+            self.segments[kind].spill(keep_warm=kind == "examples")
         joins = self._joins.facts[self._base : self._joins.end]
-        example, verdict, before = self._origins[: len(joins)].T
+        example, before, labelled_at, label_keys = self._origins[: len(joins)].T
         corrects = np.flatnonzero(before >= 0)
-        return NewJoins(
+        ordinals, corrected = (
             self._examples.facts["ordinal"][example],
-            joins,
-            np.where(verdict >= 0, self._verdicts.facts["timestamp"][verdict], rules.UNSTATED),
-            corrects,
             self._joins.facts[before[corrects]],
         )
+        joined = NewJoins(ordinals, joins, labelled_at, label_keys, corrects, corrected)
+        return joined, None if verdicts is None else self._table.share(verdicts)
+
+    def store(self, kind: str, start: int, **more: pa.Array) -> pa.RecordBatch | None:
+        """Append the records of a log from `start` on to its segments."""
+        if start == self._chains[kind].end:
+            return None
+        columns = self._chains[kind].columns(start) | more
+        columns["source"] = self.sources.names(columns["source"])
+        columns.pop("ordinal", None)  # it changes at each load
+        self.segments[kind].append(batch := pa.record_batch(columns), self._round)
+        return batch
 
     def journal(self, after: int, through: int) -> tuple[Array, Array]:
         """The examples' ordinals and the joins that these rounds learned, less excluded sources."""
         span = slice(self._joins.after(after), self._joins.after(through))
         joins = self._joins.facts[span]
-        identities = self._joins.index.keys[span, rules.IDENTITY].copy()
-        found = rules.find(self._examples.index, rules.IDENTITY, identities)
+        identities = self._joins.index.keys[span, logs.IDENTITY].copy()
+        found = find(self._examples.index, logs.IDENTITY, identities)
         examples = self._examples.facts[found]
         # An example that is newer than the join only reuses the id of one that has expired.
         usable = joins["learned"] & (found >= 0) & (examples["round"] <= joins["round"])
-        usable &= ~rules.restated(self._joins.index, self._joins.facts, span.start, span.stop)
+        usable &= ~example_rules.superseded(
+            self._joins.index, self._joins.facts, span.start, span.stop
+        )
 
         # Keep an excluded source's label if another source has confirmed it since.
         doubted = np.flatnonzero(usable & self.sources.excluded[joins["source"]])
-        keys = self._examples.index.keys[found[doubted], rules.KEY]
-        at = rules.find(self._verdicts.index, rules.ONLY, keys)
+        keys = self._examples.index.keys[found[doubted], logs.KEY]
+        at = find(self._verdicts.index, logs.ONLY, keys)
         verdicts = self._verdicts.facts[at[at >= 0]]
         agrees = verdicts["label"] == joins["label"][doubted[at >= 0]]
         usable[doubted] = False
@@ -161,33 +222,36 @@ class JoinWindow:
         return examples["ordinal"][usable], joins[usable]
 
     def fetch(self, ordinals: Array) -> pa.RecordBatch:
-        return self._segments["examples"].fetch(ordinals)
+        return self.segments["examples"].fetch(ordinals)
 
     def checkpoint(self, saved_round: int) -> list[Segment]:
-        logs = self._segments.values()
-        return [segment for log in logs for segment in log.checkpoint(saved_round)]
+        return [it for log in self.segments.values() for it in log.checkpoint(saved_round)]
+
+    def _with_room(self, count: int, apply: Callable[[int], int]) -> None:
+        """`apply` stops when it runs out of room: a label may cover any number of examples."""
+        done, room = 0, 2 * count
+        while done < count:
+            self._reserve_joins(room)
+            done, room = apply(done), 4 * room
 
     def _reserve_joins(self, count: int) -> None:
         self._joins.reserve(count)
         made = self._origins[: self._joins.end - self._base]
-        self._origins = np.concatenate([made, np.empty((count, 3), np.int64)])
+        self._origins = np.concatenate([made, np.empty((count, 4), np.int64)])
 
-    def _logs(self) -> rules.Logs:
-        return rules.Logs(
-            self._examples.index,
-            self._examples.facts,
-            self._verdicts.index,
-            self._verdicts.facts,
-            self._joins.index,
-            self._joins.facts,
-            self.sources.priority,
-            self.sources.excluded,
-            self.ledger,
-            self._round,
-            self._origins,
-            self._base,
+    def logs(self) -> Logs:
+        every = *self._chains.values(), self._table.chains
+        parts: list[Any] = [part for chains in every for part in (chains.index, chains.facts)]
+        return Logs._make(
+            [
+                *parts,
+                DIRECT[self.join.key],
+                self._chain_of,
+                self.sources.priority,
+                self.sources.excluded,
+                self.ledger,
+                self._round,
+                self._origins,
+                self._base,
+            ]
         )
-
-
-def _by_kind(cutoff: Cutoff) -> dict[str, int]:
-    return {"examples": cutoff.examples, "labels": cutoff.labels, "joins": cutoff.examples}

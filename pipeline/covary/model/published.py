@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
 from covary.features.featuriser import Featuriser
+from covary.join.hold_back import GoodCounts, GoodTraffic
 from covary.kpca.basis import Observation
 from covary.kpca.coordinates import with_coordinates
 from covary.kpca.stage import NoveltyStage
-from covary.learners.base import Learner
 from covary.learners.catalogue import make_learner
 from covary.rows import Rows
 from covary.settings.pipeline import PipelineSettings
@@ -21,10 +22,12 @@ from covary.state import State, nest, unnest
 
 
 class Proposal(NamedTuple):
-    """What one shard sends to the compaction actor. Either part may be None."""
+    """What one shard sends to the compaction actor. Any part may be None."""
 
     updates: dict[str, Any] | None  # by learner
     share: Any  # of the next kernel PCA basis
+    verdicts: pa.RecordBatch | None = None
+    good: GoodCounts | None = None
 
 
 class ModelChange(NamedTuple):
@@ -33,6 +36,8 @@ class ModelChange(NamedTuple):
     version: int
     learners: dict[str, Any]
     basis: Any
+    verdicts: list[pa.RecordBatch]  # for each scorer's `VerdictTable`
+    good: GoodCounts | None
 
 
 class PublishedModel:
@@ -42,6 +47,7 @@ class PublishedModel:
         self.version = 0
         self.featuriser = Featuriser(bits)
         self.stage = NoveltyStage(settings.novelty, bits) if settings.novelty.enabled else None
+        self.good_traffic = GoodTraffic()
         self.learners = {
             name: make_learner(replace(settings.learner, name=name), bits)
             for name in settings.learners
@@ -63,8 +69,8 @@ class PublishedModel:
         parts = self._parts().items()
         return {k: table for name, part in parts for k, table in nest(name, part.state()).items()}
 
-    def _parts(self) -> dict[str, Learner | NoveltyStage]:
-        parts: dict[str, Learner | NoveltyStage | None] = {**self.learners, "novelty": self.stage}
+    def _parts(self) -> dict[str, Any]:
+        parts = {**self.learners, "novelty": self.stage, "good-traffic": self.good_traffic}
         return {f"model.{name}": part for name, part in parts.items() if part}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -93,19 +99,27 @@ class PublishedModel:
             for name, learner in (self.learners.items() if updates else ())
         }
         basis = self.stage.merge(shares) if self.stage and shares else None
-        if not learned and basis is None:
+        verdicts = [it.verdicts for it in proposals if it.verdicts is not None]
+        good = None
+        if counts := [it.good for it in proposals if it.good]:
+            good = GoodCounts(*map(np.concatenate, zip(*counts, strict=True))).summed()
+            self.good_traffic.add(good)
+        if learned or basis is not None:
+            self.version += 1
+        elif not (verdicts or good):
             return None
-        self.version += 1
-        return ModelChange(self.version, learned, basis)
+        return ModelChange(self.version, learned, basis, verdicts, good)
 
     def apply(self, change: ModelChange) -> None:
         for name, learned in change.learners.items():
             self.learners[name].apply(learned)
         if self.stage and change.basis is not None:
             self.stage.apply(change.basis)
+        if change.good:
+            self.good_traffic.add(change.good)
         self.version = change.version
 
     def roll_back(self, earlier: Self) -> None:
-        """Kernel PCA stays as it is, since no label has touched it."""
+        """Only the learners go back. Kernel PCA has had no label, and verdicts stay in force."""
         self.learners = earlier.learners
         self.version += 1

@@ -5,9 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS, as_lists, batch_of
+from covary.join.label_sources import LabelSources
+from covary.join.verdicts import VerdictTable
 from covary.kpca.basis import Observation
 from covary.learners.base import Scores
 from covary.model.controls import Controls
@@ -23,6 +26,7 @@ _COPIED = ("id", "url", "source", "time", "partition", "offset", "row")
 
 class Scored(NamedTuple):
     predictions: pa.RecordBatch
+    flagged: Array  # as the predictions would be without verdicts, which is what metrics judge
     scores: dict[str, Scores]  # by learner
     observation: Observation | None
     share: Any  # of the next kernel PCA basis
@@ -35,9 +39,10 @@ class Scorer:
     model: PublishedModel
     controls: Controls
     threshold: float
+    verdicts: VerdictTable | None = None
 
     def scores(self, examples: pa.RecordBatch, *, variance: bool = False) -> Scores:
-        """The champion's scores alone, with no threshold or override."""
+        """The champion's scores alone, with no threshold, verdict or override."""
         rows = self.model.inputs(self.model.rows(examples))
         return self.model.learners[self.controls.champion].score(rows, variance=variance)
 
@@ -68,10 +73,15 @@ class Scorer:
             columns["override"] = rules
             for i, rule in enumerate(rules):
                 flagged[i] = rule.startswith("block") if rule else flagged[i]
+        label, verdicts = flagged, self.verdicts.decide(examples) if self.verdicts else None
+        if verdicts is not None:
+            if rules:  # an override outranks a verdict
+                verdicts = pc.if_else(pa.array(rules, pa.string()).is_null(), verdicts, None)
+            columns["verdict"] = verdicts
+            label = np.where(verdicts.is_valid(), np.array(verdicts.field("label")) == 1, flagged)
         if top := settings.predictions.tokens:
             columns["tokens"] = [
-                self.explain(examples.slice(i, 1))[:top] if flagged[i] else None
-                for i in range(size)
+                self.explain(examples.slice(i, 1))[:top] if label[i] else None for i in range(size)
             ]
         if observation:
             columns["novelty"] = pa.array(observation.novelty, pa.float64(), from_pandas=True)
@@ -83,21 +93,27 @@ class Scorer:
             size,
             score=score,
             probability=probability,
-            label=flagged.astype(np.int8),
+            label=label.astype(np.int8),
             threshold=np.full(size, self.threshold),
             model_version=np.full(size, model.version),
             variance=variance,
             **columns,
         )
-        return Scored(predictions, scores, observation, share)
+        return Scored(predictions, flagged, scores, observation, share)
 
 
 class SnapshotScorer(Scorer):
     """Scores as the pipeline did at a snapshot."""
 
+    verdicts: VerdictTable
+
     def __init__(self, store: Store, manifest: Manifest) -> None:
         model, progress = PublishedModel.restore(store, manifest), manifest.progress
-        super().__init__(model, Controls.restore(progress.controls), progress.threshold)
+        controls = Controls.restore(progress.controls)
+        self.sources = LabelSources(model.settings.join, controls.excluded)
+        table = VerdictTable(model.settings, self.sources)
+        table.load(store, manifest.segments, progress.label_cutoff)
+        super().__init__(model, controls, progress.threshold, table)
         self.manifest = manifest
 
     @classmethod

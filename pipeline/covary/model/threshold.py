@@ -1,40 +1,114 @@
-"""The threshold at which a given share of recent good examples would have been flagged."""
+"""False positives, counted or estimated from scores, and the threshold that keeps a budget.
+
+With a blocklist, unlisted does not mean good (Elkan and Noto, 2008). Let c be the chance that a bad
+URL is listed in time. Among the URLs above a threshold, if F is their number and L the listed ones,
+
+    false positives ≈ F − L/c
+
+The highest-scored URLs are nearly all bad, so their listed share estimates c. That assumes that
+whether a URL gets listed does not depend on its score.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from covary.state import State
+from covary.rows import Array
+
+UNLABELLED, GOOD, BAD = range(3)
+FEWEST = 30
+"""No rate is given that rests on fewer labels than this."""
 
 _EDGES = 1 / (1 + np.exp(-np.linspace(-20, 20, 1601)))  # even in log odds
-_ENOUGH = 5  # false positives that the budget must allow before their rate can be told
-_WINDOW = 100  # likewise counted; this many give the rate to about a tenth
+_LEAST_LISTED_SHARE = 0.3
+_CAUTION = 2.5  # less picks a short run that is listed by luck; more, one with good URLs in it
+
+# These count the false positives that the budget allows among the URLs that are looked at.
+_ENOUGH = 2  # to tell their rate at all
+_PLENTY = 30  # to tell it to about a fifth, with an estimate of c
+_PLENTY_OF_LABELS = 100  # to tell it to about a tenth, with real labels
 
 
-class GoodScores:
-    """The probabilities that the latest good examples were given on arrival.
+class FirstScores(NamedTuple):
+    """Distinct examples, as they were first scored."""
 
-    A window, not a fading average, whose tail would long remember a new model's wild scores.
+    classes: Array
+    bins: Array
+    flagged: Array
+    weights: Array
+
+    @staticmethod
+    def empty() -> "FirstScores":
+        return FirstScores(*np.empty((4, 0), np.int64))
+
+    def latest(self, count: int) -> "FirstScores":
+        return FirstScores(*(column[max(len(column) - count, 0) :] for column in self))
+
+
+class Confusion(NamedTuple):
+    """Weighted counts, which may be estimates."""
+
+    good: float
+    bad: float
+    false_positives: float
+    true_positives: float
+
+
+def bins_of(probabilities: Array) -> Array:
+    return np.searchsorted(_EDGES[:-1], probabilities).astype(np.int16)
+
+
+def cells_of(sample: FirstScores) -> Array:
+    """The sample's weight by class, by whether it was flagged, and by bin."""
+    cells = (sample.classes * 2 + sample.flagged) * len(_EDGES) + sample.bins
+    return np.bincount(cells, sample.weights, 3 * 2 * len(_EDGES)).reshape(3, 2, -1)
+
+
+def listed_share(cells: Array, unit: float = 1.0) -> float:
+    """c: the listed share of the run of top bins for which a lower bound on that share is highest.
+
+    `unit` is the weight of one record.
     """
+    by_class = cells.sum(axis=1)[:, ::-1].cumsum(axis=1) / unit
+    listed, all = by_class[BAD], by_class[BAD] + by_class[UNLABELLED]
+    if listed[-1] < FEWEST:
+        return 1.0  # which overstates the false positives, and so keeps the budget
+    share = listed / np.maximum(all, 1)
+    return max(float(share[np.argmax(share - _CAUTION / np.sqrt(all + 1e-9))]), _LEAST_LISTED_SHARE)
 
-    def __init__(self, state: State) -> None:
-        self._bins, self._counts = np.empty(0, np.int16), np.empty(0, np.int8)
-        if (stored := state.get("scores")) is not None:
-            self._bins, self._counts = stored["bin"].to_numpy(), stored["count"].to_numpy()
 
-    def add(self, outcomes: pa.RecordBatch, budget: float | None) -> None:
-        good = outcomes["label"].to_numpy() == 0
-        bins = np.searchsorted(_EDGES[:-1], outcomes["probability"].to_numpy()[good])
-        size = round(_WINDOW / (budget or 0.001))
-        self._bins = np.append(self._bins, bins.astype(np.int16))[-size:]
-        self._counts = np.append(self._counts, outcomes["count"].to_numpy()[good])[-size:]
+def confusion(cells: Array, blocklist: bool, unit: float = 1.0) -> Confusion:
+    """With a `blocklist`, the unlabelled are taken to be good, except for the share that is not."""
+    (unlabelled, flagged), (good, false_positives), (bad, true_positives) = (
+        (float(some.sum()), float(some[1].sum())) for some in cells
+    )
+    if blocklist:
+        # Unlisted bad URLs for each listed one. Only the flagged tell: a warm-up's scores are wild.
+        missed = 1 / listed_share(cells[:, 1:], unit) - 1
+        good += unlabelled - min(missed * bad, unlabelled)
+        # The estimate cannot be told from 0 below its own noise, and 0 would claim too much.
+        false_positives += max(flagged - missed * true_positives, np.sqrt(flagged * unit))
+        bad, true_positives = bad * (1 + missed), true_positives * (1 + missed)
+    return Confusion(good, bad, float(false_positives), true_positives)
 
-    def threshold(self, budget: float) -> float | None:
-        """None until enough good examples have been seen."""
-        # A correction may outlast the outcome that it takes back.
-        at_or_below = np.bincount(self._bins, self._counts, len(_EDGES)).clip(0).cumsum()
-        if at_or_below[-1] * budget < _ENOUGH:
-            return None
-        return float(_EDGES[np.searchsorted(at_or_below, (1 - budget) * at_or_below[-1])])
 
-    def state(self) -> State:
-        return {"scores": pa.table({"bin": self._bins, "count": self._counts})}
+def threshold_for(budget: float, sample: FirstScores, blocklist: bool) -> float | None:
+    """Where the latest examples' false positives reach the budget. None while there are too few.
+
+    At most the later half is used, so that a new model's wild scores are soon forgotten.
+    """
+    if not blocklist:
+        sample = FirstScores(*(column[sample.classes == GOOD] for column in sample))
+    count = min(
+        len(sample.bins) // 2, round((_PLENTY if blocklist else _PLENTY_OF_LABELS) / budget)
+    )
+    if count * budget < _ENOUGH:
+        return None
+    sample = sample.latest(count)
+    cells = cells_of(sample)
+    unlabelled, good, bad = cells.sum(axis=1)
+    if blocklist:
+        good = good + unlabelled - bad * (1 / listed_share(cells, sample.weights.mean()) - 1)
+    # An estimate may wander over the budget and back. Its last crossing is the least biased.
+    above = np.append(good[:0:-1].cumsum()[::-1], 0)
+    return float(_EDGES[np.argmax(above <= budget * good.sum())]) if good.sum() > 0 else None

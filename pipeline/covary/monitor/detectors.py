@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -9,7 +10,6 @@ from covary.monitor.shapes import Quality
 
 _ARMED_AFTER = 1_000  # labels
 _LOWEST_RATE = 0.002
-_ODDS = 2.0
 _SUSPICIOUS = 4.0
 _LIMIT = 14.0
 _CEILING = 1.5 * _LIMIT  # so that the time to clear does not grow with the time spent firing
@@ -29,6 +29,7 @@ class ErrorAlarm(Struct, forbid_unknown_fields=True):
     evidence: so a fault does not pass for usual, yet a level that stays is accepted in the end.
     """
 
+    odds: ClassVar[float] = 2.0
     firing: bool = False
     evidence: float = 0.0
     usual: float = 0.0
@@ -42,7 +43,7 @@ class ErrorAlarm(Struct, forbid_unknown_fields=True):
         if self.seen >= _ARMED_AFTER:
             doubt = math.sqrt(self.usual * (1 - self.usual) / min(self.seen / 4, _MEMORY))
             rate = max(self.usual + doubt, _LOWEST_RATE)
-            step = mistakes * math.log(_ODDS) - labels * math.log1p((_ODDS - 1) * rate)
+            step = mistakes * math.log(self.odds) - labels * math.log1p((self.odds - 1) * rate)
             self.evidence = min(max(self.evidence + step, 0.0), _CEILING)
             self.firing = self.evidence > (0 if self.firing else _LIMIT)
 
@@ -53,6 +54,28 @@ class ErrorAlarm(Struct, forbid_unknown_fields=True):
         else:  # a new model's early mistakes say little about its later ones, and fade faster
             weight = max(min(labels / _MEMORY, elapsed / _HOUR), 4 * labels / self.seen)
         self.usual += min(weight, 1) * (mistakes / labels - self.usual)
+
+
+class SurgeAlarm(ErrorAlarm):
+    """The same test, of whether the odds that a new URL is flagged have risen tenfold."""
+
+    odds: ClassVar[float] = 10.0
+
+
+class StoppedAlarm(Struct, forbid_unknown_fields=True):
+    """Fires on a run of new URLs with no flag that is too long for the usual rate of flags."""
+
+    run: int = 0
+    usual: float = 0.0  # as it was before the run
+
+    def add(self, urls: int, flagged: int, usual: float) -> None:
+        if flagged or not self.run:
+            self.usual = usual
+        self.run = 0 if flagged else self.run + urls
+
+    @property
+    def firing(self) -> bool:
+        return self.run * self.usual >= _MISSED
 
 
 def suspect(sources: Mapping[str, Quality]) -> str | None:

@@ -10,12 +10,12 @@ from msgspec import Struct, field
 
 from covary.codec import KINDS
 from covary.commands import Command, Reconfigure
-from covary.join.ledger import ACCEPTED, WAITING
+from covary.join.ledger import ACCEPTED, JOINED, WAITING
 from covary.join.outcomes import OUTCOMES
 from covary.kpca.shift import ShiftAlarm
 from covary.kpca.tables import from_table, to_table
-from covary.monitor.detectors import ErrorAlarm, OneClassAlarm, suspect
-from covary.monitor.history import History, Row
+from covary.monitor.detectors import ErrorAlarm, OneClassAlarm, StoppedAlarm, SurgeAlarm, suspect
+from covary.monitor.history import History, Totals
 from covary.monitor.recent import LONGEST_TEXT, Recent
 from covary.monitor.shapes import (
     WINDOWS,
@@ -24,6 +24,7 @@ from covary.monitor.shapes import (
     Event,
     EventKind,
     Examples,
+    HeldBack,
     MapPoint,
     Mistake,
     Novel,
@@ -43,7 +44,10 @@ _MAP_COLUMNS = ("id", "url", "x", "y", "novelty", "probability", "label")
 _MAP_POINTS = 800
 _MAP_POINTS_A_ROUND = 24
 _MISTAKES = 50
+_HELD_BACK = 20
 _EVENTS = 200
+_CROWDED_MS = 3_600_000  # for which the alarm on eviction lasts
+_LEAST_FLAGGED = 0.001  # the share of new URLs that is expected to be flagged, with no budget
 _DELAY_HALF_LIFE = 5_000  # labels
 
 
@@ -52,7 +56,10 @@ class Notes(Struct, forbid_unknown_fields=True):
 
     errors: ErrorAlarm = field(default_factory=ErrorAlarm)
     one_class: OneClassAlarm = field(default_factory=OneClassAlarm)
+    surge: SurgeAlarm = field(default_factory=SurgeAlarm)
+    stopped: StoppedAlarm = field(default_factory=StoppedAlarm)
     alarms: dict[AlarmName, Alarm] = {}
+    held_back: list[HeldBack] = []
     events: list[Event] = []
     rejects: dict[str, int] = {}  # by kind
     diagnostics: dict[str, float] = {}
@@ -63,7 +70,7 @@ class Monitor:
 
     def __init__(self, settings: PipelineSettings, state: State) -> None:
         self._settings = settings
-        self.tally = Tally(state.get("tally"))
+        self.tally = Tally(state.get("tally"), settings.join.key)
         self.history = History(state.get("history"))
         self._map = Recent(ARRIVALS, _MAP_COLUMNS, _MAP_POINTS, state.get("map"))
         self._mistakes = Recent(
@@ -84,7 +91,7 @@ class Monitor:
             result.outcomes, progress.watermark.now
         )
         self.history.add(
-            Row(
+            Totals(
                 time=result.plan.time,
                 round=result.plan.round,
                 model_version=result.model_version,
@@ -105,6 +112,9 @@ class Monitor:
             kind = kind if kind in REJECT_KINDS else "other"
             notes.rejects[kind] = notes.rejects.get(kind, 0) + 1
         notes.diagnostics = {k: float(v) for k, v in result.diagnostics.items() if math.isfinite(v)}
+        self._add_flags(result, progress)
+        for batch in result.held_back:
+            self._add_held_back(batch, result.plan.time)
         if command := result.plan.command:
             self._record("command", *_in_words(command))
         self._check_alarms(progress)
@@ -123,30 +133,50 @@ class Monitor:
     def _add_outcomes(self, outcomes: pa.RecordBatch, now: int) -> tuple[int, int, int]:
         if not len(outcomes):
             return 0, 0, 0
-        judged = Judged.of(outcomes)
+        judged = Judged.of(outcomes, self._settings.join.key)
         self.tally.add(outcomes, judged)
         given = judged.real & (judged.counts > 0)
         self._mistakes.add(outcomes, np.flatnonzero(given & (judged.label != judged.flagged)))
-        delays = outcomes["delay"].drop_null().to_numpy()
+        delays = outcomes["delay"].fill_null(0).to_numpy()[judged.first]
         self.delays.add(delays, keep=0.5 ** (len(delays) / _DELAY_HALF_LIFE))
 
-        # Alarms hear each label as it is given. Only the totals take back what was corrected.
+        # Alarms hear each label once, as it is given. Only the totals take back a corrected one.
         kinds = 2 * judged.label + judged.flagged
-        heard = np.bincount(kinds[given], minlength=4)
-        tn, fp, fn, tp = heard.tolist()
+        tn, fp, fn, tp = np.bincount(kinds[judged.first], minlength=4).tolist()
         self.notes.errors.add(tn + fp + fn + tp, fp + fn, now)
         self.notes.one_class.add(good=tn + fp, bad=fn + tp)
-        net = (heard - np.bincount(kinds[judged.real & ~given], minlength=4)).tolist()
+        net = np.bincount(kinds, judged.counts * judged.real, 4).astype(int).tolist()
         return sum(net), net[1], net[2]
 
+    def _add_flags(self, result: Result, progress: Progress) -> None:
+        """Where every example gets a real label, the error rate tells more than these alarms."""
+        notes, budget = self.notes, progress.controls.budget
+        if progress.warming_up or not (budget or self._settings.join.assume_good_after):
+            notes.surge, notes.stopped = SurgeAlarm(), StoppedAlarm()
+            return
+        notes.surge.add(result.new_urls, result.new_flagged, progress.watermark.now)
+        usual = max(notes.surge.usual, budget or _LEAST_FLAGGED)
+        notes.stopped.add(result.new_urls, result.new_flagged, usual)
+
+    def _add_held_back(self, batch: pa.RecordBatch, time: float) -> None:
+        latest = {(it.url, it.source): it for it in self.notes.held_back}
+        for row in batch[-_HELD_BACK:].to_pylist():
+            url, source = row["url"][:LONGEST_TEXT], row["source"][:LONGEST_TEXT]
+            latest.pop((url, source), None)
+            latest[url, source] = HeldBack(time, url, source, row["good"], row["narrowed"])
+        self.notes.held_back = list(latest.values())[-_HELD_BACK:]
+
     def _check_alarms(self, progress: Progress) -> None:
-        notes, join = self.notes, self._settings.join
+        notes, join, crowded = self.notes, self._settings.join, progress.crowded_at
         blocklist = join.assume_good_after is not None and notes.one_class.label == 1
         firing: dict[AlarmName, bool] = {
             "error_rate": notes.errors.firing,
             "input_shift": self.shift.firing and self._settings.novelty.enabled,
             "labels_silent": progress.labels_silent(join),
             "labels_one_class": notes.one_class.firing and not blocklist,
+            "flagging_stopped": notes.stopped.firing,
+            "flagging_surge": notes.surge.firing,
+            "evicting": crowded is not None and progress.watermark.now - crowded < _CROWDED_MS,
         }
         for name, now in firing.items():
             if now and name not in notes.alarms:
@@ -160,10 +190,11 @@ class Monitor:
     def _reasons(self, name: AlarmName) -> Iterator[str]:
         match name:
             case "error_rate":
-                yield f"mistakes are well above their usual {self.notes.errors.usual:.1%}"
+                mistakes = "mistakes" if self.tally.fair else "misses of listed URLs"
+                yield f"{mistakes} are well above their usual {self.notes.errors.usual:.1%}"
                 recent = self.tally.window(WINDOWS["1k"]).by_label_source
                 if (source := suspect(recent)) is not None:
-                    rate = recent[source].error_rate
+                    rate = recent[source].mistakes / recent[source].labels
                     yield f"labels from {source!r} stand out, at {rate:.1%}"
             case "input_shift":
                 yield "recent examples are more novel than those before them"
@@ -172,11 +203,25 @@ class Monitor:
             case "labels_one_class":
                 run = self.notes.one_class
                 yield f"{run.run:,} labels in a row are {'bad' if run.label else 'good'}"
+            case "flagging_stopped":
+                yield f"the model has flagged none of {self.notes.stopped.run:,} new URLs in a row"
+            case "flagging_surge":
+                usual = self.notes.surge.usual
+                yield f"the model flags far more than its usual {usual:.2%} of new URLs"
+            case "evicting":
+                most = self._settings.join.max_examples
+                yield "examples or labels leave the join window before their time"
+                yield f"raise join.max_examples, which is {most:,}"
 
     def _record(self, kind: EventKind, name: str, detail: str) -> None:
         now = self.history.last
         event = Event(now.time, now.round, now.examples, kind, name, detail)
         self.notes.events = [*self.notes.events[1 - _EVENTS :], event]
+
+    def error_rate(self, progress: Progress) -> float | None:
+        """Over the whole stream. None if there are no labels, or they are not a fair sample."""
+        joined = progress.ledger[JOINED]
+        return progress.mistakes / joined if joined and self.tally.fair else None
 
     def windows(self, champion: str) -> dict[str, Window]:
         sizes = {**WINDOWS, "all": None}

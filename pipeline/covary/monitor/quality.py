@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
+from covary.model.threshold import FEWEST
 from covary.monitor.shapes import Calibration, Comparison, Quality
 from covary.rows import Array
 
@@ -17,6 +19,7 @@ CELLS = math.prod(_SHAPE)
 _CENTRES = 1 / (1 + np.exp((_BINS // 2 - np.arange(_BINS)) / _STEPS))
 _TENTHS = np.searchsorted(_CENTRES, np.arange(10) / 10)
 _Z = 1.96
+_NEED_BOTH_CLASSES = ("error_rate", "false_positive_rate", "precision", "auc", "calibration_error")
 
 
 def cells_of(truth: Array, flagged: Array, probability: Array) -> Array:
@@ -25,18 +28,29 @@ def cells_of(truth: Array, flagged: Array, probability: Array) -> Array:
     return (truth.astype(np.int32) * 2 + flagged) * _BINS + bins
 
 
-def qualities(counts: Array, examples: Array) -> list[Quality]:
-    """One for each row of cells, given how many examples came while it was counted."""
+def is_fair(counts: Array) -> bool:
+    """Whether the real labels in a row of cells can stand for the traffic, good and bad."""
+    good, bad, assumed = counts.reshape(3, -1).sum(axis=1).tolist()
+    return good > assumed or not (assumed or bad >= FEWEST)
+
+
+def qualities(counts: Array, examples: Array, distinct: Array, fair: bool) -> list[Quality]:
+    """One for each row of cells, given how many examples and labels came while it was counted."""
     cube = counts.reshape(-1, *_SHAPE)
     good, bad = cube[:, GOOD].sum(axis=1), cube[:, BAD].sum(axis=1)
     # A bad example beats the good ones in lower bins, and half of those in its own.
     wins = (bad * (good.cumsum(axis=1) - good / 2)).sum(axis=1)
     gaps = np.abs(_by_tenth((good + bad) * _CENTRES - bad)).sum(axis=1)
-    rows = zip(*(x.tolist() for x in (cube.sum(axis=3), wins, gaps, examples)), strict=True)
-    return [_quality(*row) for row in rows]
+    rows = zip(
+        *(x.tolist() for x in (cube.sum(axis=3), wins, gaps, examples, distinct)), strict=True
+    )
+    found = [_quality(*row) for row in rows]
+    return found if fair else [replace(it, **dict.fromkeys(_NEED_BOTH_CLASSES)) for it in found]
 
 
-def _quality(confusion: list[list[int]], wins: float, gap: float, examples: float) -> Quality:
+def _quality(
+    confusion: list[list[int]], wins: float, gap: float, examples: float, distinct: int
+) -> Quality:
     (tn, fp), (fn, tp), assumed = confusion
     labels = tn + fp + fn + tp
     return Quality(
@@ -48,13 +62,14 @@ def _quality(confusion: list[list[int]], wins: float, gap: float, examples: floa
         false_negatives=fn,
         error_rate=ratio(fp + fn, labels),
         false_positive_rate=ratio(fp, fp + tn),
-        precision=ratio(tp, tp + fp),
+        precision=ratio(tp, tp + fp) if tn + fp else None,
         recall=ratio(tp, tp + fn),
         auc=ratio(wins, (tp + fn) * (tn + fp)),
         calibration_error=ratio(gap, labels),
         labelled_share=ratio(labels, max(labels, examples)),
         assumed=sum(assumed),
         assumed_flagged=assumed[1],
+        distinct_labels=min(distinct, labels),
     )
 
 

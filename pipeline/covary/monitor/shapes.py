@@ -18,6 +18,9 @@ AlarmName = Literal[
     "input_shift",
     "labels_silent",
     "labels_one_class",
+    "flagging_stopped",
+    "flagging_surge",
+    "evicting",
     "lag_growing",
     "snapshots_failing",
     "unavailable",
@@ -27,9 +30,13 @@ EventKind = Literal["raised", "cleared", "command"]
 
 
 class Quality(Struct, frozen=True):
-    """Scores given on arrival, against real labels. Assumed labels count only in their fields."""
+    """Scores given on arrival, against real labels. Assumed labels count only in their fields.
 
-    labels: int
+    If the good class is mostly assumed or missing, real labels are no fair sample of the traffic.
+    The rates that would need one are then null: see `FirstSeen` instead.
+    """
+
+    labels: int  # examples with a real label; one label on a URL or a domain may judge many
     mistakes: int
     true_positives: int
     false_positives: int
@@ -44,6 +51,38 @@ class Quality(Struct, frozen=True):
     labelled_share: float | None  # labels joined, over the examples that came meanwhile
     assumed: int
     assumed_flagged: int
+    distinct_labels: int = 0  # each counted once, however many examples it judged
+
+
+class FirstSeen(Struct, frozen=True):
+    """The model's own decisions on URLs or domains, each counted once, when it first came."""
+
+    examples: int
+    flagged: int
+    already_listed: int  # a verdict decided these, so the rates leave them out
+    judged: int  # those that the rates rest on: with a label, or whose label is overdue
+    labelled_bad: int  # of those
+    recall: float | None
+    precision: float | None
+    false_positive_rate: float | None
+    estimated: bool  # from bad labels alone, allowing for the bad URLs that they miss
+    followed_share: float  # below 1, all of these figures come from a sample
+
+
+class FirstSeenFigures(Struct, frozen=True):
+    urls: FirstSeen  # this and the next cover the whole stream
+    domains: FirstSeen
+    recent_urls: FirstSeen  # the latest that can be judged
+
+
+class HeldBack(Struct, frozen=True):
+    """A bad label that would have condemned a site with much good traffic."""
+
+    time: float
+    url: str
+    source: str
+    good: int  # examples of that site, at least
+    narrowed: bool  # it was applied to its own URL alone; otherwise not at all
 
 
 class Calibration(Struct, frozen=True):

@@ -6,9 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from covary.join.outcomes import once_per_label
 from covary.kpca.tables import from_table, to_table
 from covary.monitor.names import MAX_NAMES, Names
-from covary.monitor.quality import ASSUMED, CELLS, calibration, cells_of, comparisons, qualities
+from covary.monitor.quality import (
+    ASSUMED,
+    CELLS,
+    calibration,
+    cells_of,
+    comparisons,
+    is_fair,
+    qualities,
+)
 from covary.monitor.shapes import WINDOWS, Quality, Window
 from covary.rows import Array
 
@@ -24,30 +33,32 @@ class Judged(NamedTuple):
     label: Array
     flagged: Array
     real: Array
+    first: Array  # one outcome for each label
 
     @staticmethod
-    def of(outcomes: pa.RecordBatch) -> "Judged":
+    def of(outcomes: pa.RecordBatch, key: str) -> "Judged":
         counts, label, flagged = (outcomes[n].to_numpy() for n in ("count", "label", "flagged"))
         real = outcomes["label_source"].is_valid().to_numpy(zero_copy_only=False)
-        return Judged(counts, label, flagged, real)
+        return Judged(counts, label, flagged, real, once_per_label(outcomes, key != "id"))
 
 
 class Tally:
     """Adding does the least that it can. Metrics are worked out when a `window` is asked for."""
 
-    def __init__(self, stored: pa.Table | None = None) -> None:
+    def __init__(self, stored: pa.Table | None, key: str) -> None:
         self._names = Names(), Names()  # of examples' sources, and of labels'
         self._totals = np.zeros((2, MAX_NAMES, CELLS), np.int64)
+        self._distinct = np.zeros((2, MAX_NAMES), np.int64)
         self._patterns = np.zeros(_NO_CONTEST + 1, np.int64)
         self._since = 0
         self._arrived = np.zeros(MAX_NAMES, np.int64)
         self._position = 0
-        # A ring, whose rows are count, cell, source, label source and pattern.
-        self._latest = np.zeros((5, _KEPT), np.int16)
+        # A ring, whose rows are count, cell, source, label source, pattern, and `Judged.first`.
+        self._latest = np.zeros((6, _KEPT), np.int16)
         # `_position` and then `_arrived`, at the ends of some rounds.
         self._marks = [np.zeros(1 + MAX_NAMES, np.int64)]
         if stored is not None:
-            self._load(from_table(stored))
+            self._load(from_table(stored), key)
 
     def arrive(self, sources: pa.Array) -> None:
         self._arrived += np.bincount(self._names[0].numbers(sources), minlength=MAX_NAMES)
@@ -57,14 +68,15 @@ class Tally:
         if round != self._since:
             self._since = round
             self._patterns[:] = 0
-            self._latest[-1] = _NO_CONTEST
+            self._latest[4] = _NO_CONTEST
 
     def add(self, outcomes: pa.RecordBatch, judged: Judged) -> None:
         counts, truth = judged.counts.astype(np.int64), np.where(judged.real, judged.label, ASSUMED)
         cells = cells_of(truth, judged.flagged, outcomes["probability"].to_numpy())
         columns = outcomes["source"], outcomes["label_source"]
         sources = [names.numbers(c) for names, c in zip(self._names, columns, strict=True)]
-        for totals, numbers in zip(self._totals, sources, strict=True):
+        for totals, distinct, numbers in zip(self._totals, self._distinct, sources, strict=True):
+            distinct += np.bincount(numbers[judged.first], minlength=MAX_NAMES)
             np.add.at(totals.reshape(-1), numbers * CELLS + cells, counts)
 
         contest = judged.real & (outcomes["round"].to_numpy() > self._since)
@@ -72,7 +84,7 @@ class Tally:
         patterns = np.where(contest, wrong, _NO_CONTEST)
         np.add.at(self._patterns, patterns, counts)
 
-        self._remember(np.array([counts, cells, *sources, patterns], np.int16))
+        self._remember(np.array([counts, cells, *sources, patterns, judged.first], np.int16))
 
     def _remember(self, entries: Array) -> None:
         self._position += entries.shape[1]
@@ -96,36 +108,44 @@ class Tally:
         counts = zip(self._names[0].known, self._arrived.tolist(), strict=False)
         return {name: count for name, count in counts if count}
 
+    @property
+    def fair(self) -> bool:
+        """Whether the whole stream's real labels can stand for its traffic."""
+        return is_fair(self._totals[0].sum(axis=0))
+
     def window(self, size: int | None, learners: Sequence[str] = (), champion: str = "") -> Window:
         """Of the last `size` outcomes, or of all. Any `learners` are compared with the champion."""
         if size is None or size >= self._position:
-            totals, patterns, arrived = self._totals, self._patterns, self._arrived
+            totals, distinct = self._totals, self._distinct
+            patterns, arrived = self._patterns, self._arrived
         else:
-            totals, patterns, arrived = self._recent(size)
+            totals, distinct, patterns, arrived = self._recent(size)
         overall = totals[0].sum(axis=0)
-        everything = np.full(MAX_NAMES, arrived.sum())
-        by_label_source = self._by_name(1, totals, everything)
+        everything, fair = np.full(MAX_NAMES, arrived.sum()), is_fair(overall)
+        by_label_source = self._by_name(1, totals, distinct, everything, fair)
         return Window(
-            overall=qualities(overall, everything[:1])[0],
-            by_source=self._by_name(0, totals, arrived),
+            overall=qualities(overall, everything[:1], distinct[:1].sum(axis=1), fair)[0],
+            by_source=self._by_name(0, totals, distinct, arrived, fair),
             by_label_source={name: q for name, q in by_label_source.items() if q.labels},
-            calibration=calibration(overall),
+            calibration=calibration(overall) if fair else [],
             challengers=comparisons(patterns[:_NO_CONTEST], learners, champion),
         )
 
-    def _by_name(self, side: int, totals: Array, arrived: Array) -> dict[str, Quality]:
+    def _by_name(
+        self, side: int, totals: Array, distinct: Array, arrived: Array, fair: bool
+    ) -> dict[str, Quality]:
         names = self._names[side].known
         counts = totals[side, : len(names)].copy()
         if side:  # assumed labels have no source
             counts.reshape(len(names), 3, -1)[:, ASSUMED] = 0
         used = np.flatnonzero(counts.any(axis=1) | (arrived[: len(names)] > 0))
-        found = qualities(counts[used], arrived[used])
+        found = qualities(counts[used], arrived[used], distinct[side, used], fair)
         return {names[number]: it for number, it in zip(used, found, strict=True)}
 
-    def _recent(self, size: int) -> tuple[Array, Array, Array]:
+    def _recent(self, size: int) -> tuple[Array, Array, Array, Array]:
         start = self._position - size
         entries = self._latest.take(np.arange(start, self._position), axis=1, mode="wrap")
-        counts, cells, *sources, patterns = entries.astype(np.intp)
+        counts, cells, *sources, patterns, first = entries.astype(np.intp)
         rows = max(len(names.known) for names in self._names)
 
         def counted(keys: Array, length: int) -> Array:
@@ -137,6 +157,7 @@ class Tally:
         before = [np.interp(start, positions, column) for column in arrivals]
         return (
             totals.reshape(2, rows, CELLS),
+            np.array([np.bincount(numbers[first > 0], minlength=rows) for numbers in sources]),
             counted(patterns, _NO_CONTEST + 1),
             self._arrived - before,
         )
@@ -148,6 +169,7 @@ class Tally:
                 "sources": self._names[0].known,
                 "label_sources": self._names[1].known,
                 "totals": self._totals[:, :rows],
+                "distinct": self._distinct,
                 "patterns": self._patterns,
                 "since": self._since,
                 "arrived": self._arrived,
@@ -157,11 +179,16 @@ class Tally:
             }
         )
 
-    def _load(self, stored: dict[str, Any]) -> None:
+    def _load(self, stored: dict[str, Any], key: str) -> None:
         self._names = Names(stored["sources"]), Names(stored["label_sources"])
         self._patterns, self._since = stored["patterns"], stored["since"]
         self._arrived, self._position = stored["arrived"], stored["position"]
         totals, latest, marks = stored["totals"], stored["latest"], stored["marks"]
         self._totals[:, : totals.shape[1]] = totals
-        self._latest[:, : latest.shape[1]] = latest
+        self._latest[: len(latest), : latest.shape[1]] = latest
+        if "distinct" in stored:
+            self._distinct = stored["distinct"]
+        elif key == "id":  # format 1 did not count them, but by id each label judged one example
+            self._distinct = self._totals.reshape(2, MAX_NAMES, 3, -1)[:, :, :ASSUMED].sum((2, 3))
+            self._latest[5] = (self._latest[0] > 0) & (self._latest[1] < CELLS // 3 * ASSUMED)
         self._marks = list(np.pad(marks, [(0, 0), (0, 1 + MAX_NAMES - marks.shape[1])]))

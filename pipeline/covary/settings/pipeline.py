@@ -13,6 +13,7 @@ KEY_GROUPS = 128
 
 Shards = Annotated[int, Meta(ge=1, le=KEY_GROUPS)]
 Share = Annotated[float, Meta(gt=0, lt=1)]
+_Weight = Annotated[float, Meta(ge=0, le=1e6)]
 Budget = Annotated[float, Meta(ge=0.0001, lt=1)]
 
 
@@ -35,6 +36,31 @@ class JoinSettings(Settings, frozen=True):
         dict[str, Annotated[int, Meta(ge=-1000, le=1000)]],
         Meta(description="By label source, 0 if not listed. No label overrules a higher one"),
     ] = {}  # noqa: RUF012 (msgspec makes a new one each time)
+    weights: Annotated[
+        dict[str, _Weight],
+        Meta(description='By label source: multiplies its labels\' weights. "*" is every other'),
+    ] = {}  # noqa: RUF012
+    caps: Annotated[
+        dict[str, _Weight],
+        Meta(
+            description='By label source, or "*": the most weight that a label may state. '
+            "Unset, it is 1 for a source whose priority is negative"
+        ),
+    ] = {}  # noqa: RUF012
+    learn_entries: Annotated[
+        bool, Meta(description="Learn from a label's URL even if the traffic never shows it")
+    ] = True
+    loose_match: Annotated[
+        bool,
+        Meta(description="Ignore a path's last slash, and let a bad label on a bare host cover it"),
+    ] = True
+    hold_back: Annotated[
+        int,
+        Meta(ge=0, description="No label condemns a site with this many good examples; 0 is off"),
+    ] = 100
+    trusted: Annotated[
+        tuple[str, ...], Meta(max_length=100, description="Label sources that are never held back")
+    ] = ()
     assume_good_after: Annotated[
         Duration | None, Meta(description="An example with no label after this long counts as good")
     ] = None
@@ -54,8 +80,17 @@ class PredictionSettings(Settings, frozen=True):
     ] = 0.5
     false_positive_budget: Annotated[
         Budget | None,
-        Meta(description="Move the threshold so that this share of good examples is flagged"),
+        Meta(description="Move the threshold so that this share of good URLs is flagged"),
     ] = None
+    verdicts: Annotated[
+        bool, Meta(description="A label in force for a URL decides it, whatever the model says")
+    ] = True
+    warm_up: Annotated[
+        bool,
+        Meta(
+            description="With assume_good_after, a new model flags nothing until it can be judged"
+        ),
+    ] = True
     variance: Annotated[
         bool, Meta(description="Add the score's variance, if the learner has one")
     ] = False

@@ -29,7 +29,7 @@ class File(_Stored, frozen=True):
 
 
 class Segment(_Stored, frozen=True):
-    """An immutable run of one shard's examples, labels or joins."""
+    """An immutable run of one shard's examples, labels, joins or entries."""
 
     file: File
     kind: str
@@ -68,6 +68,14 @@ class StoredBacklog(_Stored, frozen=True):
     later: tuple[tuple[int, int], ...]
 
 
+class StoredPace(_Stored, frozen=True):
+    credit: float
+    began: int | None
+    last: int
+    owed: float
+    goods: float
+
+
 class StoredProgress(_Stored, frozen=True):
     """Each field means what it does in `covary.stream.progress.Progress`."""
 
@@ -81,11 +89,16 @@ class StoredProgress(_Stored, frozen=True):
     assume_good: StoredHorizon
     example_eviction: StoredHorizon
     label_eviction: StoredHorizon
+    evicted_through: int
+    crowded_at: int | None
     last_label: int | None
     labels_resumed: int
     assumptions: StoredBacklog
     relearning: StoredBacklog
     rolled_back_to: int | None
+    warming_up: bool
+    indirect_news: bool
+    pace: StoredPace
     ledger: dict[str, dict[str, int]]
     mistakes: int
     rejected: int
@@ -93,6 +106,10 @@ class StoredProgress(_Stored, frozen=True):
     @property
     def cursor(self) -> Cursor:
         return Cursor(dict(self.positions), dict(self.identities))
+
+    @property
+    def label_cutoff(self) -> int:
+        return max(self.expiry.passed, self.label_eviction.passed)
 
 
 class Manifest(_Stored, frozen=True):

@@ -3,17 +3,37 @@
 Each step spells out what it needs, and imports no default or name that a later release may change.
 """
 
+import functools
+from operator import getitem
 from typing import Any
 
 Json = Any
 
-ADDED_IN_2: dict[str, Json] = {}
-"""The settings that format 1 lacks, each with the value that behaves as release 1 did."""
+ADDED_IN_2: dict[str, Json] = {
+    "join.weights": {},
+    "join.caps": {"*": 1e6},
+    "join.learn_entries": False,
+    "join.loose_match": False,
+    "join.hold_back": 0,
+    "join.trusted": [],
+    "predictions.verdicts": False,
+    "predictions.warm_up": False,
+}
+"""The settings that format 1 lacks, each with the value that behaves as release 1 did.
+
+A state keeps such a value at a restart too, until the setting is given.
+"""
 
 _LEDGER_1 = {
     "examples": "accepted joined assumed waiting expired evicted repeated",
     "labels": "received joined waiting orphaned duplicate conflicting excluded reversed learned",
 }
+
+
+def old_behaviour(settings: Json) -> dict[str, Json]:
+    """The dotted keys of some stored settings that still have their values from `ADDED_IN_2`."""
+    found = {key: functools.reduce(getitem, key.split("."), settings) for key in ADDED_IN_2}
+    return {key: value for key, value in ADDED_IN_2.items() if found[key] == value}
 
 
 def migrate(content: Json, format: int) -> Json:
@@ -33,13 +53,15 @@ def _from_1(content: Json) -> Json:
             content["progress"] = _progress_from_1(progress)
     if "settings" in content:  # a manifest, or the command that a restart makes
         for key, value in ADDED_IN_2.items():
-            table, name = key.split(".")
-            content["settings"].setdefault(table, {})[name] = value
+            table, _, name = key.rpartition(".")
+            (content["settings"].setdefault(table, {}) if table else content["settings"])[name] = (
+                value
+            )
     return content
 
 
 def _progress_from_1(old: Json) -> Json:
-    controls, clock, counts = old["controls"], old["clock"], iter(old["ledger"])
+    controls, clock, counts = old["controls"], old["clock"], old["ledger"][::-1]
     overrides = controls.pop("overrides")
     controls["url_overrides"], controls["domain_overrides"] = overrides["url"], overrides["domain"]
     controls["learners_since"] = controls.pop("since")
@@ -55,8 +77,13 @@ def _progress_from_1(old: Json) -> Json:
         "labels_resumed": old["labels_since"],
         "assumptions": {"later": []} | old["assumptions"],
         "relearning": {"later": []} | old["relearning"],
+        "evicted_through": old["room"]["passed"],
+        "crowded_at": None,
+        "warming_up": False,
+        "indirect_news": False,
+        "pace": {"credit": 0, "began": None, "last": 0, "owed": 0, "goods": 0},
         "ledger": {
-            account: {entry: next(counts) for entry in entries.split()}
+            account: {entry: counts.pop() for entry in entries.split()}
             for account, entries in _LEDGER_1.items()
         },
     }

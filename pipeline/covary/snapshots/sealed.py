@@ -40,5 +40,5 @@ def read_sealed(store: Store, name: str, kind: type[T]) -> T:
         if hashlib.sha256(envelope.content).hexdigest() != envelope.sha256:
             raise DamageError(f"{store}/{name} is damaged: its checksum is wrong")
         return msgspec.convert(migrate(msgspec.json.decode(envelope.content), version), kind)
-    except (msgspec.DecodeError, UnicodeDecodeError, KeyError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:  # a migration's, too
         raise DamageError(f"{store}/{name} is damaged: {error}") from error

@@ -8,9 +8,21 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from covary.commands import Rollback
+from covary.commands import Command, Reconfigure, Rollback, Threshold
 from covary.join import ledger
-from covary.join.ledger import ACCEPTED, EXCLUDED, LEARNED, RECEIVED, REPEATED
+from covary.join.entries import Quota
+from covary.join.ledger import (
+    ACCEPTED,
+    ASSUMED,
+    ENTRIES_LEARNED,
+    ENTRIES_WAITING,
+    EVICTED,
+    EXCLUDED,
+    LEARNED,
+    ORPHANED,
+    RECEIVED,
+    REPEATED,
+)
 from covary.join.window import Cutoff
 from covary.model.controls import Controls
 from covary.partitions import Cursor, Partition, Span
@@ -18,12 +30,14 @@ from covary.rows import Array
 from covary.settings import milliseconds as ms
 from covary.settings.pipeline import JoinSettings, PipelineSettings
 from covary.snapshots.formats import Manifest, Plan, StoredBacklog, StoredProgress
+from covary.stream.pacing import EntryPace
 from covary.stream.plan import Cut, cut
 from covary.stream.source import Offer
 from covary.stream.watermark import Horizon, Mark, Watermark
 
 _STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
 _SMALLEST = 16  # examples in a new model's rounds
+_WARM_UP = 1000  # assumed labels, after which a model with no budget to keep may flag
 
 
 class Orders(NamedTuple):
@@ -36,8 +50,22 @@ class Orders(NamedTuple):
     cutoff: Cutoff
     assume_good: tuple[int, int]
     relearn: tuple[int, int]
+    entries: Quota
     threshold: float
     controls: Controls | None  # if they have changed
+
+
+class RoundCounts(NamedTuple):
+    """What one shard did in a round, or the sum for all."""
+
+    ledger: Array
+    good_learned: int
+    indirect_news: int  # verdicts that the next round must apply
+
+    @staticmethod
+    def sum(counts: Sequence["RoundCounts"]) -> "RoundCounts":
+        ledgers, good, news = zip(*counts, strict=True)
+        return RoundCounts(np.sum(ledgers, axis=0), sum(good), sum(news))
 
 
 @dataclass
@@ -85,19 +113,28 @@ class Progress:
     # These two count records, and are apart so that a flood of one kind cannot evict the other.
     example_eviction: Horizon = field(default_factory=Horizon)
     label_eviction: Horizon = field(default_factory=Horizon)
+    evicted_through: int = 0  # examples leave only once they have been assumed good
+    crowded_at: int | None = None  # when `join.max_examples` last cut a wait short
     last_label: int | None = None  # in stream time; before any label, the stream's start
     labels_resumed: int = 0  # when labels last came back after a long silence
     assumptions: Backlog = field(default_factory=Backlog)
     relearning: Backlog = field(default_factory=Backlog)
     rolled_back_to: int | None = None
+    warming_up: bool = False  # the model flags nothing yet
+    indirect_news: bool = False  # the last round left verdicts for the next to apply
+    pace: EntryPace = field(default_factory=EntryPace)
 
     ledger: list[int] = field(default_factory=lambda: ledger.new_ledger().tolist())
     mistakes: int = 0  # against real labels, not assumed ones
     rejected: int = 0
 
     @classmethod
-    def new(cls, settings: PipelineSettings) -> Self:
-        return cls(Controls.of(settings), settings.predictions.threshold)
+    def new(cls, settings: PipelineSettings, trained: bool = False) -> Self:
+        predictions = settings.predictions
+        warming_up = predictions.warm_up and settings.join.assume_good_after is not None
+        warming_up &= not trained or predictions.false_positive_budget is not None
+        threshold = 1.0 if warming_up else predictions.threshold
+        return cls(Controls.of(settings), threshold, warming_up=warming_up)
 
     @classmethod
     def restore(cls, manifest: Manifest) -> Self:
@@ -113,11 +150,16 @@ class Progress:
             assume_good=Horizon.restore(stored.assume_good),
             example_eviction=Horizon.restore(stored.example_eviction),
             label_eviction=Horizon.restore(stored.label_eviction),
+            evicted_through=stored.evicted_through,
+            crowded_at=stored.crowded_at,
             last_label=stored.last_label,
             labels_resumed=stored.labels_resumed,
             assumptions=Backlog.restore(stored.assumptions),
             relearning=Backlog.restore(stored.relearning),
             rolled_back_to=stored.rolled_back_to,
+            warming_up=stored.warming_up,
+            indirect_news=stored.indirect_news,
+            pace=EntryPace.restore(stored.pace),
             ledger=ledger.from_names(stored.ledger),
             mistakes=stored.mistakes,
             rejected=stored.rejected,
@@ -135,11 +177,16 @@ class Progress:
             assume_good=self.assume_good.stored(),
             example_eviction=self.example_eviction.stored(),
             label_eviction=self.label_eviction.stored(),
+            evicted_through=self.evicted_through,
+            crowded_at=self.crowded_at,
             last_label=self.last_label,
             labels_resumed=self.labels_resumed,
             assumptions=self.assumptions.stored(),
             relearning=self.relearning.stored(),
             rolled_back_to=self.rolled_back_to,
+            warming_up=self.warming_up,
+            indirect_news=self.indirect_news,
+            pace=self.pace.stored(),
             ledger=ledger.named(self.ledger),
             mistakes=self.mistakes,
             rejected=self.rejected,
@@ -151,8 +198,8 @@ class Progress:
 
     @property
     def cutoff(self) -> Cutoff:
-        evictions = self.example_eviction, self.label_eviction
-        return Cutoff(*(max(self.expiry.passed, eviction.passed) for eviction in evictions))
+        evicted = self.evicted_through, self.label_eviction.passed
+        return Cutoff(*(max(self.expiry.passed, through) for through in evicted))
 
     def _evictions(self) -> list[tuple[Horizon, int]]:
         """The eviction horizons of examples and of labels, each with its total count."""
@@ -161,7 +208,8 @@ class Progress:
 
     @property
     def owes_work(self) -> bool:
-        return bool(self.assumptions.owed or self.relearning.owed)
+        entries = self.pace.owes_work(self.ledger[ENTRIES_WAITING])
+        return bool(self.assumptions.owed or self.relearning.owed or self.indirect_news or entries)
 
     def labels_silent(self, join: JoinSettings) -> bool:
         last = self.last_label
@@ -180,8 +228,7 @@ class Progress:
         self.cursor = self.cursor._replace(positions=self.cursor.positions | moved)
         if plan.command:
             self.controls = self.controls.after(plan.command, self.round, settings)
-            if self.controls.budget is None:
-                self.threshold = self.controls.threshold
+            self._obey(plan.command)
 
         for mark in self.watermark.begin(plan.timestamps):
             self.expiry.add(mark, ms(join.window))
@@ -191,13 +238,7 @@ class Progress:
         self.assume_good.pass_before(expired)
         for eviction, total in self._evictions():
             eviction.pass_before(total - join.max_examples)
-        self.assumptions.done = max(self.assumptions.done, self.cutoff.examples)
-        if join.assume_good_after and self.last_label is not None:
-            # The delay stops counting when labels fall silent, which may be within a round.
-            heard_until = min(self.watermark.floor, self.last_label + ms(join.silence))
-            overdue = heard_until - ms(join.assume_good_after)
-            if overdue >= self.labels_resumed:  # after a long silence, let the backlog arrive
-                self.assumptions.due = self.assume_good.pass_before(overdue)
+        self._assume_and_evict(join)
 
         return Orders(
             plan.round,
@@ -207,9 +248,44 @@ class Progress:
             self.cutoff,
             self.assumptions.take(),
             self.relearning.take(),
+            self.pace.quota(self.ledger[ENTRIES_WAITING], self.watermark.now, settings),
             self.threshold,
             self.controls if plan.command else None,
         )
+
+    def _obey(self, command: Command) -> None:
+        """A fixed threshold ends the warm-up, and so do settings that have none."""
+        if isinstance(command, Reconfigure):
+            wanted = command.settings
+            self.warming_up &= wanted.predictions.warm_up and bool(wanted.join.assume_good_after)
+        elif isinstance(command, Threshold) and command.probability:
+            self.warming_up = False
+        if not self.warming_up and (self.controls.budget is None or self.threshold == 1):
+            self.threshold = self.controls.threshold
+
+    def _assume_and_evict(self, join: JoinSettings) -> None:
+        wanted, assuming = self.example_eviction.passed, False
+        if join.assume_good_after and self.last_label is not None:
+            # The delay stops counting when labels fall silent, which may be within a round.
+            heard_until = min(self.watermark.floor, self.last_label + ms(join.silence))
+            overdue = heard_until - ms(join.assume_good_after)
+            if overdue >= self.labels_resumed:  # after a long silence, let the backlog arrive
+                due = self.assume_good.pass_before(overdue)
+                self.assumptions.due = max(self.assumptions.due, due)
+                assuming = not self.labels_silent(join)
+        if assuming:  # an example that has to go is first assumed good, a round before
+            if wanted > max(self.assumptions.due, self.expiry.passed):
+                self.assumptions.due, self.crowded_at = wanted, self.watermark.now
+            wanted = min(wanted, self.assumptions.done)
+        self.evicted_through = max(self.evicted_through, wanted)
+        self.assumptions.done = max(self.assumptions.done, self.cutoff.examples)
+
+    def follow_budget(self, threshold: float | None) -> None:
+        """`threshold` keeps the budget, or is None if there is none or it cannot be told yet."""
+        if threshold is not None:
+            self.threshold, self.warming_up = threshold, False
+        elif self.warming_up and not self.controls.budget and self.ledger[ASSUMED] >= _WARM_UP:
+            self.threshold, self.warming_up = self.controls.threshold, False
 
     def roll_back(self, command: Rollback, then: "Progress") -> None:
         """If the snapshot was itself still relearning, what it had left is relearned too."""
@@ -221,11 +297,12 @@ class Progress:
         self,
         plan: Plan,
         join: JoinSettings,
-        entries: Array,
+        counts: RoundCounts,
         outcomes: pa.RecordBatch,
         rejected: int,
     ) -> None:
-        """Take in the shards' reports: their ledger `entries` summed, and their `outcomes`."""
+        """Take in the shards' reports: their `counts` summed, and their `outcomes`."""
+        entries = counts.ledger
         for eviction, total in self._evictions():
             eviction.add(Mark(plan.round, total), join.max_examples)
         totals = np.array(self.ledger) + entries
@@ -233,6 +310,11 @@ class Progress:
             raise AssertionError(f"the ledger does not balance after round {plan.round}: {totals}")
         self.ledger = totals.tolist()
         self.rejected += rejected
+        self.indirect_news = counts.indirect_news > 0
+        self.pace.count(int(entries[ENTRIES_LEARNED]), counts.good_learned)
+        labels_evicted = self.label_eviction.passed > self.expiry.passed
+        if entries[EVICTED] or (labels_evicted and entries[ORPHANED]):
+            self.crowded_at = self.watermark.now
         wrong = outcomes["label"].to_numpy() != outcomes["flagged"].to_numpy()
         real = outcomes["label_source"].is_valid().to_numpy(zero_copy_only=False)
         self.mistakes += int(outcomes["count"].to_numpy()[wrong & real].sum())

@@ -27,8 +27,7 @@ class Reader:
         key, rejects = self._settings.join.key, list(records.rejects)
         unusable = keyless(records.labels, key)
         if unusable.any():
-            field = "id" if key == "id" else "url"
-            reason = f"id: join.key is {key!r}, but the label has no {field}"
+            reason = "id: join.key is 'id', but the label has no id"
             for label in records.labels.filter(unusable).to_pylist():
                 shown = {
                     name: label[name] for name in ("id", "url", "label") if label[name] is not None
@@ -36,4 +35,4 @@ class Reader:
                 place = self.log.labels_topic, label["partition"], label["offset"]
                 rejects.append(Reject(*place, reason, quote(msgspec.json.encode(shown))))
             records = records._replace(labels=records.labels.filter(~unusable))
-        return rejects, route(records, key, self._settings.shard_count)
+        return rejects, route(records, self._settings.join, self._settings.shard_count)

@@ -1,5 +1,6 @@
 """A round's result, which the monitor follows."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -17,3 +18,6 @@ class Result(NamedTuple):
     rejects: list[Reject]
     model_version: int  # after the round
     diagnostics: dict[str, float]  # of the learner that makes the predictions
+    new_urls: int = 0  # seen for the first time, with no verdict; of a sample if there are many
+    new_flagged: int = 0
+    held_back: Sequence[pa.RecordBatch] = ()  # `hold_back.HELD_LABELS`

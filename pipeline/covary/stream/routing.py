@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from covary.join.keys import keyed_examples, keyed_labels, shard_of
+from covary.batches import batch_of
+from covary.join.keys import DIRECT, keyed_examples, keyed_labels, shard_of
 from covary.rows import Array
+from covary.settings.pipeline import JoinSettings
 from covary.stream.source import Records
 
 
@@ -18,9 +20,9 @@ class Parcel(NamedTuple):
     labels: pa.RecordBatch
 
 
-def route(records: Records, key: str, shards: int) -> list[Parcel]:
+def route(records: Records, join: JoinSettings, shards: int) -> list[Parcel]:
     """A parcel for each shard."""
-    examples, labels = keyed_examples(records.examples, key), keyed_labels(records.labels, key)
+    examples, labels = keyed_examples(records.examples, join), keyed_labels(records.labels, join)
     return list(map(Parcel, _split(examples, shards), _split(labels, shards)))
 
 
@@ -42,12 +44,20 @@ def stream_order(batch: pa.RecordBatch) -> Array:
     return order[_merged(runs)]
 
 
-def with_own_labels(labels: pa.RecordBatch, examples: pa.RecordBatch) -> pa.RecordBatch:
-    """The labels and those that examples carry, in order of arrival."""
+def with_own_labels(labels: pa.RecordBatch, examples: pa.RecordBatch, key: str) -> pa.RecordBatch:
+    """The labels and those that examples carry, in order of arrival. `own` marks the latter."""
+    labels = labels.append_column("own", pa.repeat(False, len(labels)))
     if examples["label"].null_count == len(examples):
         return labels
-    labels = labels.drop_columns(["scope", "retract"])
-    own = examples.select(labels.schema.names).filter(examples["label"].is_valid())
+    shared = examples.select(
+        [name for name in labels.schema.names if name in examples.schema.names]
+    )
+    shared = shared.filter(examples["label"].is_valid())
+    columns = dict(zip(shared.schema.names, shared.columns, strict=True))
+    covers = np.full(len(shared), DIRECT[key], np.int8)
+    own = batch_of(
+        labels.schema, len(shared), **columns, covers=covers, own=pa.repeat(True, len(shared))
+    )
     order = _merged([batch["timestamp"].to_numpy() for batch in (own, labels)])
     return pa.concat_batches([own, labels]).take(order)
 

@@ -7,23 +7,30 @@ import numpy as np
 import pyarrow as pa
 
 from covary.batches import PREDICTIONS, as_lists, batch_of
-from covary.join.keys import groups_of
-from covary.join.label_sources import LabelSources
-from covary.join.outcomes import NO_OUTCOMES, outcomes_of
-from covary.join.window import JoinWindow
-from covary.learners.base import LabelledBatch
-from covary.model.published import Proposal
+from covary.join.entries import ListEntries
+from covary.join.hold_back import GoodCounts, hold_back
+from covary.join.keys import DOMAIN, URL, groups_of, hashes_of
+from covary.join.outcomes import NO_OUTCOMES, outcome_rows, outcomes_of
+from covary.join.window import JoinWindow, NewJoins
+from covary.model.published import ModelChange, Proposal
 from covary.model.scorer import Scored, SnapshotScorer
-from covary.rows import Array, Rows
 from covary.snapshots.formats import Manifest
 from covary.snapshots.store import Store
-from covary.stream.progress import Orders, Progress
+from covary.stream.learning import ToLearn
+from covary.stream.progress import Orders, Progress, RoundCounts
 from covary.stream.routing import Parcel, gather, with_own_labels
 
 ARRIVALS = pa.schema(
-    [*PREDICTIONS, ("timestamp", pa.int64()), ("x", pa.float32()), ("y", pa.float32())]
+    [
+        *PREDICTIONS,
+        ("timestamp", pa.int64()),  # the record's
+        ("x", pa.float32()),  # the first two kernel PCA coordinates
+        ("y", pa.float32()),
+        ("url_hash", pa.uint64()),
+        ("domain_hash", pa.uint64()),
+    ]
 )
-"""Predictions, each with its record's timestamp and its first two kernel PCA coordinates."""
+"""Predictions, with what the coordinator's metrics also need."""
 
 NO_ARRIVALS = batch_of(ARRIVALS, 0)
 
@@ -33,94 +40,104 @@ class ShardReport(NamedTuple):
 
     arrivals: pa.RecordBatch
     outcomes: pa.RecordBatch
-    entries: Array  # for the ledger
+    held_back: pa.RecordBatch | None  # `hold_back.HELD_LABELS`
+    counts: RoundCounts
     held: int  # examples in its window
     seconds: float = 0.0  # of CPU, filled in by the actor
 
 
 class Shard:
     def __init__(self, store: Store, manifest: Manifest, number: int) -> None:
-        settings = manifest.settings
-        self.scorer = SnapshotScorer(store, manifest)
-        self.model = self.scorer.model
+        self.scorer = scorer = SnapshotScorer(store, manifest)
+        self.model, self._join = scorer.model, manifest.settings.join
         self.window = JoinWindow(
             store,
-            groups_of(number, settings.shard_count),
-            LabelSources(settings.join.priorities, self.scorer.controls.excluded),
+            groups_of(number, manifest.settings.shard_count),
+            self._join,
+            scorer.sources,
+            scorer.verdicts,
             manifest.segments,
             Progress.restore(manifest).cutoff,
         )
+        self._entries = ListEntries(self.window)
+
+    def apply(self, change: ModelChange) -> None:
+        self.model.apply(change)
+        self.scorer.verdicts.add(change.verdicts)
 
     def work(self, orders: Orders, parcels: Sequence[Parcel]) -> tuple[ShardReport, Proposal]:
-        window, scorer = self.window, self.scorer
+        window, scorer, join = self.window, self.scorer, self._join
+        window.begin(orders.round, orders.expire_through, orders.cutoff)
+        self._entries.expire(orders.cutoff.labels)
         scorer.threshold = orders.threshold
         if orders.controls:
             scorer.controls = orders.controls
-            window.sources.exclude(orders.controls.excluded)
-        window.begin(orders.round, orders.expire_through, orders.cutoff)
+            window.exclude(orders.controls.excluded)
+        window.apply_indirect()
 
-        # Examples are scored before any label is looked at, so none can leak into a score.
-        arrivals, share = NO_ARRIVALS, None
+        # 1. Examples are scored before this round's labels are looked at, so none can leak.
+        arrivals, share, labels, held_back = NO_ARRIVALS, None, None, None
         if parcels:
             examples = gather([parcel.examples for parcel in parcels])
             if len(examples):
                 arrivals, share = self._score(examples)
-            labels = gather([parcel.labels for parcel in parcels])
-            window.admit_labels(with_own_labels(labels, examples))
-        window.assume_good(*orders.assume_good)
-        joined = window.end()
+            labels = with_own_labels(gather([it.labels for it in parcels]), examples, join.key)
 
-        outcomes, to_learn = NO_OUTCOMES, []
+        # 2. Labels join them, or wait. Examples that have waited long enough are assumed good.
+        if labels:
+            labels, held, held_back = hold_back(labels, self.model.good_traffic, join)
+            as_verdicts = window.admit_labels(labels, held)
+        window.assume_good(*orders.assume_good)
+        joined, verdicts = window.end()
+        if labels and join.learn_entries:
+            self._entries.admit(labels, as_verdicts)
+
+        # 3. What a rollback has to learn again comes first, then what is new.
+        to_learn = ToLearn()
         if orders.relearn[0] < orders.relearn[1]:
             ordinals, joins = window.journal(*orders.relearn)
             if len(joins):
-                to_learn.append((window.fetch(ordinals), joins))
-        if len(joined.joins):
+                to_learn.add_examples(window.fetch(ordinals), joins)
+            to_learn.add_entries(*self._entries.relearn(*orders.relearn))
+        outcomes, good, new = NO_OUTCOMES, None, joined.joins["learned"]
+        if len(new):
             examples = window.fetch(joined.ordinals)
-            outcomes = outcomes_of(joined, examples, window.sources)
-            new = joined.joins["learned"]
+            outcomes, good = self._judge(joined, examples)
             if new.any() and not scorer.controls.paused:
                 examples = examples if new.all() else examples.filter(new)
-                to_learn.append((examples, joined.joins[new]))
+                to_learn.add_examples(examples, joined.joins[new])
+        entries = self._entries.teach(orders.entries)
+        if not scorer.controls.paused:
+            to_learn.add_entries(*entries)
 
-        updates = self._propose(to_learn) if to_learn else None
-        return ShardReport(arrivals, outcomes, window.ledger, len(window)), Proposal(updates, share)
+        counts = RoundCounts(
+            window.ledger,
+            good_learned=int(np.count_nonzero(joined.joins["label"][new] == 0)),
+            indirect_news=0 if verdicts is None else verdicts["news"].true_count,
+        )
+        report = ShardReport(arrivals, outcomes, held_back, counts, len(window))
+        updates = to_learn.propose(self.model, scorer.controls.learners_since)
+        return report, Proposal(updates, share, verdicts, good)
 
     def _score(self, examples: pa.RecordBatch) -> tuple[pa.RecordBatch, object]:
         scored = self.scorer.score(examples, examples["identity"].to_numpy())
         self.window.admit_examples(_to_keep(examples, scored))
 
-        seen = scored.observation
+        seen, hashes = scored.observation, hashes_of(examples, self._join)
         x, y = seen.coordinates[:, :2].T.astype(np.float32) if seen else (None, None)
-        predictions = dict(zip(PREDICTIONS.names, scored.predictions.columns, strict=True))
-        timestamp = examples["timestamp"]
-        arrivals = batch_of(ARRIVALS, len(examples), **predictions, timestamp=timestamp, x=x, y=y)
+        columns = dict(zip(PREDICTIONS.names, scored.predictions.columns, strict=True))
+        columns |= {"url_hash": hashes[:, URL], "domain_hash": hashes[:, DOMAIN], "x": x, "y": y}
+        arrivals = batch_of(ARRIVALS, len(examples), **columns, timestamp=examples["timestamp"])
         return arrivals, scored.share
 
-    def _propose(self, to_learn: Sequence[tuple[pa.RecordBatch, Array]]) -> dict[str, object]:
-        examples = pa.concat_batches([examples for examples, _ in to_learn])
-        joins = np.concatenate([joins for _, joins in to_learn])
-        # The window keeps examples as they came, which is far smaller than their features.
-        rows = self.model.inputs(self.model.rows(examples))
-        batch = LabelledBatch(rows, 2.0 * joins["label"] - 1, joins["weight"].copy())
-        parts = self._parts_on_arrival(examples, rows)
-        return {name: it.propose(batch, parts[name]) for name, it in self.model.learners.items()}
-
-    def _parts_on_arrival(self, examples: pa.RecordBatch, rows: Rows) -> dict[str, Array]:
-        """Scores from before a rollback, or from other learners, are made again."""
-        stale = examples["round"].to_numpy() <= self.scorer.controls.learners_since
-        stored = examples["parts"].filter(~stale).flatten().to_numpy()
-        stored = stored.reshape(len(stale) - stale.sum(), -1 if len(stored) else 0)
-        stale_rows, parts, start = rows.take(np.flatnonzero(stale)), {}, 0
-        for name, learner in self.model.learners.items():
-            again = learner.score(stale_rows).parts
-            width = again.shape[1]
-            parts[name] = np.empty((len(stale), width))
-            parts[name][stale] = again
-            if len(stored):
-                parts[name][~stale] = stored[:, start : start + width]
-            start += width
-        return parts
+    def _judge(
+        self, joined: NewJoins, examples: pa.RecordBatch
+    ) -> tuple[pa.RecordBatch, GoodCounts | None]:
+        hashes, good = hashes_of(examples, self._join), None
+        if self._join.hold_back and self._join.key != "id":
+            rows, joins, counts = outcome_rows(joined)
+            good = GoodCounts.of(hashes[rows[joins["label"] == 0]], counts[joins["label"] == 0])
+        return outcomes_of(joined, examples, hashes, self.window.sources), good
 
 
 def _to_keep(examples: pa.RecordBatch, scored: Scored) -> pa.RecordBatch:
@@ -128,7 +145,7 @@ def _to_keep(examples: pa.RecordBatch, scored: Scored) -> pa.RecordBatch:
     scores = scored.scores.values()
     kept = {
         "probability": scored.predictions["probability"],
-        "flagged": scored.predictions["label"],
+        "flagged": pa.array(scored.flagged.astype(np.int8)),
         "model_version": scored.predictions["model_version"],
         "votes": pa.array(sum((s.score > 0) << i for i, s in enumerate(scores)), pa.uint8()),
         "parts": as_lists(np.hstack([s.parts for s in scores])),

@@ -13,7 +13,7 @@ from covary.state import State, state_hash
 
 class MergeReport(NamedTuple):
     version: int
-    diagnostics: dict[str, float]  # of the champion
+    diagnostics: dict[str, float] | Exception  # of the champion
     updates: int  # examples that shards sent for the champion
     seconds: float  # of CPU
 
@@ -34,7 +34,10 @@ class CompactorWorker:
         model = self._model
         change = model.merge(proposals)
         updates = sum(p.updates[champion].examples for p in proposals if p.updates)
-        diagnostics = model.learners[champion].diagnostics()
+        try:
+            diagnostics: dict[str, float] | Exception = model.learners[champion].diagnostics()
+        except Exception as error:  # only monitoring needs them, so the coordinator reports it
+            diagnostics = error
         before, self._cpu = self._cpu, time.process_time()
         return MergeReport(model.version, diagnostics, updates, self._cpu - before), change
 

@@ -49,7 +49,7 @@ class ShardWorker:
         self, orders: Orders, change: ModelChange | None, *parcels: Parcel
     ) -> tuple[ShardReport, Proposal]:
         if change:
-            self._shard.model.apply(change)
+            self._shard.apply(change)
         report, proposal = self._shard.work(orders, parcels)
         self._arrivals = report.arrivals
         before, self._cpu = self._cpu, time.process_time()

@@ -4,13 +4,15 @@ import json
 import logging
 from typing import Any
 
+import msgspec
+
 from covary.join.ledger import ACCEPTED, JOINED, named
-from covary.monitor.monitor import Monitor
-from covary.snapshots.formats import Manifest
+from covary.monitor.first_seen import first_seen
 from covary.stream.progress import Progress
 from covary_workers.cli.layout import counts, fields
 from covary_workers.cli.terminal import progress
 from covary_workers.runtime.coordinator import Coordinator
+from covary_workers.runtime.epoch import Epoch
 
 _SHIFTS_SHOWN = 3
 
@@ -24,7 +26,7 @@ def run_with_progress(coordinator: Coordinator, as_json: bool) -> None:
 
         coordinator.watchers.append(update)
         coordinator.run()
-    totals = summary(coordinator.epoch.manifest, coordinator.epoch.monitor)
+    totals = summary(coordinator.epoch)
     print(json.dumps(totals) if as_json else in_words(totals), flush=True)
     examples, log = totals["ledger"]["examples"], logging.getLogger("covary")
     if examples["expired"] and totals["labels"]["orphaned"]:
@@ -40,14 +42,16 @@ def _line(coordinator: Coordinator) -> str:
     return f"{state}: {examples:,} examples, {joined:,} labelled{error}"
 
 
-def summary(manifest: Manifest, monitor: Monitor) -> dict[str, Any]:
+def summary(epoch: Epoch) -> dict[str, Any]:
+    manifest, monitor = epoch.manifest, epoch.monitor
     done = Progress.restore(manifest)
-    ledger, joined, shift = named(done.ledger), done.ledger[JOINED], monitor.shift
+    ledger, shift = named(done.ledger), monitor.shift
     return {
         "examples": done.ledger[ACCEPTED],
         "rejected": done.rejected,
         "mistakes": done.mistakes,
-        "error_rate": done.mistakes / joined if joined else None,
+        "error_rate": monitor.error_rate(done),
+        "first_seen": msgspec.to_builtins(first_seen(epoch.first_seen, done)),
         "labels": ledger["labels"],
         "ledger": ledger,
         "learner": done.controls.champion,

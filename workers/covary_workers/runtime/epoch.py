@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from covary.model.published import ModelChange
-from covary.model.threshold import GoodScores
 from covary.monitor.monitor import Monitor
 from covary.snapshots.formats import Manifest
 from covary.snapshots.parquet import read_state
 from covary.snapshots.store import Store
 from covary.state import State, nest
+from covary.stream.first_seen import FirstSeenTracker
 from covary.stream.progress import Progress
 from covary.stream.reader import Reader
 from covary.stream.sink import Sink
@@ -38,12 +38,14 @@ class Epoch:
         self.draft: Manifest | None = None  # of the next, while its model is being written
         self.settings = manifest.settings
         self.progress = Progress.restore(manifest)
-        self.good_scores = GoodScores(read_state(store, manifest.tables, "threshold"))
+        self.first_seen = FirstSeenTracker(
+            self.settings.join, read_state(store, manifest.tables, "threshold")
+        )
         self.reporter_tables = read_state(store, manifest.tables, "watch")
         self._monitor_tables = read_state(store, manifest.tables, "monitor")
-        self.monitor = Monitor(self.settings, {})
+        self.monitor, self._monitor_loaded = Monitor(self.settings, {}), False
         with self._stats.surviving_monitoring_faults():
-            self.monitor = Monitor(self.settings, self._monitor_tables)
+            self.monitor, self._monitor_loaded = Monitor(self.settings, self._monitor_tables), True
         self.progress.cursor = source.open(self.progress.cursor)
         self.booked = self.progress.copy()  # as of the last round that the monitor has had
         self.delivered = 0  # the sink has acknowledged every round up to this one
@@ -65,10 +67,11 @@ class Epoch:
 
     def tables(self) -> State:
         """The coordinator's part of a snapshot."""
-        with self._stats.surviving_monitoring_faults():  # and then its last good tables are kept
-            self._monitor_tables = self.monitor.state()
+        with self._stats.surviving_monitoring_faults():
+            if self._monitor_loaded:  # after any fault, its last good tables are stored again
+                self._monitor_tables = self.monitor.state()
         return (
             nest("monitor", self._monitor_tables)
-            | nest("threshold", self.good_scores.state())
+            | nest("threshold", self.first_seen.state())
             | nest("watch", self.reporter_tables)
         )

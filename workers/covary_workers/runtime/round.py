@@ -3,13 +3,11 @@
 import time
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from covary.batches import PREDICTIONS
-from covary.messages import Reject
 from covary.snapshots.formats import Manifest, Plan
-from covary.stream.progress import Progress
+from covary.stream.progress import Progress, RoundCounts
 from covary.stream.result import Result
 from covary.stream.routing import gather
 from covary.stream.shard import ShardReport
@@ -28,15 +26,13 @@ class Planned(NamedTuple):
     behind: bool  # the source holds more than it offered
 
 
-class _Played(NamedTuple):
+class _Unbooked(NamedTuple):
     """A round that the shards have reported, and that is not yet booked."""
 
-    plan: Plan
+    result: Result  # all but the merge's part
     publish: bool
     started: float
     reports: list[ShardReport]
-    outcomes: pa.RecordBatch
-    rejects: list[Reject]
     progress: Progress
     merging: Pending[MergeReport]
     publishing: list[Pending[None]]
@@ -47,7 +43,7 @@ class Rounds:
         self.run = run
         self.epoch: Epoch  # from the first `load` on
         self.loaded = False
-        self._unbooked: _Played | None = None
+        self._unbooked: _Unbooked | None = None
 
     def load(self, manifest: Manifest) -> None:
         """Start a new epoch from a snapshot."""
@@ -86,7 +82,7 @@ class Rounds:
             error.round = plan.round
             raise
 
-    def _play(self, plan: Plan, publish: bool) -> _Played:
+    def _play(self, plan: Plan, publish: bool) -> _Unbooked:
         started, epoch, progress = time.perf_counter(), self.epoch, self.epoch.progress
         orders = progress.begin(plan, epoch.settings)
 
@@ -119,15 +115,17 @@ class Rounds:
         rejects = epoch.readers.rejects(routed)
         reports = self.run.pool.get(report for report, _ in work)
         outcomes = pa.concat_batches([report.outcomes for report in reports])
-        entries = np.sum([report.entries for report in reports], axis=0)
-        progress.end(plan, epoch.settings.join, entries, outcomes, len(rejects))
-        budget = progress.controls.budget
-        epoch.good_scores.add(outcomes, budget)
-        if budget:
-            progress.threshold = epoch.good_scores.threshold(budget) or progress.threshold
-        return _Played(
-            plan, publish, started, reports, outcomes, rejects, progress.copy(), merging, publishing
+        arrivals = gather([report.arrivals for report in reports])
+        counts = RoundCounts.sum([report.counts for report in reports])
+        progress.end(plan, epoch.settings.join, counts, outcomes, len(rejects))
+        new = epoch.first_seen.add(arrivals, outcomes, progress)
+        progress.follow_budget(epoch.first_seen.threshold(progress, now=plan.command is not None))
+
+        held_back = [report.held_back for report in reports if report.held_back]
+        result = Result(
+            plan, arrivals, outcomes, rejects, 0, {}, len(new), int(new.sum()), held_back
         )
+        return _Unbooked(result, publish, started, reports, progress.copy(), merging, publishing)
 
     def book(self) -> None:
         """Wait for the rest of the last round, and give its result to the sink and the monitor."""
@@ -135,18 +133,18 @@ class Rounds:
         if not last:
             return
         epoch, (pool, _, sink, _, stats) = self.epoch, self.run
-        arrivals = gather([report.arrivals for report in last.reports])
+        result, arrivals = last.result, last.result.arrivals
         if last.publish and not sink.written_by_shards:
-            sink.write(arrivals.select(PREDICTIONS.names), last.rejects)
+            sink.write(arrivals.select(PREDICTIONS.names), result.rejects)
         [merged] = pool.get([last.merging])
         pool.get(last.publishing)
         if sink.written_by_shards:  # before they publish, shards wait for the round before
-            epoch.delivered = last.plan.round - 1
+            epoch.delivered = result.plan.round - 1
 
         epoch.booked = last.progress
         with stats.surviving_monitoring_faults():
-            result = Result(
-                last.plan, arrivals, last.outcomes, last.rejects, merged.version, merged.diagnostics
-            )
+            if isinstance(merged.diagnostics, Exception):
+                raise merged.diagnostics
+            result = result._replace(model_version=merged.version, diagnostics=merged.diagnostics)
             epoch.monitor.add(result, last.progress)
             stats.add_round(arrivals, last.reports, merged, time.perf_counter() - last.started)

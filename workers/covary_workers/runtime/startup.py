@@ -56,7 +56,7 @@ def _model_of(store: Store, settings: PipelineSettings) -> PublishedModel:
 
 def _first_snapshot(store: Store, source: Source, model: PublishedModel) -> None:
     """Round 0, so that there is always a snapshot to recover from."""
-    progress = Progress.new(model.settings)
+    progress = Progress.new(model.settings, trained=model.version > 0)
     progress.cursor = source.open(progress.cursor)
     drop_plans(store)
     folder, state = new_folder(0), model.state()

@@ -4,7 +4,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-from covary.monitor.shapes import Alarm, AlarmName, Event, Point, Quantiles, Window
+from covary.monitor.shapes import (
+    Alarm,
+    AlarmName,
+    Event,
+    FirstSeenFigures,
+    HeldBack,
+    Point,
+    Quantiles,
+    Window,
+)
 
 Phase = Literal["running", "recovering", "waiting", "stopped"]
 
@@ -23,6 +32,7 @@ class ControlStatus(Struct, frozen=True):
     relearning: int  # rounds of the journal that a rollback has yet to learn again
     excluded: list[str]  # label sources
     overrides: int
+    warming_up: bool = False  # the model flags nothing yet, and only verdicts and overrides do
 
 
 class NoveltyStatus(Struct, frozen=True):
@@ -83,6 +93,8 @@ class Status(Struct, frozen=True):
     shards: int
     snapshot: SnapshotStatus  # the newest
     runtime: Runtime | None  # null for a stored state
+    first_seen: FirstSeenFigures | None = None
+    held_back: list[HeldBack] = []  # the latest, oldest first
 
 
 class Pulse(Struct, frozen=True):

@@ -2,22 +2,24 @@
 
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
 import msgspec
 
 from covary.errors import DamageError
-from covary.join.ledger import ACCEPTED, JOINED, named
+from covary.join.ledger import ACCEPTED, named
+from covary.monitor.first_seen import first_seen
 from covary.monitor.monitor import Monitor
-from covary.monitor.shapes import WINDOWS, Alarm, Event, Window
+from covary.monitor.shapes import WINDOWS, Alarm, Event, FirstSeenFigures, Window
 from covary.settings.pipeline import PipelineSettings
 from covary.snapshots.formats import Manifest
 from covary.snapshots.manifest import manifests, open_manifest, open_snapshot
 from covary.snapshots.parquet import read_state
 from covary.snapshots.store import Store
 from covary.state import State
+from covary.stream.first_seen import FirstSeenTracker
 from covary.stream.progress import Progress
 from covary_workers.telemetry.replies import (
     ControlStatus,
@@ -46,6 +48,7 @@ class Figures:
     settings: PipelineSettings
     progress: Progress
     tables: State  # the monitor's
+    first_seen: FirstSeenFigures | None = None
 
     @staticmethod
     def stored(store: Store, manifest: Manifest) -> "Figures":
@@ -76,7 +79,15 @@ class Report:
 
     @staticmethod
     def stored(store: Store) -> "Report":
-        return open_snapshot(store, lambda m: Report("stored", m.time, Figures.stored(store, m), m))
+        def load(manifest: Manifest) -> Report:
+            figures = Figures.stored(store, manifest)
+            tracker = FirstSeenTracker(
+                manifest.settings.join, read_state(store, manifest.tables, "threshold")
+            )
+            figures = replace(figures, first_seen=first_seen(tracker, figures.progress))
+            return Report("stored", manifest.time, figures, manifest)
+
+        return open_snapshot(store, load)
 
     def status(self) -> Status:
         settings, progress, monitor = (
@@ -93,7 +104,7 @@ class Report:
             examples=ledger[ACCEPTED],
             rejected=progress.rejected,
             mistakes=progress.mistakes,
-            error_rate=progress.mistakes / ledger[JOINED] if ledger[JOINED] else None,
+            error_rate=monitor.error_rate(progress),
             alarms=list(({a.name: a for a in self.alarms} | monitor.notes.alarms).values()),
             windows=self.figures.windows,
             ledger=named(ledger),
@@ -117,12 +128,15 @@ class Report:
                 progress.relearning.owed,
                 list(controls.excluded),
                 len(controls.overrides.url) + len(controls.overrides.domain),
+                progress.warming_up,
             ),
             shards=settings.shard_count,
             snapshot=SnapshotStatus(
                 manifest.round, manifest.time, time.time() - manifest.time, manifest.model_hash
             ),
             runtime=self.runtime,
+            first_seen=self.figures.first_seen,
+            held_back=monitor.notes.held_back,
         )
 
     def timeline(self, points: int, seconds: float | None = None) -> Timeline:
@@ -130,7 +144,7 @@ class Report:
         events = sorted([*monitor.notes.events, *self.events], key=lambda event: event.time)
         pulse = [beat for beat in self.pulse if beat.time >= start]
         return Timeline(
-            monitor.history.points(points, start),
+            monitor.history.points(points, start, monitor.tally.fair),
             [event for event in events if event.time >= start],
             pulse[:: -(len(pulse) // points + 1)][::-1],
         )

@@ -11,6 +11,7 @@ import msgspec
 import pyarrow as pa
 
 from covary.join.ledger import ACCEPTED, RECEIVED
+from covary.monitor.first_seen import first_seen
 from covary.monitor.shapes import Alarm, AlarmName, Event
 from covary.settings import seconds
 from covary_workers.runtime.coordinator import Coordinator
@@ -46,7 +47,7 @@ class Reporter:
         self._publish, self._clock = publish, clock
         self._note = note
         self._started = self._labelled_at = clock()
-        self._labels = -1
+        self._labels, self._seen_stale, self._restored = -1, True, False
         self._shown: tuple[object, ...] = ()
         self._samples: deque[_Sample] = deque(maxlen=_RATE_SAMPLES)
         self._pulse: deque[Pulse] = deque(maxlen=_PULSES)
@@ -58,25 +59,26 @@ class Reporter:
         now, stats = self._clock(), coordinator.stats
         with stats.surviving_monitoring_faults():
             return self._follow(coordinator, now)
-        if self.latest:  # or the health check would see a stuck coordinator, and restart it
-            alarm = Alarm("monitoring_failing", self.latest.time, stats.monitoring_problem or "")
-            alarms = tuple(({alarm.name: alarm} | {a.name: a for a in self.latest.alarms}).values())
-            self.latest = dataclasses.replace(
-                self.latest, state=stats.state, time=now, alarms=alarms
-            )
+        if self._publish:  # /score, commands and the health checks all need a current report
+            epoch, last = coordinator.epoch, self.latest
+            figures = Figures(epoch.settings, epoch.booked, last.figures.tables if last else {})
+            alarm = Alarm("monitoring_failing", now, stats.monitoring_problem or "")
+            alarm = self._alarms.setdefault(alarm.name, alarm)
+            self.latest = Report(stats.state, now, figures, epoch.manifest, alarms=(alarm,))
 
     def _follow(self, coordinator: Coordinator, now: float) -> None:
         epoch = coordinator.epoch
-        if not self._shown:
+        if not self._restored:
+            self._restored = True
             self._events.extend(stored_rows(epoch.reporter_tables, "events", Event))
             self._pulse.extend(stored_rows(epoch.reporter_tables, "pulse", Pulse))
         shown = coordinator.stats.state, epoch.manifest.folder, epoch.progress.controls
         if shown != self._shown or abs(now - self._samples[-1].time) >= _INTERVAL:
+            self._report(coordinator, now, changed=shown != self._shown)
             self._shown = shown
-            self._report(coordinator, now)
         self._log(self._alarms | epoch.monitor.notes.alarms)
 
-    def _report(self, coordinator: Coordinator, now: float) -> None:
+    def _report(self, coordinator: Coordinator, now: float, changed: bool) -> None:
         epoch, runtime = coordinator.epoch, self._runtime(coordinator, now)
         beat = not self._pulse or abs(now - self._pulse[-1].time) >= _PULSE_SECONDS
         if beat:
@@ -95,7 +97,14 @@ class Reporter:
             return
         figures = self.latest.figures if self.latest else None
         if not figures or figures.progress is not epoch.booked:
-            figures = Figures(epoch.settings, epoch.booked, epoch.monitor.state())
+            seen = figures.first_seen if figures else None
+            figures, self._seen_stale = (
+                Figures(epoch.settings, epoch.booked, epoch.monitor.state(), seen),
+                True,
+            )
+        if self._seen_stale and (beat or changed):  # these take some milliseconds
+            seen = first_seen(epoch.first_seen, epoch.progress)
+            figures, self._seen_stale = dataclasses.replace(figures, first_seen=seen), False
         live = tuple(self._alarms.values()), tuple(self._events), tuple(self._pulse)
         self.latest = Report(coordinator.stats.state, now, figures, epoch.manifest, runtime, *live)
 

@@ -36,6 +36,7 @@ class RunStats:
 
     latency: Spread = field(default_factory=Spread)
     _timed_at: float = 0.0
+    _logged: set[type] = field(default_factory=set)  # kinds of monitoring fault
 
     def add_round(
         self,
@@ -62,6 +63,7 @@ class RunStats:
         try:
             yield
         except Exception as error:
-            if self.monitoring_problem is None:
+            if type(error) not in self._logged:
                 logging.getLogger("covary").exception("monitoring failed; scoring goes on")
+            self._logged.add(type(error))
             self.monitoring_problem = f"{type(error).__name__}: {error}"[:300]

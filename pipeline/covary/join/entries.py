@@ -1,0 +1,198 @@
+"""List entries: a label that names a URL is an example to learn from, even if no traffic shows it.
+
+Each distinct one is taught once. It waits for its turn, which `covary.stream.pacing` decides.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.jit import kernel, lean
+from covary.join.chains import END, FIRST, find, link, newest, older
+from covary.join.keys import DIRECT, EVENT, URL, hashes_of, names_of
+from covary.join.ledger import ENTRIES_DROPPED, ENTRIES_LEARNED, ENTRIES_WAITING, LEARNED
+from covary.join.logs import BY_JOIN, KNOWN, NO_LABEL, ONLY, TAUGHT, WAITS, Logs, in_force, taught
+from covary.join.window import JoinWindow
+from covary.rows import Array
+
+
+class Quota(NamedTuple):
+    """How many of its waiting entries a shard teaches in a round."""
+
+    newest: int = 0
+    oldest: int = 0
+    weight: float = 1.0  # multiplies the weights of the oldest
+
+
+class ListEntries:
+    """A round calls `expire`, then once its joins are made `admit`, `relearn` and `teach`."""
+
+    def __init__(self, window: JoinWindow) -> None:
+        self._window, self._chains, self._segments = (
+            window,
+            window.entries,
+            window.segments["entries"],
+        )
+        # A segment says that an entry waits even after a later record has said otherwise.
+        states = self._chains.facts["state"][: self._chains.end]
+        waiting = np.flatnonzero(states == WAITS)
+        last = find(self._chains.index, ONLY, self._chains.index.keys[waiting, ONLY])
+        states[waiting[last != waiting]] = KNOWN
+        self._waiting = int(np.count_nonzero(states == WAITS))
+
+    def expire(self, cutoff: int) -> None:
+        end, ledger = self._chains.after(cutoff), self._window.ledger
+        lost = np.count_nonzero(self._chains.facts["state"][self._chains.first : end] == WAITS)
+        ledger[ENTRIES_WAITING] -= lost
+        ledger[ENTRIES_DROPPED] += lost
+        self._chains.drop(end)
+
+    def admit(self, labels: pa.RecordBatch, verdicts: Array) -> None:
+        """`verdicts` are what the join made of the labels."""
+        named = (verdicts["scope"] != EVENT) & (verdicts["label"] != NO_LABEL)
+        if not (named := named & ~np.array(labels["own"])).any():
+            return
+        labels, join, start = labels.filter(named), self._window.join, self._chains.end
+        hashes = hashes_of(labels, join)
+        urls = (hashes if DIRECT[join.key] == URL else names_of(hashes, join.key))[:, URL].copy()
+        self._chains.reserve(len(labels))
+        keys, units = np.array(labels["key"]), hashes[:, URL].copy()
+        logged = _admit(self._window.logs(), keys, verdicts[named], units, urls)
+        self._store(start, labels["url"].filter(logged), WAITS)
+
+    def relearn(self, after: int, through: int) -> tuple[pa.Array, Array]:
+        """The URLs and records of the entries that these rounds taught, and that still stand."""
+        first, start = self._chains.after(after), self._chains.end
+        states = self._chains.facts["state"][first : self._chains.after(through)]
+        positions = first + np.flatnonzero(states == TAUGHT)
+        if len(positions):
+            self._chains.reserve(len(positions))
+            positions = positions[_relearn(self._window.logs(), positions)]
+            self._store(start, pa.nulls(self._chains.end - start, pa.string()), KNOWN)
+        return self._urls(self._chains.facts[positions]), self._chains.facts[positions]
+
+    def teach(self, quota: Quota) -> tuple[pa.Array, Array]:
+        """The URLs and records of the entries whose turn has come."""
+        ledger, start = self._window.ledger, self._chains.end
+        for count, oldest, weight in (quota.newest, False, 1.0), (quota.oldest, True, quota.weight):
+            if count := min(count, self._waiting + int(ledger[ENTRIES_WAITING])):
+                self._chains.reserve(count)
+                _teach(self._window.logs(), count, oldest, weight)
+        self._waiting += int(ledger[ENTRIES_WAITING])
+        records = self._chains.facts[start : self._chains.end].copy()
+        urls, chosen = self._urls(records), records["state"] == TAUGHT
+        self._store(start, urls, TAUGHT)
+        self._segments.spill(keep_warm=True)
+        return urls.filter(chosen), records[chosen]
+
+    def _urls(self, records: Array) -> pa.Array:
+        if not len(records):
+            return pa.array([], pa.string())
+        return self._segments.fetch(records["ordinal"])["url"]
+
+    def _store(self, start: int, urls: pa.Array, state: int) -> None:
+        """Only the records in this state need their URLs."""
+        if start < self._chains.end:
+            records = self._chains.facts[start : self._chains.end]
+            records["ordinal"] = self._segments.end + np.arange(len(records))
+            self._window.store(
+                "entries", start, url=pc.if_else(records["state"] == state, urls, None)
+            )
+
+
+@lean
+def _log(logs: Logs, unit: np.uint64, state: int) -> int:
+    """Append a record for the caller to fill in. An earlier one of the unit no longer waits."""
+    before, at = newest(logs.entries, ONLY, unit), logs.entries.bounds[END]
+    if before >= 0:
+        logs.entry[at] = logs.entry[before]
+        if logs.entry[before].state == WAITS:
+            logs.entry[before].state = KNOWN
+            logs.ledger[ENTRIES_WAITING] -= 1
+    logs.ledger[ENTRIES_WAITING] += state == WAITS
+    logs.entries.keys[at, ONLY] = unit
+    logs.entry[at].round, logs.entry[at].state = logs.round, state
+    link(logs.entries, 1)
+    return at
+
+
+@kernel
+def _admit(logs: Logs, keys: Array, labels: Array, units: Array, urls: Array) -> Array:
+    """Log the labels that agree with their key's verdict, and return which did.
+
+    `urls` are the labels' keys in the examples' chain of URLs.
+    """
+    logged = np.zeros(len(keys), np.bool_)
+    for i in range(len(keys)):
+        label, before = labels[i], newest(logs.entries, ONLY, units[i])
+        verdict = in_force(logs.verdicts, logs.verdict, logs.excluded, keys[i])
+        if verdict < 0 or logs.verdict[verdict].label != label.label or logs.excluded[label.source]:
+            continue
+        same = before >= 0 and logs.entry[before].label == label.label
+        if same and logs.entry[before].state == WAITS:
+            state = WAITS
+        elif taught(logs, units[i], label.label):
+            state = KNOWN if same and logs.entry[before].state != BY_JOIN else BY_JOIN
+        elif newest(logs.examples, logs.chain_of[URL], urls[i]) >= 0:
+            continue  # an indirect label joins that example in the next round
+        else:
+            state = WAITS
+        logs.ledger[ENTRIES_DROPPED] += (
+            not same and before >= 0 and logs.entry[before].state == WAITS
+        )
+        entry = logs.entry[_log(logs, units[i], state)]
+        entry.key, entry.weight = keys[i], label.weight
+        entry.source, entry.label = label.source, label.label
+        logged[i] = True
+    return logged
+
+
+@lean
+def _stands(logs: Logs, at: int) -> bool:
+    """False once an entry is retracted or reversed, or only excluded sources vouch for it."""
+    entry = logs.entry[at]
+    if newest(logs.verdicts, ONLY, entry.key) < 0:  # its verdict has expired
+        return not logs.excluded[entry.source]
+    verdict = in_force(logs.verdicts, logs.verdict, logs.excluded, entry.key)
+    return verdict >= 0 and logs.verdict[verdict].label == entry.label
+
+
+@lean
+def _forget(logs: Logs, at: int) -> None:
+    """So that the URL is taught if a list names it again."""
+    logs.entry[_log(logs, logs.entries.keys[at, ONLY], KNOWN)].label = NO_LABEL
+
+
+@lean
+def _teach(logs: Logs, count: int, oldest: bool, weight: float) -> None:
+    """Log `count` of the waiting entries, of which there are at least so many, as taught."""
+    step = 1 if oldest else -1
+    at = logs.entries.bounds[FIRST] if oldest else logs.entries.bounds[END] - 1
+    for _ in range(count):
+        while logs.entry[at].state != WAITS:
+            at += step
+        if _stands(logs, at):
+            logs.entry[_log(logs, logs.entries.keys[at, ONLY], TAUGHT)].weight *= weight
+            logs.ledger[ENTRIES_LEARNED] += 1
+            logs.ledger[LEARNED] += 1
+        else:
+            _forget(logs, at)
+            logs.ledger[ENTRIES_DROPPED] += 1
+
+
+@kernel
+def _relearn(logs: Logs, positions: Array) -> Array:
+    """Which of these taught entries a rollback teaches again. It forgets the others."""
+    again = np.zeros(len(positions), np.bool_)
+    for i, at in enumerate(positions):
+        later = newest(logs.entries, ONLY, logs.entries.keys[at, ONLY])
+        label = logs.entry[at].label
+        while later > at and logs.entry[later].state == KNOWN and logs.entry[later].label == label:
+            later = older(logs.entries, ONLY, later)
+        if later == at:  # since then it has only been renewed
+            again[i] = _stands(logs, at)
+            if not again[i]:
+                _forget(logs, at)
+    return again

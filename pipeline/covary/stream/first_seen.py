@@ -1,0 +1,55 @@
+"""The coordinator's record of first sights, from which come the budget's threshold and figures."""
+
+import numpy as np
+import pyarrow as pa
+
+from covary.model.register import Register, Sightings
+from covary.model.threshold import threshold_for
+from covary.rows import Array
+from covary.settings.pipeline import JoinSettings
+from covary.state import State, nest, unnest
+from covary.stream.progress import Progress
+
+_STEPS = 256  # the threshold is worked out again when one record in this many has changed
+
+
+class FirstSeenTracker:
+    def __init__(self, join: JoinSettings, state: State) -> None:
+        self._blocklist = join.assume_good_after is not None
+        self.urls, self.domains = (Register(unnest(kind, state)) for kind in ("urls", "domains"))
+        self._changes = state["changes"]["count"][0].as_py() if "changes" in state else 0
+        # Format 1 kept only the latest good scores. With assumed labels they were not all good.
+        if (old := state.get("scores")) is not None and not self._blocklist:
+            self.urls.add_good_scores(old["bin"].to_numpy()[old["count"].to_numpy() > 0])
+
+    def due_through(self, progress: Progress) -> int | None:
+        """The last round whose unlabelled URLs count as unlisted. None if none ever do."""
+        return progress.assumptions.done if self._blocklist else None
+
+    def add(self, arrivals: pa.RecordBatch, outcomes: pa.RecordBatch, progress: Progress) -> Array:
+        """Returns which of the round's new URLs the model flagged."""
+        flagged = np.empty(0, np.bool_)
+        if len(arrivals):
+            seen, cutoff = Sightings.of(arrivals, progress.round), progress.cutoff.examples
+            flagged = self.urls.see(seen.urls, seen, cutoff)
+            self._changes += len(flagged)
+            if seen.has_url.any():
+                self.domains.see(arrivals["domain_hash"].to_numpy(), seen, cutoff)
+        if (real := np.array(outcomes["label_source"].is_valid())).any():
+            names = "domain_hash", "url_hash", "label", "count"
+            domains, *facts = (outcomes[name].to_numpy()[real] for name in names)
+            self._changes += self.urls.label(facts[0], *facts)
+            self.domains.label(domains, *facts)
+        return flagged
+
+    def threshold(self, progress: Progress, now: bool) -> float | None:
+        """The budget's threshold, if there is one and it is time to work it out again."""
+        budget = progress.controls.budget
+        if not budget or not (now or self._changes * _STEPS > len(self.urls)):
+            return None
+        self._changes = 0
+        return threshold_for(budget, self.urls.sample(self.due_through(progress)), self._blocklist)
+
+    def state(self) -> State:
+        changes = {"changes": pa.table({"count": [self._changes]})}
+        return nest("urls", self.urls.state()) | nest("domains", self.domains.state()) | changes
