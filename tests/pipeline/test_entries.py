@@ -6,6 +6,7 @@ import pytest
 
 from covary.commands import Admit, Pause, Rescale, Resume, Rollback
 from covary.join.ledger import named
+from covary.snapshots.plans import logged_plans
 from covary.stream.learning import ToLearn
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 
@@ -137,7 +138,7 @@ def test_a_huge_list_is_all_learned_in_time_and_never_outweighs_the_good_labels(
 ):
     entries(topics, range(5000))
     assert run()["entries_waiting"] == 5000
-    for hour in range(60):
+    for hour in range(80):
         topics.now += HOUR
         good_traffic(topics, 20)
         entries(topics, [5000 + hour])
@@ -154,14 +155,31 @@ def test_a_huge_list_is_all_learned_in_time_and_never_outweighs_the_good_labels(
         for url, _, weight in one
         if len(url) == len("evil.example/5000") and url >= "evil.example/5000"
     ]
-    assert fresh == [1.0] * 60
-    assert times_taught(taught) == dict.fromkeys(range(5060), 1)
-    assert (labels["entries_learned"], labels["entries_waiting"]) == (5060, 0)
+    assert fresh.count(1.0) >= 76  # they do not queue behind it, but its last rounds sweep some up
+    assert times_taught(taught) == dict.fromkeys(range(5080), 1)
+    assert (labels["entries_learned"], labels["entries_waiting"]) == (5080, 0)
+
+
+def test_a_list_that_is_loaded_at_once_does_not_hold_up_scoring(topics, run):
+    entries(topics, range(3000))
+    good_traffic(topics, 16)
+    run(rounds__max_size=100)
+    assert run.coordinator.epoch.progress.round < 30
+    assert {it["model_version"] for it in topics.predictions} == {0}
+    assert len(next(logged_plans(run.coordinator.store, 1)).spans) == 4  # both topics
+
+
+def test_a_replay_waits_for_entries_that_it_would_outrun(topics, run):
+    entries(topics, range(3000))
+    for _ in range(10):
+        topics.now += 12 * HOUR
+        good_traffic(topics, 10)
+    assert run(rounds__max_size=16)["entries_learned"] == 3000
 
 
 def test_an_entry_that_is_evicted_before_its_turn_is_counted(topics, run):
     entries(topics, range(500))
-    labels = run(join__max_examples=100)
+    labels = run(join__max_examples=100, rounds__max_size=16)
     assert labels["entries_dropped"] > 300
     assert labels["entries_dropped"] + labels["entries_waiting"] == 500
     assert "evicting" in run.coordinator.epoch.monitor.notes.alarms

@@ -73,19 +73,20 @@ class ListEntries:
             self._store(start, pa.nulls(self._chains.end - start, pa.string()), KNOWN)
         return self._urls(self._chains.facts[positions]), self._chains.facts[positions]
 
-    def teach(self, quota: Quota) -> tuple[pa.Array, Array]:
-        """The URLs and records of the entries whose turn has come."""
-        ledger, start = self._window.ledger, self._chains.end
+    def teach(self, quota: Quota) -> tuple[pa.Array, Array, list[int]]:
+        """The URLs and records of the entries whose turn has come, and how much quota was used."""
+        ledger, start, used = self._window.ledger, self._chains.end, []
         for count, oldest, weight in (quota.newest, False, 1.0), (quota.oldest, True, quota.weight):
             if count := min(count, self._waiting + int(ledger[ENTRIES_WAITING])):
                 self._chains.reserve(count)
                 _teach(self._window.logs(), count, oldest, weight)
+            used.append(count)
         self._waiting += int(ledger[ENTRIES_WAITING])
         records = self._chains.facts[start : self._chains.end].copy()
         urls, chosen = self._urls(records), records["state"] == TAUGHT
         self._store(start, urls, TAUGHT)
         self._segments.spill(keep_warm=True)
-        return urls.filter(chosen), records[chosen]
+        return urls.filter(chosen), records[chosen], used
 
     def _urls(self, records: Array) -> pa.Array:
         if not len(records):

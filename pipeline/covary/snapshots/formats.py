@@ -70,8 +70,9 @@ class StoredBacklog(_Stored, frozen=True):
 
 class StoredPace(_Stored, frozen=True):
     credit: float
-    began: int | None
+    deadline: int
     last: int
+    planned: float
     owed: float
     goods: float
 

@@ -81,7 +81,7 @@ def _progress_from_1(old: Json) -> Json:
         "crowded_at": None,
         "warming_up": False,
         "indirect_news": False,
-        "pace": {"credit": 0, "began": None, "last": 0, "owed": 0, "goods": 0},
+        "pace": dict.fromkeys(["credit", "deadline", "last", "planned", "owed", "goods"], 0),
         "ledger": {
             account: {entry: counts.pop() for entry in entries.split()}
             for account, entries in _LEDGER_1.items()

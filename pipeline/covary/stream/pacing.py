@@ -4,8 +4,9 @@ A list is nearly all bad, and may be far larger than the traffic. Learned at onc
 that everything is bad, and hold up scoring meanwhile. So entries are paid for with good labels:
 each good label learned lets half an entry through, the newest first.
 
-If that leaves a backlog, the backlog is also worked off from its oldest end, in time to finish well
-inside the join window. Those entries weigh less, so that they too are in proportion to good labels.
+What that leaves waiting is also worked off from the oldest end, in periods of a quarter of the join
+window. A period spreads over its length the entries that waited when it began. Those weigh less, so
+that they too are in proportion to the good labels.
 """
 
 from dataclasses import astuple, dataclass
@@ -19,41 +20,51 @@ from covary.snapshots.formats import StoredPace
 _PER_GOOD = 0.5
 _MOST_CREDIT = 1000.0  # what a quiet spell can save up for a burst
 _BACKLOG_PER_GOOD = 0.25  # of weight
-_LEAST_WEIGHT = 0.01
+_LEAST_WEIGHT = 1e-4
 
 
 @dataclass
 class EntryPace:
     credit: float = 0.0  # entries that may be learned at their full weight
-    began: int | None = None  # when entries began to wait, in stream time
-    last: int = 0  # the time up to which the backlog's share has been worked out
-    owed: float = 0.0  # entries of the backlog whose turn has come
+    deadline: int = 0  # the end of the period, in stream time
+    last: int = 0  # the time up to which its entries have come due
+    planned: float = 0.0  # its entries that are not due yet
+    owed: float = 0.0  # those that are
     goods: float = 0.0  # good labels that have been learned meanwhile
 
     def owes_work(self, waiting: int) -> bool:
         return waiting > 0 and max(self.credit, self.owed) >= 1
 
+    def behind(self, settings: PipelineSettings) -> bool:
+        """Whether stream time must wait. It outruns the entries only in a replay or a backlog."""
+        return self.owed > _most(settings)
+
     def quota(self, waiting: int, now: int, settings: PipelineSettings) -> Quota:
         """Each shard's quota for a round."""
-        delay, shards = milliseconds(settings.join.assume_good_after or "0s"), settings.shard_count
-        if not (waiting and now):
-            self.began, self.owed, self.goods = None, 0.0, 0.0
-        elif self.began is None:
-            self.began, self.last = now, now + delay  # no good label is assumed before this
-        deadline = (self.began or now) + (delay + milliseconds(settings.join.window)) // 2
-        if waiting and now > self.last:
-            share = (now - self.last) / max(deadline - self.last, now - self.last)
-            self.owed, self.last = self.owed + share * (waiting - self.owed), now
-        self.owed = waiting if now > deadline else min(self.owed, waiting)
-        oldest, weight = min(int(self.owed), 2 * settings.rounds.max_size), 1.0
+        if now > self.last:
+            due = self.planned * (now - self.last) / max(self.deadline - self.last, now - self.last)
+            self.planned, self.owed, self.last = self.planned - due, round(self.owed + due, 9), now
+        self.owed = min(self.owed, waiting)
+        self.planned = min(self.planned, waiting - self.owed)
+        if not waiting:
+            self.goods = 0.0
+        elif now and not self.planned:
+            delay = milliseconds(settings.join.assume_good_after or "0s")
+            self.last = now if self.deadline else now + delay  # the first good labels take so long
+            self.deadline = self.last + (milliseconds(settings.join.window) - delay) // 4
+            self.planned = waiting - self.owed
+
+        oldest, weight = min(int(self.owed), _most(settings)), 1.0
         if oldest:
             weight = min(max(_BACKLOG_PER_GOOD * self.goods / self.owed, _LEAST_WEIGHT), 1.0)
             self.goods *= 1 - oldest / self.owed
-            self.owed -= oldest * (now <= deadline)  # after it, rounds go on until none waits
-        return Quota(-(-int(self.credit) // shards), -(-oldest // shards), weight)
+        shards = settings.shard_count
+        each = oldest if oldest == waiting else -(-oldest // shards)  # the last may all be on one
+        return Quota(-(-int(self.credit) // shards), each, weight)
 
-    def count(self, entries_learned: int, good_learned: int) -> None:
-        left = max(self.credit - entries_learned, 0.0)
+    def count(self, newest: int, oldest: int, good_learned: int) -> None:
+        """Take in how much of their quotas the shards used, and their good labels."""
+        self.owed, left = max(self.owed - oldest, 0.0), max(self.credit - newest, 0.0)
         self.credit = min(left + _PER_GOOD * good_learned, _MOST_CREDIT)
         self.goods += good_learned
 
@@ -62,4 +73,8 @@ class EntryPace:
 
     @classmethod
     def restore(cls, it: StoredPace) -> Self:
-        return cls(it.credit, it.began, it.last, it.owed, it.goods)
+        return cls(it.credit, it.deadline, it.last, it.planned, it.owed, it.goods)
+
+
+def _most(settings: PipelineSettings) -> int:
+    return 2 * settings.rounds.max_size

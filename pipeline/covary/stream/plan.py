@@ -17,11 +17,17 @@ class Cut(NamedTuple):
     timestamps: tuple[int, ...]
 
 
-def cut(offers: Sequence[Offer], size: int, latest: int, reach: int) -> Cut:
+class Limits(NamedTuple):
+    examples: int
+    labels: int
+    reach: int  # milliseconds that a round may span, since examples expire only between rounds
+    lead: int = 0  # milliseconds by which examples may overtake labels that fill the round
+
+
+def cut(offers: Sequence[Offer], limits: Limits, latest: int) -> Cut:
     """The earliest records on offer, whichever partition holds them, so that topics keep pace.
 
-    They hold up to `size` examples and twice as many labels. They end at most `reach` milliseconds
-    after `latest` or their own start, since examples expire only between rounds.
+    The round's reach starts at `latest`, or at its first record if that is later.
     """
     ready = sorted((offer for offer in offers if len(offer.offsets)), key=lambda o: o.partition)
     if not ready:
@@ -37,14 +43,20 @@ def cut(offers: Sequence[Offer], size: int, latest: int, reach: int) -> Cut:
     is_label = np.array([offer.labels for offer in ready])[owner]
     time = np.concatenate(times)[merged]
 
-    fits = (np.cumsum(counts * ~is_label) <= size) & (np.cumsum(counts * is_label) <= 2 * size)
-    fits &= time <= max(latest, int(time[0])) + reach
+    labels = np.cumsum(counts * is_label)
+    examples_fit = np.cumsum(counts * ~is_label) <= limits.examples
+    examples_fit &= time <= max(latest, int(time[0])) + limits.reach
+    labels_fit = labels <= limits.labels
     for offer, own in zip(ready, orders, strict=True):
         if offer.behind:  # what it has not shown yet may be earlier than the others' records
-            fits &= order[merged] <= own[-1]
+            (labels_fit if offer.labels else examples_fit)[order[merged] > own[-1]] = False
+    fits = examples_fit & labels_fit
     length = len(fits) if fits.all() else max(1, int(np.argmin(fits)))
+    chosen = np.arange(len(fits)) < length
+    if limits.lead and ready[0].order is None and 2 * labels[length - 1] >= limits.labels:
+        chosen |= ~is_label & examples_fit & (time <= int(time[length - 1]) + limits.lead)
 
-    taken = [(o, n) for o, n in zip(ready, np.bincount(owner[:length]), strict=False) if n]
+    taken = [(o, n) for o, n in zip(ready, np.bincount(owner[chosen]), strict=False) if n]
     spans = (Span(o.partition, int(o.offsets[0]), int(o.offsets[n - 1]) + 1) for o, n in taken)
     if any(offer.behind and not len(offer.offsets) for offer in offers):
         return Cut(tuple(spans), ())  # its leader is down: time stands still until it is back

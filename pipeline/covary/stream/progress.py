@@ -14,7 +14,6 @@ from covary.join.entries import Quota
 from covary.join.ledger import (
     ACCEPTED,
     ASSUMED,
-    ENTRIES_LEARNED,
     ENTRIES_WAITING,
     EVICTED,
     EXCLUDED,
@@ -31,12 +30,13 @@ from covary.settings import milliseconds as ms
 from covary.settings.pipeline import JoinSettings, PipelineSettings
 from covary.snapshots.formats import Manifest, Plan, StoredBacklog, StoredProgress
 from covary.stream.pacing import EntryPace
-from covary.stream.plan import Cut, cut
+from covary.stream.plan import Cut, Limits, cut
 from covary.stream.source import Offer
 from covary.stream.watermark import Horizon, Mark, Watermark
 
 _STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
 _SMALLEST = 16  # examples in a new model's rounds
+_LEAD = 600_000  # milliseconds by which examples may overtake a flood of labels
 _WARM_UP = 1000  # assumed labels, after which a model with no budget to keep may flag
 
 
@@ -59,13 +59,15 @@ class RoundCounts(NamedTuple):
     """What one shard did in a round, or the sum for all."""
 
     ledger: Array
+    newest_entries: int  # taken under each part of the quota
+    oldest_entries: int
     good_learned: int
     indirect_news: int  # verdicts that the next round must apply
 
     @staticmethod
     def sum(counts: Sequence["RoundCounts"]) -> "RoundCounts":
-        ledgers, good, news = zip(*counts, strict=True)
-        return RoundCounts(np.sum(ledgers, axis=0), sum(good), sum(news))
+        ledgers, *others = zip(*counts, strict=True)
+        return RoundCounts(np.sum(ledgers, axis=0), *map(sum, others))
 
 
 @dataclass
@@ -219,7 +221,14 @@ class Progress:
         """Rounds grow with what has been learned, and more slowly while no labels come."""
         grown = max(_SMALLEST, self.ledger[LEARNED] // 16, self.ledger[ACCEPTED] // 64)
         size = settings.rounds.size or min(grown, settings.rounds.max_size)
-        return cut(offers, size, self.watermark.latest, _wait(settings.join) // 2)
+        latest, reach = self.watermark.latest, _wait(settings.join) // 2
+        if settings.join.key == "id" or not settings.join.learn_entries:
+            return cut(offers, Limits(size, 2 * size, reach), latest)
+        if self.pace.behind(settings):
+            return Cut((), ())
+        # A list may be loaded all at once. Its entries wait to be learned, so they can come fast.
+        labels = 2 * (settings.rounds.size or settings.rounds.max_size)
+        return cut(offers, Limits(size, labels, reach, lead=min(_LEAD, reach // 4)), latest)
 
     def begin(self, plan: Plan, settings: PipelineSettings) -> Orders:
         join = settings.join
@@ -311,7 +320,7 @@ class Progress:
         self.ledger = totals.tolist()
         self.rejected += rejected
         self.indirect_news = counts.indirect_news > 0
-        self.pace.count(int(entries[ENTRIES_LEARNED]), counts.good_learned)
+        self.pace.count(counts.newest_entries, counts.oldest_entries, counts.good_learned)
         labels_evicted = self.label_eviction.passed > self.expiry.passed
         if entries[EVICTED] or (labels_evicted and entries[ORPHANED]):
             self.crowded_at = self.watermark.now

@@ -106,12 +106,14 @@ class Shard:
             if new.any() and not scorer.controls.paused:
                 examples = examples if new.all() else examples.filter(new)
                 to_learn.add_examples(examples, joined.joins[new])
-        entries = self._entries.teach(orders.entries)
+        urls, entries, (newest, oldest) = self._entries.teach(orders.entries)
         if not scorer.controls.paused:
-            to_learn.add_entries(*entries)
+            to_learn.add_entries(urls, entries)
 
         counts = RoundCounts(
             window.ledger,
+            newest,
+            oldest,
             good_learned=int(np.count_nonzero(joined.joins["label"][new] == 0)),
             indirect_news=0 if verdicts is None else verdicts["news"].true_count,
         )
