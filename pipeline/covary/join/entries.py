@@ -17,6 +17,8 @@ from covary.join.logs import BY_JOIN, KNOWN, NO_LABEL, ONLY, TAUGHT, WAITS, Logs
 from covary.join.window import JoinWindow
 from covary.rows import Array
 
+_NO_URLS = pa.array([], pa.string())
+
 
 class Quota(NamedTuple):
     """How many of its waiting entries a shard teaches in a round."""
@@ -27,7 +29,7 @@ class Quota(NamedTuple):
 
 
 class ListEntries:
-    """A round calls `expire`, then once its joins are made `admit`, `relearn` and `teach`."""
+    """A round calls these methods in their order, all but `expire` after its joins are made."""
 
     def __init__(self, window: JoinWindow) -> None:
         self._window, self._chains, self._segments = (
@@ -82,15 +84,19 @@ class ListEntries:
                 _teach(self._window.logs(), count, oldest, weight)
             used.append(count)
         self._waiting += int(ledger[ENTRIES_WAITING])
+        if not any(used):
+            return _NO_URLS, self._chains.facts[:0], used
         records = self._chains.facts[start : self._chains.end].copy()
         urls, chosen = self._urls(records), records["state"] == TAUGHT
         self._store(start, urls, TAUGHT)
-        self._segments.spill(keep_warm=True)
         return urls.filter(chosen), records[chosen], used
+
+    def end(self) -> None:
+        self._segments.spill(keep_warm=True)
 
     def _urls(self, records: Array) -> pa.Array:
         if not len(records):
-            return pa.array([], pa.string())
+            return _NO_URLS
         return self._segments.fetch(records["ordinal"])["url"]
 
     def _store(self, start: int, urls: pa.Array, state: int) -> None:

@@ -47,8 +47,8 @@ def hashes_of(batch: pa.RecordBatch | pa.Table, join: JoinSettings) -> Array:
     hashes = np.empty((len(batch), 4), np.uint64)
     hashes[:] = hash_strings(batch["id"])[:, None]
     if batch["url"].null_count < len(batch):
-        text, marks, kinds = parse(*string_buffers(batch["url"]))
-        present = has_text(batch["url"])
+        source, starts, ends = string_buffers(batch["url"])
+        (text, marks, kinds), present = parse(source, starts, ends), starts < ends
         _hash_urls(
             suffix_table(), text, text.copy(), marks, kinds, present, join.loose_match, hashes
         )
@@ -86,7 +86,7 @@ def keyed_labels(labels: pa.RecordBatch, join: JoinSettings) -> pa.RecordBatch:
     covers = np.full(len(labels), DIRECT[join.key], np.int8)
     covers[_true(pc.equal(stated, "url"))] = URL
     covers[whole_site] = np.where(hashes[:, HOST] == hashes[:, DOMAIN], DOMAIN, HOST)[whole_site]
-    covers[~has_text(labels["url"])] = EVENT
+    covers[~_has_text(labels["url"])] = EVENT
     return _with(labels, key=label_keys(hashes, covers, join.key), covers=covers)
 
 
@@ -99,7 +99,7 @@ def label_keys(hashes: Array, covers: Array, key: str) -> Array:
 
 def keyless(labels: pa.RecordBatch, key: str) -> Array:
     """Which labels have no id, although they are to be joined by it."""
-    return ~has_text(labels["id"]) & (key == "id")
+    return ~_has_text(labels["id"]) & (key == "id")
 
 
 def group_of(keys: Array) -> Array:
@@ -118,8 +118,9 @@ def groups_of(shard: int, shards: int) -> range:
     return range(-(-shard * KEY_GROUPS // shards), -(-(shard + 1) * KEY_GROUPS // shards))
 
 
-def has_text(column: pa.Array) -> Array:
-    return pc.fill_null(pc.binary_length(column), 0).to_numpy() > 0
+def _has_text(column: pa.Array) -> Array:
+    _, starts, ends = string_buffers(column)
+    return starts < ends
 
 
 def _true(column: pa.Array) -> Array:

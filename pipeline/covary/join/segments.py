@@ -19,12 +19,15 @@ SEGMENT_BYTES = 8 << 20
 GROUP_BYTES = 256 << 10  # what fetching one row costs, at worst
 CACHE_BYTES = 96 << 20
 
+DIRECT_DEFAULTS = ("scope", "event", "news")
+"""The columns that a segment may lack if all of its labels are direct, as in format 1."""
+
 
 def columns_of(
     records: pa.Table | pa.RecordBatch, sources: LabelSources, direct: int
 ) -> dict[str, Array]:
-    """Stored records as the join holds them in memory. Format 1 had only direct labels."""
-    added = {"scope": direct, "event": 0, "news": 0}
+    """Stored records as the join holds them in memory."""
+    added = dict(zip(DIRECT_DEFAULTS, (direct, 0, 0), strict=True))
     return {name: np.full(len(records), value, np.int8) for name, value in added.items()} | {
         name: sources.numbers(column) if name == "source" else np.asarray(column)
         for name, column in zip(records.column_names, records.columns, strict=True)

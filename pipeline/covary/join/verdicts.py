@@ -36,6 +36,8 @@ class VerdictTable:
 
     def share(self, verdicts: pa.RecordBatch) -> pa.RecordBatch | None:
         """What the other shards need of one shard's new verdicts."""
+        if self._join.key == "id":
+            return None
         if not self._decides:
             verdicts = verdicts.filter(verdicts["scope"].to_numpy() != DIRECT[self._join.key])
         return verdicts if len(verdicts) else None

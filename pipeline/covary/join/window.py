@@ -15,7 +15,7 @@ from covary.join.keys import DIRECT, group_of, indirect_scopes, keyed_examples
 from covary.join.label_sources import LabelSources
 from covary.join.ledger import EVICTED, EXPIRED, new_ledger
 from covary.join.logs import Logs
-from covary.join.segments import SegmentLog, columns_of
+from covary.join.segments import DIRECT_DEFAULTS, SegmentLog, columns_of
 from covary.join.verdicts import VerdictTable
 from covary.rows import Array
 from covary.settings.pipeline import JoinSettings
@@ -130,6 +130,8 @@ class JoinWindow:
 
     def apply_indirect(self) -> None:
         """Join held examples with the indirect labels that any shard took in the round before."""
+        if self.join.key == "id":
+            return
         news = self._table.news(self._round - 1)
         self._with_room(
             len(news), lambda done: example_rules.rejoin_indirect(self.logs(), news, done)
@@ -194,7 +196,9 @@ class JoinWindow:
             return None
         columns = self._chains[kind].columns(start) | more
         columns["source"] = self.sources.names(columns["source"])
-        columns.pop("ordinal", None)  # it changes at each load
+        # Ordinals change at each load. By id, the others never differ from their defaults.
+        for name in ["ordinal", *(DIRECT_DEFAULTS if self.join.key == "id" else ())]:
+            columns.pop(name, None)
         self.segments[kind].append(batch := pa.record_batch(columns), self._round)
         return batch
 

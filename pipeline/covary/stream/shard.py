@@ -89,7 +89,7 @@ class Shard:
             as_verdicts = window.admit_labels(labels, held)
         window.assume_good(*orders.assume_good)
         joined, verdicts = window.end()
-        if labels and join.learn_entries:
+        if labels and join.learn_entries and join.key != "id":
             self._entries.admit(labels, as_verdicts)
 
         # 3. What a rollback has to learn again comes first, then what is new.
@@ -107,6 +107,7 @@ class Shard:
                 examples = examples if new.all() else examples.filter(new)
                 to_learn.add_examples(examples, joined.joins[new])
         urls, entries, (newest, oldest) = self._entries.teach(orders.entries)
+        self._entries.end()
         if not scorer.controls.paused:
             to_learn.add_entries(urls, entries)
 
