@@ -143,6 +143,12 @@ def test_a_new_model_flags_nothing_until_it_has_warmed_up(tmp_path, budget):
     assert sum(i % 20 > 0 for i in flagged) < 0.02 * 2500
 
 
+def test_real_good_labels_end_a_warm_up_too(tmp_path):
+    topics = MemoryTopics()
+    topics.send("features", *(example(i, False, label=0) for i in range(1000)))
+    assert not status_after(topics, tmp_path, BLOCKLIST).controls.warming_up
+
+
 def test_an_alarm_fires_when_flagging_stops_or_surges(tmp_path):
     topics = MemoryTopics()
 

@@ -196,3 +196,21 @@ def test_a_source_has_a_weight_and_a_cap(topics, run, taught):
     )
     weights = {url[-1]: weight for one in taught for url, label, weight in one if label}
     assert weights == {"0": 1, "1": 10, "2": 1e6, "3": 2}
+
+
+def test_one_url_listed_in_two_scopes_is_the_same_two_entries_on_any_number_of_shards(topics, run):
+    for scope in "url", "domain":
+        topics.send(
+            "labels", *({"url": f"e{i}.example/a", "label": 1, "scope": scope} for i in range(8))
+        )
+    assert run(shards=4)["entries_waiting"] == 16
+    good_traffic(topics, 100)
+    labels = run(shards=1)
+    assert (labels["entries_learned"], labels["entries_waiting"]) == (16, 0)
+
+
+@pytest.mark.parametrize("shards", [1, 4])
+def test_small_rounds_let_no_more_entries_through_on_many_shards(topics, run, shards):
+    entries(topics, range(100))
+    good_traffic(topics, 20)
+    assert 10 <= run(shards=shards, rounds__size=2)["entries_learned"] < 10 + shards

@@ -224,3 +224,14 @@ def test_verdicts_agree_with_the_obvious_rules(tmp_path, seed):
     given = {it["id"]: it.get("verdict") for it in topics.predictions if it["id"] in wanted}
     assert {id: it and (it["label"], it["source"]) for id, it in given.items()} == wanted
     assert len(set(wanted.values())) > 3
+
+
+def test_a_busy_page_can_be_listed_renewed_and_retracted_without_exposing_its_site(tmp_path):
+    team = Team(tmp_path, join__key="domain")
+    team.visit(*(f"big.example/{i % 4}" for i in range(120)), label=0, source="own")
+    for _ in range(2):
+        team.say("big.example/0", 1)
+    page, other = team.visit("big.example/0", "big.example/1")
+    assert page == BAD != other
+    team.say("big.example/0", None)
+    assert team.visit("big.example/0") != [BAD]

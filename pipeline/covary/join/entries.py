@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from covary.jit import kernel, lean
 from covary.join.chains import END, FIRST, find, link, newest, older
-from covary.join.keys import DIRECT, EVENT, URL, hashes_of, names_of
+from covary.join.keys import EVENT, HOST, URL, hashes_of, names_of
 from covary.join.ledger import ENTRIES_DROPPED, ENTRIES_LEARNED, ENTRIES_WAITING, LEARNED
 from covary.join.logs import BY_JOIN, KNOWN, NO_LABEL, ONLY, TAUGHT, WAITS, Logs, in_force, taught
 from covary.join.window import JoinWindow
@@ -58,10 +58,12 @@ class ListEntries:
             return
         labels, join, start = labels.filter(named), self._window.join, self._chains.end
         hashes = hashes_of(labels, join)
-        urls = (hashes if DIRECT[join.key] == URL else names_of(hashes, join.key))[:, URL].copy()
+        if join.key == "url":  # an entry for a site is known by its host, which is on this shard
+            units = urls = np.where(verdicts["scope"][named] < URL, hashes[:, HOST], hashes[:, URL])
+        else:
+            units, urls = hashes[:, URL].copy(), names_of(hashes, join.key)[:, URL].copy()
         self._chains.reserve(len(labels))
-        keys, units = np.array(labels["key"]), hashes[:, URL].copy()
-        logged = _admit(self._window.logs(), keys, verdicts[named], units, urls)
+        logged = _admit(self._window.logs(), np.array(labels["key"]), verdicts[named], units, urls)
         self._store(start, labels["url"].filter(logged), WAITS)
 
     def relearn(self, after: int, through: int) -> tuple[pa.Array, Array]:

@@ -45,15 +45,17 @@ class GoodCounts(NamedTuple):
 class GoodTraffic:
     """Counts good examples for the busiest hosts and domains, in fixed memory.
 
-    Each bucket is a Misra–Gries summary. So a count may be too low, but is never too high.
+    Each bucket is a Misra–Gries summary. So it may miss good examples, but never invents any.
+    No correction takes a count back below `enough`, or listing a busy page would expose its site.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, enough: int) -> None:
+        self._enough = enough
         self._hashes = np.zeros((_BUCKETS, _WAYS), np.uint64)
         self._counts = np.zeros((_BUCKETS, _WAYS), np.int64)
 
     def add(self, gained: GoodCounts) -> None:
-        _add(self._hashes, self._counts, *map(np.array, gained))
+        _add(self._hashes, self._counts, self._enough, *map(np.array, gained))
 
     def count(self, hashes: Array) -> Array:
         buckets = hashes % u(_BUCKETS)
@@ -75,7 +77,7 @@ class GoodTraffic:
 
 
 @kernel
-def _add(hashes: Array, counts: Array, new_hashes: Array, gains: Array) -> None:
+def _add(hashes: Array, counts: Array, enough: int, new_hashes: Array, gains: Array) -> None:
     for i in range(len(gains)):
         held, count = hashes[new_hashes[i] % u(_BUCKETS)], counts[new_hashes[i] % u(_BUCKETS)]
         own, least = -1, 0
@@ -83,7 +85,7 @@ def _add(hashes: Array, counts: Array, new_hashes: Array, gains: Array) -> None:
             own = way if count[way] and held[way] == new_hashes[i] else own
             least = way if count[way] < count[least] else least
         if own >= 0:
-            count[own] = min(max(count[own] + gains[i], 0), _MOST)
+            count[own] = min(max(count[own] + gains[i], enough * (count[own] >= enough)), _MOST)
         elif gains[i] > 0:
             paid = min(gains[i], count[least])
             for way in range(_WAYS):

@@ -60,6 +60,11 @@ def names_of(hashes: Array, key: str) -> Array:
     return (hashes ^ np.where(np.arange(4) == DIRECT[key], u(0), _SALTS)) & NAME_BITS
 
 
+def event_marks(id_hashes: Array) -> Array:
+    """Short hashes of ids. None is 0, which marks a label that has no id."""
+    return id_hashes.astype(np.uint32) | np.uint32(1)
+
+
 def keyed_examples(examples: pa.RecordBatch, join: JoinSettings) -> pa.RecordBatch:
     """Adds `key`, which labels name; `identity`, which repeats share; `unit`, learned only once."""
     if join.key == "id":

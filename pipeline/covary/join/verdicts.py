@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from covary.jit import kernel
 from covary.join.chains import Chains, Index
-from covary.join.keys import DIRECT, EVENT, NAME_BITS, hashes_of, names_of
+from covary.join.keys import DIRECT, EVENT, NAME_BITS, event_marks, hashes_of, names_of
 from covary.join.label_sources import LabelSources
 from covary.join.logs import ONLY, VERDICT, in_force, rank
 from covary.join.segments import SegmentLog, columns_of
@@ -67,7 +67,7 @@ class VerdictTable:
         if not self._decides or self.chains.first == self.chains.end:
             return None
         hashes, sources, facts = hashes_of(examples, self._join), self._sources, self.chains.facts
-        names, events = names_of(hashes, self._join.key), hashes[:, EVENT].astype(np.uint32)
+        names, events = names_of(hashes, self._join.key), event_marks(hashes[:, EVENT])
         found = _best(self.chains.index, facts, sources.priority, sources.excluded, names, events)
         none = (found < 0) | examples["url"].is_null().to_numpy(zero_copy_only=False)
         if none.all():

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from covary.features.buffers import is_present
 from covary.features.hashing import hash_strings
 from covary.join import examples as example_rules
 from covary.join import logs, rules
 from covary.join.chains import Chains, find
-from covary.join.keys import DIRECT, group_of, indirect_scopes, keyed_examples
+from covary.join.keys import DIRECT, event_marks, group_of, indirect_scopes, keyed_examples
 from covary.join.label_sources import LabelSources
 from covary.join.ledger import EVICTED, EXPIRED, new_ledger
 from covary.join.logs import Logs
@@ -159,7 +160,7 @@ class JoinWindow:
         facts["source"] = source = self.sources.numbers(pc.fill_null(labels["source"], ""))
         facts["weight"] = self.sources.weigh(source, pc.fill_null(labels["weight"], 1.0).to_numpy())
         if self.join.key != "id":
-            facts["event"] = hash_strings(labels["id"]).astype(np.uint32)
+            facts["event"] = event_marks(hash_strings(labels["id"])) * is_present(labels["id"])
         self._verdicts.reserve(2 * len(labels))
         keys = np.array(labels["key"])
         self._with_room(

@@ -47,7 +47,7 @@ class PublishedModel:
         self.version = 0
         self.featuriser = Featuriser(bits)
         self.stage = NoveltyStage(settings.novelty, bits) if settings.novelty.enabled else None
-        self.good_traffic = GoodTraffic()
+        self.good_traffic = GoodTraffic(settings.join.hold_back)
         self.learners = {
             name: make_learner(replace(settings.learner, name=name), bits)
             for name in settings.learners

@@ -56,7 +56,11 @@ class JoinSettings(Settings, frozen=True):
     ] = True
     hold_back: Annotated[
         int,
-        Meta(ge=0, description="No label condemns a site with this many good examples; 0 is off"),
+        Meta(
+            ge=0,
+            le=10**6,
+            description="No label condemns a site with this many good examples; 0 is off",
+        ),
     ] = 100
     trusted: Annotated[
         tuple[str, ...], Meta(max_length=100, description="Label sources that are never held back")

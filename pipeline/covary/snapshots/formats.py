@@ -101,6 +101,7 @@ class StoredProgress(_Stored, frozen=True):
     indirect_news: bool
     pace: StoredPace
     ledger: dict[str, dict[str, int]]
+    good_learned: int
     mistakes: int
     rejected: int
 

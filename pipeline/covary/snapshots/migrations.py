@@ -80,6 +80,7 @@ def _progress_from_1(old: Json) -> Json:
         "evicted_through": old["room"]["passed"],
         "crowded_at": None,
         "warming_up": False,
+        "good_learned": 0,  # only a warm-up reads it
         "indirect_news": False,
         "pace": dict.fromkeys(["credit", "deadline", "last", "planned", "owed", "goods"], 0),
         "ledger": {

@@ -47,25 +47,26 @@ class EntryPace:
         self.owed = min(self.owed, waiting)
         self.planned = min(self.planned, waiting - self.owed)
         if not waiting:
-            self.goods = 0.0
+            self.planned = self.owed = self.goods = 0.0
         elif now and not self.planned:
             delay = milliseconds(settings.join.assume_good_after or "0s")
             self.last = now if self.deadline else now + delay  # the first good labels take so long
             self.deadline = self.last + (milliseconds(settings.join.window) - delay) // 4
             self.planned = waiting - self.owed
 
-        oldest, weight = min(int(self.owed), _most(settings)), 1.0
+        oldest, weight = min(max(int(self.owed), 0), _most(settings)), 1.0
         if oldest:
             weight = min(max(_BACKLOG_PER_GOOD * self.goods / self.owed, _LEAST_WEIGHT), 1.0)
             self.goods *= 1 - oldest / self.owed
         shards = settings.shard_count
         each = oldest if oldest == waiting else -(-oldest // shards)  # the last may all be on one
-        return Quota(-(-int(self.credit) // shards), each, weight)
+        return Quota(-(-max(int(self.credit), 0) // shards), each, weight)
 
     def count(self, newest: int, oldest: int, good_learned: int) -> None:
         """Take in how much of their quotas the shards used, and their good labels."""
-        self.owed, left = max(self.owed - oldest, 0.0), max(self.credit - newest, 0.0)
-        self.credit = min(left + _PER_GOOD * good_learned, _MOST_CREDIT)
+        # Quotas are rounded up on each shard, so either may be overdrawn.
+        self.owed -= oldest
+        self.credit = min(self.credit - newest + _PER_GOOD * good_learned, _MOST_CREDIT)
         self.goods += good_learned
 
     def stored(self) -> StoredPace:

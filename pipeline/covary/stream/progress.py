@@ -13,7 +13,6 @@ from covary.join import ledger
 from covary.join.entries import Quota
 from covary.join.ledger import (
     ACCEPTED,
-    ASSUMED,
     ENTRIES_WAITING,
     EVICTED,
     EXCLUDED,
@@ -37,7 +36,7 @@ from covary.stream.watermark import Horizon, Mark, Watermark
 _STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
 _SMALLEST = 16  # examples in a new model's rounds
 _LEAD = 600_000  # milliseconds by which examples may overtake a flood of labels
-_WARM_UP = 1000  # assumed labels, after which a model with no budget to keep may flag
+_WARM_UP = 1000  # good labels, after which a model with no budget to keep may flag
 
 
 class Orders(NamedTuple):
@@ -127,6 +126,7 @@ class Progress:
     pace: EntryPace = field(default_factory=EntryPace)
 
     ledger: list[int] = field(default_factory=lambda: ledger.new_ledger().tolist())
+    good_learned: int = 0
     mistakes: int = 0  # against real labels, not assumed ones
     rejected: int = 0
 
@@ -163,6 +163,7 @@ class Progress:
             indirect_news=stored.indirect_news,
             pace=EntryPace.restore(stored.pace),
             ledger=ledger.from_names(stored.ledger),
+            good_learned=stored.good_learned,
             mistakes=stored.mistakes,
             rejected=stored.rejected,
         )
@@ -190,6 +191,7 @@ class Progress:
             indirect_news=self.indirect_news,
             pace=self.pace.stored(),
             ledger=ledger.named(self.ledger),
+            good_learned=self.good_learned,
             mistakes=self.mistakes,
             rejected=self.rejected,
         )
@@ -293,7 +295,7 @@ class Progress:
         """`threshold` keeps the budget, or is None if there is none or it cannot be told yet."""
         if threshold is not None:
             self.threshold, self.warming_up = threshold, False
-        elif self.warming_up and not self.controls.budget and self.ledger[ASSUMED] >= _WARM_UP:
+        elif self.warming_up and not self.controls.budget and self.good_learned >= _WARM_UP:
             self.threshold, self.warming_up = self.controls.threshold, False
 
     def roll_back(self, command: Rollback, then: "Progress") -> None:
@@ -319,6 +321,7 @@ class Progress:
             raise AssertionError(f"the ledger does not balance after round {plan.round}: {totals}")
         self.ledger = totals.tolist()
         self.rejected += rejected
+        self.good_learned += counts.good_learned
         self.indirect_news = counts.indirect_news > 0
         self.pace.count(counts.newest_entries, counts.oldest_entries, counts.good_learned)
         labels_evicted = self.label_eviction.passed > self.expiry.passed
