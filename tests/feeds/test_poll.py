@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from covary.errors import StateError
+from covary.errors import ConfigError, StateError
 from covary_workers.feeds.fetch import FetchError, RemoteList
 from covary_workers.feeds.memory import FORGET_AFTER, remembering
 from tests.kafka.helpers import eventually, messages_of
@@ -168,3 +168,40 @@ def test_only_what_is_still_listed_falls_due(tmp_path):
         assert memory.oldest_listed() == 1
         assert memory.sift([b"a", b"b"], [1, 1], 12.0, renew=10) == [True, False]
         assert memory.oldest_listed() == 8
+
+
+def test_what_leaves_a_list_is_retracted_across_a_kill(settings, start_feed, server):
+    arguments = "--poll", server.address, "--interval", "20ms", "--as", "labels", "--retract"
+    arguments += "--set", "join.key=url"
+    first = start_feed(*arguments)
+    whole, cut = (200, listing(1, 2, 3, 4, 5), {}), (200, listing(1), {})
+    blip = 200, listing(1, 2, 3, 4), {}
+    serve(server, whole, (200, b"", {}), (500, b"", {}), cut, cut, cut, whole, blip, whole)
+    first.kill()
+    assert "lacks 4 of its 5 entries" in first.communicate()[1]
+    start_feed(*arguments)
+    respelt = 200, listing(1, 2, 3, 4).replace(b"http://4", b"https://4"), {}
+    serve(server, respelt, respelt, respelt, whole)
+    sent = messages_of(settings, settings.labels_topic)
+    last = {"url": "http://5.example/", "source": "127.0.0.1"}
+    assert [label for label in sent if "label" not in label] == [last | {"retract": True}]
+    assert sent[-1] == last | {"label": 1}
+
+
+def test_headers_come_from_the_environment_and_stay_with_their_host(server, monkeypatch):
+    monkeypatch.setenv("LIST_KEY", "s3cret")
+    elsewhere = server.address.replace("127.0.0.1", "localhost")
+    for reply in (302, b"", {"Location": "/b"}), (302, b"", {"Location": elsewhere}):
+        server.replies.put(reply)
+    RemoteList(server.address, ["Auth-Key: ${LIST_KEY}"], "phishtank/me").fetch({})
+    assert [asked["Auth-Key"] for _, asked in server.requests] == ["s3cret", "s3cret", None]
+    assert {asked["User-Agent"] for _, asked in server.requests} == {"phishtank/me"}
+    with pytest.raises(ConfigError, match="no variable 'NO_SUCH_KEY'"):
+        RemoteList(server.address, ["Auth-Key: ${NO_SUCH_KEY}"])
+
+
+@pytest.mark.parametrize("key", ["id", "url"])
+def test_labels_for_a_join_by_id_bring_a_warning(start_feed, tmp_path, key):
+    (tmp_path / "list.csv").write_text("id,url\n7,http://a.example/\n")
+    process = start_feed(tmp_path / "list.csv", "--as", "labels", "--set", f"join.key={key}")
+    assert ("unrelated events" in process.communicate()[1]) == (key == "id")

@@ -194,3 +194,20 @@ def test_real_data(data, name, rows, labelled):
     batches = [chunk.batch for chunk in read_examples([str(data / name)], ReadOptions(strict=True))]
     assert sum(map(len, batches)) == rows
     assert sum(batch["label"].null_count for batch in batches) == (0 if labelled else rows)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "url,scope,retract\na.example,Domain,no\nb.example,,TRUE\nc.example,url,perhaps\n",
+        '{"url":"a.example","scope":"domain"}\n{"url":"b.example","retract":true}\n'
+        '{"url":"c.example","retract":"perhaps"}\n',
+    ],
+)
+def test_labels_have_scopes_and_retractions(read, text):
+    found = read(text, labels=True)
+    assert found.rows == [
+        {"url": "a.example", "label": 1, "scope": "domain"},
+        {"url": "b.example", "retract": True},
+    ]
+    assert [kind for _, kind in found.faults] == ["label"]

@@ -134,6 +134,14 @@ class _ColumnChooser:
                 )
 
     def by_name(self, vectors: bool) -> None:
+        if self.reading.wants_labels:
+            for at in self.named("retract")[:1]:
+                self.take("retract", at)
+            for at in self.named("scope")[:1]:  # a list may mean something else by the word
+                if not self.samples[at] or self.mostly(
+                    at, lambda c: c.lower() in ("url", "domain")
+                ):
+                    self.take("scope", at)
         for role, names in _NAMES.items():
             if role not in self.decided and (found := self.named(names)):
                 if role == "time" and not self.fits(role, found[0]):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covary.codec.checks import Problems
+from covary.codec.checks import Columns, Problems
 from covary.errors import InputError
 from covary.inputs.base import flag_rows, shown
 from covary.inputs.options import ReadOptions
@@ -37,6 +37,21 @@ def spelling(label: str) -> str:
     )
     match = _WHOLE.fullmatch(word) if len(word) < 40 else None
     return word if not match else "0" if match[2] == "0" else match[1] + match[2]
+
+
+def label_terms(cells: Columns, problems: Problems) -> Columns:
+    """The `scope` and `retract` of labels, if they are among these columns of text."""
+    found = {}
+    if "scope" in cells:
+        found["scope"] = pc.utf8_lower(cells["scope"])
+    if "retract" in cells:
+        words = [spelling(word or "") for word in cells["retract"].to_pylist()]
+        found["retract"] = pa.array([word in _BAD_FLAGS or None for word in words], pa.bool_())
+        known = _BAD_FLAGS | _GOOD_FLAGS | MISSING
+        problems.flag(
+            np.array([w not in known for w in words]), "label: retract must be true or false"
+        )
+    return found
 
 
 class LabelReader:

@@ -13,7 +13,7 @@ from covary.codec.checks import Columns, Problems
 from covary.inputs.base import NoExamplesError, Reading
 from covary.inputs.columns import CONTENT, choose_columns
 from covary.inputs.dates import DateReader
-from covary.inputs.labels import LabelReader
+from covary.inputs.labels import LabelReader, label_terms
 from covary.inputs.options import ROLES
 from covary.inputs.table import SAMPLE_ROWS
 from covary.inputs.url_list import is_url
@@ -21,6 +21,7 @@ from covary.limits import MAX_DEPTH, too_deep
 
 VECTORS = ("features", "indices", "values")
 
+_LABEL_TERMS = ("scope", "retract")
 _DOCUMENTS = ("html", "text")
 _FLAT = msgspec.json.Decoder(dict[str, str | int | float | bool | None])
 _NO_ID = "\0"  # stands in for a missing id, which the decoder would reject
@@ -53,6 +54,10 @@ class ObjectReader:
             m.pop("time") or None if isinstance(m.get("time"), str) else None for m in messages
         ]
         fields = set[str]().union(*messages)
+        terms = {
+            name: pa.array([_text(m.pop(name, None)) or None for m in messages], pa.string())
+            for name in fields.intersection(_LABEL_TERMS)
+        }
         documents = {name: _taken_out(messages, name) for name in _DOCUMENTS if name in fields}
 
         batch, kept, faults = decode_examples(list(map(msgspec.json.encode, messages)))
@@ -61,7 +66,7 @@ class ObjectReader:
             places[kept] = np.arange(len(kept))
             batch = batch.take(pa.array(places, mask=places < 0))
             problems |= dict(faults) | problems
-        columns = _filled(batch)
+        columns = _filled(batch) | label_terms(terms, problems)
         columns |= {name: column for name, column in documents.items() if name in columns}
         columns["id"] = pc.if_else(pc.equal(batch["id"], _NO_ID), None, batch["id"])
         if any(dates):
@@ -90,6 +95,8 @@ class ObjectReader:
         else:  # a field of a message counts wherever in the file it first appears
             taken = {*options.columns, *options.ignore_columns, *self._keys.values()}
             own = {field: field for field in (*ROLES, *VECTORS) if field not in taken}
+            if self._reading.wants_labels:
+                own |= {name: name for name in _LABEL_TERMS if name not in counts}
             self._keys = own | self._keys
         plain = self._keys == {field: field for field in (*ROLES, *VECTORS)}
         self._messages = are_messages and plain and not options.bad_labels + options.good_labels

@@ -8,7 +8,7 @@ from covary.codec.checks import Columns, Problems, floats
 from covary.inputs.base import Reading
 from covary.inputs.columns import choose_columns, usual_kind
 from covary.inputs.dates import DateReader, are_serials
-from covary.inputs.labels import MISSING, LabelReader
+from covary.inputs.labels import MISSING, LabelReader, label_terms
 from covary.inputs.numbers import NumberReader
 
 SAMPLE_ROWS = 200
@@ -52,6 +52,7 @@ class Table:
         if (clock := found.pop("clock", None)) is not None:
             day = found["time"].cast(pa.string())
             found["time"] = pc.coalesce(pc.binary_join_element_wise(day, clock, " "), day)
+        found |= label_terms(found, problems)
         if "time" in found:
             found["time"] = self._dates.read(found["time"], problems)
         if "weight" in found:

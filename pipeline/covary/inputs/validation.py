@@ -83,6 +83,8 @@ class Validator:
             if pc.not_equal(own, self._label).true_count:
                 self._warn(f"has labels of its own, which are kept in spite of ={self._label}")
             columns["label"] = own.fill_null(self._label)
+            if "retract" in columns:
+                columns["label"] = pc.if_else(columns["retract"].is_valid(), own, columns["label"])
         if not reading.wants_labels:
             columns["id"] = self._ids(columns, size)
         return columns

@@ -19,6 +19,7 @@ from covary_workers.cli.values import parse_delay, parse_period, parse_rate
 from covary_workers.connectors.kafka.settings import BATCH_ROWS
 
 if TYPE_CHECKING:
+    from covary.settings.pipeline import JoinSettings
     from covary_workers.feeds.feeder import Feeder
 
 
@@ -55,6 +56,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: half of the config's join.window)",
     )
     add("--label", type=int, choices=(1, 0), help="of a polled list's entries: 1 bad, 0 good")
+    add("--retract", action="store_true", help="take back the label of an entry that leaves a list")
+    add(
+        "--http-header",
+        action="append",
+        default=[],
+        metavar="'NAME: VALUE'",
+        help="send this with each poll; ${NAME} in it, or in the address, is from the environment",
+    )
+    add("--user-agent", default="covary", metavar="TEXT", help="for polls (default: covary)")
     add("--memory", type=Path, metavar="DIR", help="where to remember what has been published")
     add_input_arguments(parser, required=False)
 
@@ -62,7 +72,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     _check(arguments)
 
-    from covary.settings import seconds
     from covary_workers.config import load_config
     from covary_workers.connectors.kafka.topics import ensure_inputs
     from covary_workers.connectors.kafka.writer import Writer
@@ -77,6 +86,12 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.rate, delay.examples, delay.milliseconds / 1000, BATCH_ROWS if batch else None
     )
     topic = settings.labels_topic if arguments.role == "labels" else settings.features_topic
+    if arguments.role == "labels" and config.join.key == "id":
+        logging.getLogger("covary").warning(
+            "join.key is 'id', so each label marks the event that has its id: a list's own ids "
+            "would mark unrelated events. For a list of URLs, set join.key to 'url' or 'domain' "
+            "in the pipeline's config, and give that config to this command too"
+        )
     # A topic that has been made again is a new destination, which has been sent nothing.
     destination = ensure_inputs(settings)[topic].identity or f"{settings.servers}/{topic}"
 
@@ -85,7 +100,7 @@ def run(arguments: argparse.Namespace) -> int:
         _stop_on_signals(feeder)
         try:
             if arguments.poll:
-                _poll(arguments, feeder, destination, seconds(config.join.window))
+                _poll(arguments, feeder, destination, config.join)
             elif arguments.follow:
                 _follow(arguments, feeder, destination)
             else:
@@ -127,15 +142,32 @@ def _follow(arguments: argparse.Namespace, feeder: "Feeder", destination: str) -
             follow(Path(name), feeder, memory, parse)
 
 
-def _poll(arguments: argparse.Namespace, feeder: "Feeder", destination: str, window: float) -> None:
+def _poll(
+    arguments: argparse.Namespace, feeder: "Feeder", destination: str, join: "JoinSettings"
+) -> None:
+    from covary.settings import seconds
     from covary_workers.feeds.fetch import RemoteList
     from covary_workers.feeds.memory import remembering
     from covary_workers.feeds.poll import Poller
 
-    remote, options = RemoteList(arguments.poll), read_options(arguments)
+    remote = RemoteList(arguments.poll, arguments.http_header, arguments.user_agent)
+    options, window = read_options(arguments), seconds(join.window)
     labels = arguments.role == "labels"
     with remembering(arguments.memory, arguments.poll, destination) as memory:
-        poller = Poller(remote, feeder, memory, options, labels=labels, label=arguments.label)
+        retractor = None
+        if arguments.retract:  # its module loads numba, which is slow
+            from covary_workers.feeds.retractions import Retractor
+
+            retractor = Retractor(feeder, memory, join.key)
+        poller = Poller(
+            remote,
+            feeder,
+            memory,
+            options,
+            labels=labels,
+            label=arguments.label,
+            retractor=retractor,
+        )
         # A label expires with the window, and a URL that is still listed would be assumed good.
         poller.run(arguments.interval, (arguments.renew or window / 2) if labels else math.inf)
 
@@ -170,6 +202,11 @@ def _check(arguments: argparse.Namespace) -> None:
             arguments.renew and not (arguments.poll and arguments.role == "labels"),
             "--renew is for --poll with --as labels",
         ),
+        (
+            arguments.retract and not (arguments.poll and arguments.role == "labels"),
+            "--retract is for --poll with --as labels",
+        ),
+        (arguments.http_header and not arguments.poll, "--http-header is for --poll"),
     ]:
         if wrong:
             raise ConfigError(message)

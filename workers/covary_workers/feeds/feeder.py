@@ -51,7 +51,7 @@ class Feeder:
         self.examples = self.labels = self.rejected = 0
         self.stopping = False
         self._writer, self._pace = writer, pace
-        self._source, self._strict, self._show = source, strict, show
+        self.source, self._strict, self._show = source, strict, show
         self._held: deque[_DelayedLabels] = deque()
         self._next_send = -math.inf
         self._stride = pace.batch or _STRIDE
@@ -71,8 +71,8 @@ class Feeder:
         batch = chunk.batch
         note_rejects(chunk.rejects, self.rejected)
         self.rejected += len(chunk.rejects)
-        if self._source:
-            sources = pc.fill_null(batch["source"], self._source)
+        if self.source:
+            sources = pc.fill_null(batch["source"], self.source)
             batch = batch.set_column(batch.schema.get_field_index("source"), "source", sources)
         for start in range(0, len(batch), self._stride):
             rows = batch.slice(start, self._stride)

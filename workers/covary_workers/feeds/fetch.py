@@ -1,8 +1,11 @@
 """Fetches the one address that the user named. Nothing that a list holds is ever requested."""
 
 import email.utils
+import os
+import re
 import ssl
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -31,7 +34,10 @@ class Reply(NamedTuple):
 class RemoteList:
     """A list on the web. Its address may hold a key, so show only `host` and `name`."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, headers: Sequence[str] = (), agent: str = "covary") -> None:
+        text = _expanded(text)
+        self._headers = dict(map(_header, headers))
+        self._agent = _header(f"User-Agent: {agent}")[1]
         try:
             parts = urlsplit(text)
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -48,7 +54,7 @@ class RemoteList:
 
     def fetch(self, conditions: dict[str, str]) -> Reply | None:
         """The list, or None if it has not changed."""
-        headers = {"User-Agent": "covary", "Accept-Encoding": "gzip"} | conditions
+        headers = {"User-Agent": self._agent, "Accept-Encoding": "gzip"} | conditions
         trusted = ssl.create_default_context()  # the system's certificates, not httpx's own
         try:
             with httpx.Client(headers=headers, timeout=_SILENCE_SECONDS, verify=trusted) as client:
@@ -58,15 +64,31 @@ class RemoteList:
 
     def _follow_redirects(self, client: httpx.Client) -> Reply | None:
         """Left to itself, httpx reads a redirect's body with no limit, and may leave https."""
-        url, login = self._url, self._login
+        url, login, headers = self._url, self._login, self._headers
         for _ in range(_MAX_REDIRECTS + 1):
-            with client.stream("GET", url, auth=login) as response:
+            with client.stream("GET", url, auth=login, headers=headers) as response:
                 if not response.next_request:
                     return _reply(response)
                 if response.next_request.url.scheme not in ("https", url.scheme):
                     raise FetchError("it redirects to a less safe protocol")
                 url, login = response.next_request.url, None
+                if url.netloc != self._url.netloc:  # they may hold a key
+                    headers = {}
         raise FetchError("it redirects too many times")
+
+
+def _expanded(text: str) -> str:
+    """With each ${NAME} taken from the environment, which keeps a key off the command line."""
+    try:
+        return re.sub(r"\$\{(\w+)\}", lambda name: os.environ[name[1]], text)
+    except KeyError as error:
+        raise ConfigError(f"the environment has no variable {error}") from None
+
+
+def _header(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"([\w-]+):\s*([!-~][ -~]*)", _expanded(text).strip(), re.ASCII)):
+        raise ConfigError("a header is written 'Name: value', in ASCII and on one line")
+    return match[1], match[2]
 
 
 def _reply(response: httpx.Response) -> Reply | None:

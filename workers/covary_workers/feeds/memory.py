@@ -22,6 +22,8 @@ _SETUP = f"""
     CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, json TEXT);
     CREATE TABLE IF NOT EXISTS entries
         (key BLOB PRIMARY KEY, label INTEGER, listed REAL, published REAL) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS standing
+        (subject TEXT PRIMARY KEY, label TEXT, listed REAL, missing REAL) WITHOUT ROWID;
     COMMIT;
 """
 
@@ -76,7 +78,31 @@ class Memory:
         return math.inf if time is None else time
 
     def forget_old(self, now: float) -> None:
-        self._database.execute("DELETE FROM entries WHERE listed < ?", [now - FORGET_AFTER])
+        self.forget_before(now - FORGET_AFTER)
+
+    def forget_before(self, time: float) -> None:
+        self._database.execute("DELETE FROM entries WHERE listed < ?", [time])
+
+    def note_standing(self, labels: Sequence[tuple[str, str]], now: float) -> None:
+        """Keep the labels that may have to be retracted, each under its subject."""
+        rows = [(*label, now) for label in labels]
+        self._database.executemany("REPLACE INTO standing VALUES (?, ?, ?, NULL)", rows)
+
+    def mark_missing(self, now: float) -> None:
+        absent = "listed != ? AND missing IS NULL"
+        self._database.execute(f"UPDATE standing SET missing = ? WHERE {absent}", [now, now])
+
+    def count_standing(self) -> tuple[int, int]:
+        """How many labels stand, and how many of those the latest list lacks."""
+        return self._database.execute("SELECT count(*), count(missing) FROM standing").fetchone()
+
+    def missing_since(self, time: float) -> list[tuple[str, str]]:
+        """Some of the standing labels that went missing before `time`."""
+        query = "SELECT subject, label FROM standing WHERE missing < ? LIMIT 50000"
+        return self._database.execute(query, [time]).fetchall()
+
+    def drop_standing(self, subjects: Sequence[str]) -> None:
+        self._database.executemany("DELETE FROM standing WHERE subject = ?", zip(subjects))
 
     def commit(self) -> None:
         self._database.commit()

@@ -5,6 +5,7 @@ import io
 import logging
 import re
 import time
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -15,6 +16,9 @@ from covary.inputs.unpacking import unpack
 from covary_workers.feeds.feeder import Feeder
 from covary_workers.feeds.fetch import FetchError, RemoteList, Reply
 from covary_workers.feeds.memory import Memory
+
+if TYPE_CHECKING:
+    from covary_workers.feeds.retractions import Retractor
 
 _LONGEST_BACKOFF = 3600.0
 _LONGEST_RETRY_AFTER = 86400.0
@@ -42,9 +46,11 @@ class Poller:
         *,
         labels: bool = False,
         label: int | None = None,
+        retractor: "Retractor | None" = None,
     ) -> None:
         self._remote, self._feeder, self._memory = remote, feeder, memory
         self._options, self._labels, self._label = options, labels, label
+        self._retractor = retractor
         self._quiet = False  # how the list is read is said once
 
     def run(self, interval: float, renew: float) -> None:
@@ -53,6 +59,7 @@ class Poller:
         while not self._feeder.stopping:
             try:
                 due = self._memory.oldest_listed() < time.time() - renew
+                due = due or bool(self._retractor and self._retractor.needs_list())
                 conditions = {} if due else self._memory.recall("conditions") or {}
                 if reply := self._remote.fetch(conditions):
                     self._publish(reply, renew)
@@ -78,10 +85,14 @@ class Poller:
                 return
             batch, keys = self._identified(chunk.batch, numbered)
             fresh = self._memory.sift(keys, batch["label"].to_pylist(), now, renew)
+            if self._retractor:
+                self._retractor.note(batch, now)
             self._feeder.put(Chunk(batch.filter(pa.array(fresh, pa.bool_())), chunk.rejects))
             self._feeder.flush()
             self._memory.commit()
             count += sum(fresh)
+        if self._retractor and (retracted := self._retractor.retract(now)):
+            _log.info("%s: %s retracted", self._remote.host, f"{retracted:,}")
         # Saved last, so that a "not modified" reply never hides entries that were not published.
         self._memory.note("conditions", reply.conditions)
         self._memory.forget_old(now)
