@@ -2,8 +2,10 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -13,6 +15,7 @@ from covary.join.ledger import named
 from covary.join.window import JoinWindow
 from covary.model.published import PublishedModel
 from covary.partitions import Cursor
+from covary.snapshots import sealed
 from covary.snapshots.manifest import folders, manifests
 from covary.snapshots.store import Store
 from covary.stream.learning import ToLearn
@@ -105,11 +108,25 @@ def test_a_state_with_no_sound_snapshot_is_not_started_afresh(topics, tmp_path):
         ending(topics, tmp_path)
 
 
-def test_a_newer_format_is_refused(topics, tmp_path):
+@pytest.mark.parametrize("same_envelope", [False, True])
+def test_a_newer_format_is_refused(topics, tmp_path, same_envelope):
     ending(topics, tmp_path)
-    max(tmp_path.glob("snapshots/*/manifest.json")).write_text('{"format": 3}')
+    path = max(tmp_path.glob("snapshots/*/manifest.json"))
+    path.write_text('{"format": 3}')
+    if same_envelope:
+        with mock.patch.object(sealed, "FORMAT", 3):
+            sealed.write_sealed(Store(str(path.parent)), path.name, {})
     with pytest.raises(StateError, match=r"format 3.*upgrade"):
         ending(topics, tmp_path)
+
+
+@pytest.mark.parametrize("digit", "01369")
+def test_damage_to_the_format_digit_falls_back(topics, tmp_path, caplog, digit):
+    expected = ending(topics, tmp_path)
+    path = max(tmp_path.glob("snapshots/*/manifest.json"))
+    path.write_text(re.sub(r"\d", digit, path.read_text(), count=1))
+    assert ending(topics, tmp_path) == expected
+    assert f"{path} is damaged" in caplog.text
 
 
 def test_scoring_goes_on_while_snapshots_fail_and_the_last_good_one_stands(topics, tmp_path):
