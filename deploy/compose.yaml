@@ -47,6 +47,20 @@ services:
     depends_on:
       kafka: {condition: service_healthy}
 
+  serve:  # answers /score while the pipeline and Kafka are down, too
+    image: covary:0.1.0
+    pull_policy: never  # the service above builds it
+    command: [serve]
+    restart: unless-stopped
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    ports: ["127.0.0.1:8643:8642"]
+    volumes: ["covary:/state:ro"]
+    environment:
+      COVARY_STATE: /state/covary-state
+      COVARY_TOKEN: ${COVARY_TOKEN:?set it to a long random string}
+    depends_on: [covary]
+
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped

@@ -13,6 +13,7 @@ import covary
 import covary_workers
 from covary_workers import cli
 from covary_workers.config import keys
+from tests.http import test_serve
 from tests.http.live import eventually, running
 from tests.pipeline.streams import example
 from tests.states.observe import printed
@@ -82,6 +83,9 @@ def messages():
 def served():
     with tempfile.TemporaryDirectory() as state, running(state, {"novelty.enabled": True}) as live:
         openapi, metrics = live.http.get("/openapi.json").json(), live.http.get("/metrics").text
+        with test_serve.served(state) as server:
+            server.health()
+            metrics += server.http.get("/metrics").text
     for path, methods in openapi["paths"].items():
         for method, operation in methods.items():
             yield f"route {method.upper()} {path}"

@@ -9,6 +9,7 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from covary_workers.cli import _parser
 from covary_workers.config import load_config
 from tests.deploy.programs import DEPLOY
 
@@ -31,7 +32,7 @@ def compose():
 
 def test_compose_publishes_on_loopback_alone(compose):
     ports = [port for service in compose.values() for port in service["ports"]]
-    assert len(ports) == 4
+    assert len(ports) == 5
     assert all(port.startswith("127.0.0.1:") for port in ports)
 
 
@@ -94,3 +95,15 @@ def test_the_kubernetes_config_loads(objects, tmp_path):
     path = tmp_path / "covary.toml"
     path.write_text(objects["ConfigMap"]["data"]["covary.toml"])
     assert load_config(str(path), {}).state.startswith("s3://")
+
+
+def test_the_scorers_fit_their_schemas_and_follow_the_pipelines_state(objects, compose):
+    deployment, *others = yaml.safe_load_all((DEPLOY / "serve.yaml").read_text())
+    for each in deployment, *others:
+        kubernetes_validate.validate(each, KUBERNETES, strict=True)
+    [container] = deployment["spec"]["template"]["spec"]["containers"]
+    state = _parser("serve").parse_args(container["args"]).state
+    assert f'state = "{state}"' in objects["ConfigMap"]["data"]["covary.toml"]
+    [volume] = compose["serve"]["volumes"]
+    folder = load_config(str(DEPLOY / "covary.toml"), {}).state
+    assert compose["serve"]["environment"]["COVARY_STATE"] == f"{volume.split(':')[1]}/{folder}"

@@ -3,7 +3,9 @@
 It is not stored by itself: it is the union of the shards' logs of verdicts, which are.
 """
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +18,12 @@ from covary.join.logs import ONLY, VERDICT, in_force, rank
 from covary.join.segments import SegmentLog, columns_of
 from covary.rows import Array
 from covary.settings.pipeline import KEY_GROUPS, PipelineSettings
-from covary.snapshots.formats import Segment
+from covary.snapshots.formats import File, Segment
+from covary.snapshots.parquet import read_table
 from covary.snapshots.store import Store
+
+SegmentCache = dict[File, pa.Table]
+"""Label segments that have been read and checked, for a reader that follows a state."""
 
 
 class VerdictTable:
@@ -28,11 +34,26 @@ class VerdictTable:
         self._decides = settings.predictions.verdicts and settings.join.key != "id"
         self.chains = Chains(("key",), VERDICT)
 
-    def load(self, store: Store, stored: Sequence[Segment], cutoff: int) -> None:
+    def load(
+        self,
+        store: Store,
+        stored: Sequence[Segment],
+        cutoff: int,
+        cache: SegmentCache | None = None,
+    ) -> None:
+        """With a `cache`, it reads only new segments, and drops those that are not `stored`."""
         if self._join.key != "id":
             log = SegmentLog(store, "labels", range(KEY_GROUPS), stored)
-            pieces = (self._wanted(table, cutoff) for table in log.scan())
+            tables = log.scan() if cache is None else _through(cache, store, log.sealed)
+            pieces = (self._wanted(table, cutoff) for table in tables)
             self.chains.load(pieces, log.end if self._decides else 0)
+
+    def excluding(self, names: Collection[str]) -> Self:
+        """A view of the same verdicts, in which these label sources alone are excluded."""
+        view = copy.copy(self)
+        view._sources = copy.deepcopy(self._sources)
+        view._sources.exclude(names)
+        return view
 
     def share(self, verdicts: pa.RecordBatch) -> pa.RecordBatch | None:
         """What the other shards need of one shard's new verdicts."""
@@ -75,6 +96,17 @@ class VerdictTable:
         verdicts = facts[np.where(none, found.max(), found)]
         fields = pa.array(verdicts["label"]), sources.names(verdicts["source"])
         return pa.StructArray.from_arrays(fields, ["label", "source"], mask=pa.array(none))
+
+
+def _through(cache: SegmentCache, store: Store, segments: Sequence[Segment]) -> Iterator[pa.Table]:
+    """In the order of `SegmentLog.scan`."""
+    files = [segment.file for segment in sorted(segments, key=lambda it: it.first_group)]
+    for file in cache.keys() - files:
+        del cache[file]
+    for file in files:
+        if file not in cache:
+            cache[file] = read_table(store, file)
+        yield cache[file]
 
 
 @kernel

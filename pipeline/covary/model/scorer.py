@@ -1,5 +1,6 @@
 """Examples to predictions: for shards, /score, `covary score` and the Python API alike."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS, as_lists, batch_of
 from covary.join.label_sources import LabelSources
-from covary.join.verdicts import VerdictTable
+from covary.join.verdicts import SegmentCache, VerdictTable
 from covary.kpca.basis import Observation
 from covary.learners.base import Scores
 from covary.model.controls import Controls
@@ -107,18 +108,28 @@ class SnapshotScorer(Scorer):
 
     verdicts: VerdictTable
 
-    def __init__(self, store: Store, manifest: Manifest) -> None:
+    def __init__(self, store: Store, manifest: Manifest, cache: SegmentCache | None = None) -> None:
         model, progress = PublishedModel.restore(store, manifest), manifest.progress
         controls = Controls.restore(progress.controls)
         self.sources = LabelSources(model.settings.join, controls.excluded)
         table = VerdictTable(model.settings, self.sources)
-        table.load(store, manifest.segments, progress.label_cutoff)
+        table.load(store, manifest.segments, progress.label_cutoff, cache)
         super().__init__(model, controls, progress.threshold, table)
         self.manifest = manifest
 
     @classmethod
     def open(cls, store: Store, snapshot: int | None = None) -> Self:
         return open_snapshot(store, lambda manifest: cls(store, manifest), snapshot)
+
+    def under(self, controls: Controls, threshold: float) -> Self:
+        """The same model and verdicts under other controls. This scorer stays as it is."""
+        other = copy.copy(self)
+        other.controls, other.threshold = controls, threshold
+        if controls.champion not in self.model.learners:
+            other.controls = replace(controls, champion=self.controls.champion)
+        if controls.excluded != self.controls.excluded:
+            other.verdicts = self.verdicts.excluding(controls.excluded)
+        return other
 
     def include(self, *, coordinates: bool, variance: bool) -> None:
         """Put these on predictions, even if the pipeline did not."""

@@ -19,6 +19,7 @@ COMMANDS = {
     "feed": "publish files to the topics",
     "broker": "run a local single-node Apache Kafka",
     "score": "score files with a stored model",
+    "serve": "score over HTTP with a state's newest model, and follow its snapshots",
     "status": "show how a pipeline is doing",
     "explain": "show the tokens behind the score of a URL, or of each example in a file",
     "snapshots": "list the snapshots that are kept",

@@ -4,31 +4,26 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 from fastapi import FastAPI, HTTPException, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
-from starlette.requests import ClientDisconnect
 
 from covary import commands
-from covary.errors import CovaryError, StoreError
-from covary.messages import Example, Prediction
 from covary.model.overrides import Overrides
 from covary.monitor.shapes import Examples
 from covary.snapshots.store import Store
+from covary_workers.http.live_scoring import LiveScoring
 from covary_workers.http.metrics import CONTENT_TYPE, exposition
-from covary_workers.http.scoring import Scoring
+from covary_workers.http.routes import add_score, new_app, read_body
 from covary_workers.http.spec import Spec
 from covary_workers.telemetry.replies import Receipt, Snapshot, Status, Timeline
 from covary_workers.telemetry.report import Report, snapshots
 
 STATIC = Path(__file__).parent / "static"
-MAX_BODY = 4 * 2**20
 MAX_COMMAND = 2**16
 COMMAND_SECONDS = 30.0  # seconds for a command to be logged, and as long again for it to be played
 
@@ -39,29 +34,13 @@ Submit = Callable[[commands.Request], Future[int]]
 
 
 def make_app(latest: Callable[[], Report | None], submit: Submit, store: Store) -> FastAPI:
-    scoring, spec = Scoring(store), Spec()
-    app = FastAPI(
-        title="Covary",
-        version=version("covary"),
-        responses=spec.of_refusals(),
-        generate_unique_id_function=lambda route: route.name,
-        docs_url=None,  # these two pages load their scripts from outside
-        redoc_url=None,
-    )
+    spec = Spec()
+    app = new_app(spec)
 
     def report() -> Report:
         if current := latest():
             return current
         raise HTTPException(503, "the pipeline is starting", {"retry-after": "1"})
-
-    @app.exception_handler(CovaryError)
-    async def refuse(request: Request, error: CovaryError) -> Response:
-        return JSONResponse({"detail": str(error)}, 503 if isinstance(error, StoreError) else 422)
-
-    @app.exception_handler(RequestValidationError)
-    async def refuse_parameter(request: Request, error: RequestValidationError) -> Response:
-        faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
-        return JSONResponse({"detail": "; ".join(faults)}, 422)
 
     @app.get("/healthz")
     async def alive() -> dict[str, str]:
@@ -115,19 +94,15 @@ def make_app(latest: Callable[[], Report | None], submit: Submit, store: Store) 
     async def command(request: Request) -> Response:
         """Always needs the token."""
         try:
-            wanted = msgspec.json.decode(await _body(request, MAX_COMMAND), type=commands.Request)
+            wanted = msgspec.json.decode(
+                await read_body(request, MAX_COMMAND), type=commands.Request
+            )
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise HTTPException(422, f"not a command: {error}") from None
         report()
         return _json(await _carry_out(submit(wanted), report))
 
-    scored = spec.of(Prediction | list[Prediction], Example | list[Example])
-
-    @app.post("/score", openapi_extra=scored)
-    async def score(request: Request, tokens: Annotated[int, Query(ge=0, le=1000)] = 0) -> Response:
-        """Nothing is learned or published. `id` may be left out."""
-        reply = await scoring.score(await _body(request, MAX_BODY), tokens, report().manifest)
-        return Response(reply, media_type="application/json")
+    add_score(app, spec, LiveScoring(store, report).score)
 
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def dashboard() -> Response:
@@ -149,21 +124,6 @@ async def _carry_out(logged: Future[int], report: Callable[[], Report]) -> Recei
         raise HTTPException(503, f"nothing was changed: the pipeline is {report().state}")
     round = await asyncio.wrap_future(logged)
     return Receipt(round, await until(lambda: report().figures.progress.round >= round))
-
-
-async def _body(request: Request, limit: int) -> bytes:
-    too_long = HTTPException(413, f"the body is over the limit of {limit:,} bytes")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_long
-    body = bytearray()
-    try:
-        async for piece in request.stream():
-            body += piece
-            if len(body) > limit:
-                raise too_long
-    except ClientDisconnect:
-        raise HTTPException(400, "the body was cut short") from None
-    return bytes(body)
 
 
 def _json(reply: object) -> Response:

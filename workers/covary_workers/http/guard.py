@@ -46,7 +46,7 @@ class Guard:
         trusted = self._loopback and is_loopback(_host(headers.get("host", "")))
         if (trusted and (reads or path == "/score")) or self._has_token(headers):
             return None
-        detail = "this needs the pipeline's token, as `Authorization: Bearer TOKEN`"
+        detail = "this needs the server's token, as `Authorization: Bearer TOKEN`"
         return JSONResponse({"detail": detail}, 401, {"www-authenticate": "Bearer"})
 
     def _has_token(self, headers: Headers) -> bool:

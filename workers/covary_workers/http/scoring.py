@@ -1,72 +1,60 @@
-"""Scores for callers outside the stream, from the newest snapshot and on threads of their own."""
+"""Answers the body of a request to /score."""
 
 import asyncio
-import logging
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pyarrow as pa
+from fastapi import HTTPException
 
 from covary.codec import decode_examples, encode_predictions
-from covary.errors import InputError, StateError, StoreError
+from covary.errors import InputError
 from covary.limits import MAX_DEPTH, too_deep
 from covary.model.scorer import SnapshotScorer
-from covary.snapshots.formats import Manifest
-from covary.snapshots.store import Store
 
 MAX_EXAMPLES = 1000
 MAX_EXPLAINED = 50
+MAX_WAITING = 256  # requests; it bounds their memory, and leaves connections for health checks
 
-_STALE_SECONDS = 60  # behind the newest snapshot; past this a caller waits for the new model
+_SMALL_BODY = 2048  # bytes; these are scored in the event loop, which spares two changes of thread
+_SOON = {"retry-after": "1"}
 _Fields = dict[str, msgspec.Raw]
 _BODY = msgspec.json.Decoder(_Fields | list[_Fields])
 
 
 class Scoring:
-    """Holds no model until it is first asked. Use it from one event loop."""
+    """Scores one request at a time, since a model has scratch space. Use it from one event loop."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._scorer: SnapshotScorer | None = None
-        self._loading: asyncio.Task[None] | None = None
-        self._loaded_for = ""
-        self._thread = ThreadPoolExecutor(1, "covary-score")  # a model has scratch space
+    def __init__(self) -> None:
+        self.examples = self.flagged = 0  # so far
+        self._waiting = 0
+        self._thread = ThreadPoolExecutor(1, "covary-score")
 
-    async def score(self, body: bytes, tokens: int, newest: Manifest) -> bytes:
+    async def score(self, scorer: SnapshotScorer | None, body: bytes, tokens: int) -> bytes:
         """A prediction for an example, or a list for a list, each with `tokens` top tokens."""
-        scorer = await self._current(newest)
-        return await asyncio.wrap_future(self._thread.submit(_score, scorer, body, tokens))
-
-    async def _current(self, newest: Manifest) -> SnapshotScorer:
-        while self._loaded_for < newest.folder:  # folders sort by round
-            if not self._loading or self._loading.done():
-                self._loading = asyncio.create_task(self._load(newest))
-            if self._scorer and _will_do(self._scorer.manifest, newest):
-                break
-            await asyncio.shield(self._loading)
-        if not self._scorer:
-            self._loaded_for = ""
-            raise StoreError("no snapshot can be read; the pipeline's log says why")
-        return self._scorer
-
-    async def _load(self, newest: Manifest) -> None:
-        try:
-            self._scorer = await asyncio.to_thread(SnapshotScorer.open, self._store)
-        except StateError as error:
-            logging.getLogger("covary").warning("/score cannot load the newest model: %s", error)
-        self._loaded_for = newest.folder
+        if not scorer:
+            raise HTTPException(503, "no snapshot has been loaded; the log says why", _SOON)
+        if self._waiting >= MAX_WAITING:
+            raise HTTPException(503, f"{MAX_WAITING} requests are waiting to be scored", _SOON)
+        if len(body) <= _SMALL_BODY and not tokens and not self._waiting:
+            reply, labels = _score(scorer, body, tokens)
+        else:
+            self._waiting += 1
+            try:
+                work = self._thread.submit(_score, scorer, body, tokens)
+                reply, labels = await asyncio.wrap_future(work)
+            finally:
+                self._waiting -= 1
+        self.examples += len(labels)
+        self.flagged += sum(labels)
+        return reply
 
 
-def _will_do(held: Manifest, newest: Manifest) -> bool:
-    """A model may be a little old, but not from before an operator's command."""
-    same = held.progress.controls == newest.progress.controls
-    return same and newest.time - held.time < _STALE_SECONDS
-
-
-def _score(scorer: SnapshotScorer, body: bytes, tokens: int) -> bytes:
+def _score(scorer: SnapshotScorer, body: bytes, tokens: int) -> tuple[bytes, list[int]]:
+    """The reply, and each prediction's label."""
     examples, single = _examples(body, MAX_EXPLAINED if tokens else MAX_EXAMPLES)
     if not len(examples):
-        return b"[]"
+        return b"[]", []
     predictions = scorer.predict(examples)
     if tokens:
         at = predictions.schema.get_field_index("tokens")
@@ -77,7 +65,8 @@ def _score(scorer: SnapshotScorer, body: bytes, tokens: int) -> bytes:
         ]
         predictions = predictions.set_column(at, field, pa.array(weighty, field.type))
     lines = encode_predictions(predictions)
-    return lines[0] if single else b"[" + b",".join(lines) + b"]"
+    reply = lines[0] if single else b"[" + b",".join(lines) + b"]"
+    return reply, predictions["label"].to_pylist()
 
 
 def _examples(body: bytes, limit: int) -> tuple[pa.RecordBatch, bool]:

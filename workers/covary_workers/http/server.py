@@ -1,18 +1,23 @@
-"""Runs the routes in a thread of the coordinator's process."""
+"""Runs the routes in a thread: of the coordinator's process, or of `covary serve`."""
 
 import contextlib
 import logging
 import secrets
+import socket
 import threading
 from collections.abc import Callable, Iterator
 
 import uvicorn
 
+from covary.errors import ConfigError
 from covary.snapshots.store import Store
 from covary_workers.http import cards
 from covary_workers.http.address import Address, is_loopback, listen
 from covary_workers.http.app import Submit, make_app
+from covary_workers.http.connections import MAX_CONNECTIONS, Connection
+from covary_workers.http.follower import Follower
 from covary_workers.http.guard import Guard
+from covary_workers.http.scoring_app import make_scoring_app
 from covary_workers.telemetry.report import Report
 
 log = logging.getLogger("covary")
@@ -34,29 +39,56 @@ def serving(
         )
         path = stack.enter_context(cards.left(card))
 
-        config = uvicorn.Config(
-            Guard(make_app(latest, submit, store), token, loopback),
-            loop="asyncio",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            log_level="error",  # do not log malformed requests
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            limit_concurrency=512,  # bounds the memory of requests that wait to be scored
-            timeout_graceful_shutdown=2,
+        stack.enter_context(
+            _running(Guard(make_app(latest, submit, store), token, loopback), listener)
         )
-        server = uvicorn.Server(config)
-        thread = threading.Thread(
-            target=server.run, args=([listener],), name="covary-http", daemon=True
-        )
-        thread.start()
         log.info("the dashboard and API are at http://%s/", bound)
         if path and not (loopback or given):
             log.info("off loopback they need the token, which is in %s", path)
-        try:
+        yield bound.local
+
+
+@contextlib.contextmanager
+def serving_scores(setting: str, follower: Follower) -> Iterator[Address]:
+    """The same for `covary serve`. It leaves no card, since commands must not take it for a run."""
+    token = cards.given_token()
+    with listen(setting) as listener:
+        bound = Address(*listener.getsockname()[:2])
+        loopback = is_loopback(bound.host)
+        if not (token or loopback):
+            raise ConfigError(
+                f"{bound} is not loopback, so callers need a token: "
+                f"set {cards.TOKEN_VARIABLE} or {cards.TOKEN_VARIABLE}_FILE"
+            )
+        guard = Guard(make_scoring_app(follower), token or secrets.token_urlsafe(32), loopback)
+        with _running(guard, listener):
             yield bound.local
-        finally:
-            server.should_exit = True
-            thread.join(5)
+
+
+@contextlib.contextmanager
+def _running(app: Guard, listener: socket.socket) -> Iterator[None]:
+    config = uvicorn.Config(
+        app,
+        loop="asyncio",
+        http=Connection,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",  # do not log malformed requests
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        backlog=128,  # this many are accepted at once, before any is counted
+        limit_concurrency=2 * MAX_CONNECTIONS,  # for requests whose callers have gone
+        timeout_graceful_shutdown=2,
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(
+        target=server.run, args=([listener],), name="covary-http", daemon=True
+    )
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join(5)

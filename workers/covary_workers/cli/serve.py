@@ -1,0 +1,59 @@
+"""`covary serve`: POST /score from a state's newest snapshot, with no Ray or Kafka."""
+
+import argparse
+import contextlib
+import gc
+import logging
+import signal
+import sys
+import time
+
+from covary.errors import ConfigError
+from covary_workers.cli.target import DEFAULT_STATE, add_state_arguments
+
+DEFAULT_ADDRESS = "127.0.0.1:8643"  # beside the pipeline's port
+CHECK_SECONDS = 1.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_state_arguments(parser)
+    parser.add_argument(
+        "--http",
+        metavar="HOST:PORT",
+        help=f"where to listen (default: the config's, or else {DEFAULT_ADDRESS})",
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):  # it has nothing to save, so any moment will do
+        _serve(arguments)
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    from covary.snapshots.store import Store
+    from covary_workers.config import load_config
+    from covary_workers.http.follower import Follower
+    from covary_workers.http.server import serving_scores
+
+    config, log = load_config(arguments.config, {}), logging.getLogger("covary")
+    if arguments.http == "off":
+        raise ConfigError("serve needs an address: give --http HOST:PORT")
+    configured = None if config.http in ("auto", "off") else config.http
+    follower = Follower(Store(arguments.state or config.state or DEFAULT_STATE))
+    # A request gives up the GIL many times. While a model loads, each could cost it this long.
+    sys.setswitchinterval(0.0001)
+    with serving_scores(arguments.http or configured or DEFAULT_ADDRESS, follower) as address:
+        log.info("loading %s; the first start also compiles, for up to a minute", follower.store)
+        follower.refresh()
+        while not follower.scorer:
+            time.sleep(CHECK_SECONDS)
+            follower.refresh()
+        gc.collect()
+        gc.freeze()  # or else a full collection would visit every module, and stall a request
+        log.info(
+            "scoring at http://%s/score, from round %d", address, follower.scorer.manifest.round
+        )
+        while True:
+            time.sleep(CHECK_SECONDS)
+            follower.refresh()
