@@ -15,6 +15,7 @@ from covary_workers import cli
 from covary_workers.config import keys
 from tests.http import test_serve
 from tests.http.live import eventually, running
+from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example
 from tests.states.observe import printed
 from tests.without_ray import without_ray
@@ -22,7 +23,9 @@ from tests.without_ray import without_ray
 ROOT = Path(__file__).parent.parent
 LISTED = ROOT / "tests/surface.txt"
 # The metrics' labels whose values alerts and dashboards may name.
-FIXED_LABELS = {"account", "alarm", "entry", "kind", "outcome", "percentile", "state", "window"}
+FIXED_LABELS = {
+    *("account", "alarm", "entry", "kind", "of", "outcome", "percentile", "state", "window"),
+}
 # The objects in `--json` output whose keys depend on the data. Their keys are listed as `*`.
 KEYED_BY_DATA = {
     *("by_label_source", "by_source", "diagnostics", "learners", "rejects", "sources", "tokens"),
@@ -162,8 +165,20 @@ def json_of_a_pipeline(folder):
     yield from json_keys("explain", "http://a.example/", "--state", folder)  # with an override
 
 
+def json_of_a_blocklist(folder):
+    """A verdict decides one URL, and the label on its busy host is held back."""
+    topics, settings = MemoryTopics(), {"join.key": "url", "join.hold_back": 1}
+    topics.send("features", {"id": "a", "url": "http://a.example/x", "label": 0})
+    for url in "http://b.example/x", "http://a.example/":
+        topics.now += 1000
+        topics.send("labels", {"url": url, "label": 1, "source": "list"})
+        drain(local_coordinator(topics, folder, settings))
+    yield from json_keys("status", "--state", folder)
+    yield from json_keys("explain", "http://b.example/x", "--state", folder)
+
+
 def json_output():
-    for run in json_of_files, json_of_a_pipeline:
+    for run in json_of_files, json_of_a_pipeline, json_of_a_blocklist:
         with tempfile.TemporaryDirectory() as folder:
             yield from run(folder)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from covary.errors import InputError
 from covary_workers.cli.inputs import add_input_arguments, read_options
-from covary_workers.cli.layout import fields, print_json, table
+from covary_workers.cli.layout import fields, print_json, probability, table
 from covary_workers.cli.target import add_state_arguments, state_of
 from covary_workers.telemetry.rejects import note_rejects
 
@@ -82,7 +82,13 @@ def _is_file(given: str) -> bool:
 
 def _in_words(result: dict[str, Any], top: int) -> str:
     verdict = "flagged" if result["label"] else "not flagged"
-    figures = "probability {probability:.4f}, threshold {threshold:.4g}".format(**result)
+    if (label := result.get("verdict")) and "override" not in result:
+        source = label["source"] or "an unnamed source"
+        verdict += f" by a {'bad' if label['label'] else 'good'} label from {source}"
+    chance, threshold = probability(result["probability"], ".4f"), probability(result["threshold"])
+    figures = f"probability {chance}, threshold {threshold}"
+    if result["threshold"] == 1:
+        figures += " (warming up)"
     lines = [
         ("example", result.get("url", result["id"])[:500]),
         ("verdict", f"{verdict}; {figures}"),

@@ -1,5 +1,6 @@
 """Figures and tables as plain text. Every cell is made inert, since a feed may have written it."""
 
+import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -34,7 +35,28 @@ def counts(named: Mapping[str, int]) -> str:
 
 
 def percent(share: float | None, digits: int = 2) -> str:
-    return "-" if share is None else f"{share:.{digits}%}"
+    """Only all reads as 100%, and only none as 0%.
+
+    >>> percent(0.99999), percent(1), percent(0.00001), percent(0.5, 0)
+    ('>99.99%', '100.00%', '<0.01%', '50%')
+    """
+    if share is None:
+        return "-"
+    step = 10.0 ** -(digits + 2)
+    if 0 < share <= step / 2:
+        return f"<{step:.{digits}%}"
+    return f">{1 - step:.{digits}%}" if 1 - step / 2 <= share < 1 else f"{share:.{digits}%}"
+
+
+def probability(value: float, style: str = ".4g") -> str:
+    """Near 1, with the digits that tell it from 1.
+
+    >>> probability(0.5), probability(0.9999), probability(0.9999876), probability(1)
+    ('0.5', '0.9999', '0.999988', '1')
+    """
+    if 0.999 < value < 1:
+        return f"{value:.{1 - math.floor(math.log10(1 - value))}f}".rstrip("0")
+    return format(value, style)
 
 
 def duration(seconds: float) -> str:

@@ -6,8 +6,19 @@ import time
 from covary_workers.cli.layout import duration, local_time, percent, print_json, table
 from covary_workers.cli.target import add_target_arguments, find_pipeline, state_of
 from covary_workers.telemetry.replies import Snapshot
+from covary_workers.telemetry.withheld import TOO_FEW
 
-_HEADS = ("round", "taken", "age", "learner", "version", "examples", "recent error", "alarms")
+_HEADS = (
+    "round",
+    "taken",
+    "age",
+    "learner",
+    "version",
+    "examples",
+    "recent error",
+    "recall",
+    "alarms",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +36,9 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print_json({"snapshots": kept})
     else:
-        print(table([_HEADS, *map(_row, kept)], left=(1, 3, 7)))
+        print(table([_HEADS, *map(_row, kept)], left=(1, 3, 8)))
+        if any(None in (it.recent_error_rate, it.recent_recall) for it in kept):
+            print(f"- withheld: {TOO_FEW}; for the error, also too few real good labels")
 
 
 def _row(it: Snapshot) -> list[str]:
@@ -37,5 +50,6 @@ def _row(it: Snapshot) -> list[str]:
         str(it.model_version),
         f"{it.examples:,}",
         percent(it.recent_error_rate),
-        ", ".join(it.alarms),
+        percent(it.recent_recall),
+        ", ".join([*it.alarms, *["(warming up)"] * it.warming_up]),
     ]

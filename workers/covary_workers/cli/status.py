@@ -3,7 +3,8 @@
 import argparse
 from collections.abc import Iterator
 
-from covary.monitor.shapes import WINDOWS, Quality, Quantiles, Window
+from covary.monitor.shapes import WINDOWS, HeldBack, Quality, Quantiles, Window
+from covary_workers.cli.first_seen import WARMING_UP, first_seen_table, label_lines
 from covary_workers.cli.layout import (
     counts,
     duration,
@@ -11,10 +12,12 @@ from covary_workers.cli.layout import (
     local_time,
     percent,
     print_json,
+    probability,
     table,
 )
 from covary_workers.cli.target import add_target_arguments, find_pipeline, state_of
 from covary_workers.telemetry.replies import Runtime, Status
+from covary_workers.telemetry.withheld import TOO_FEW, fit_to_show, why_no_error_rate
 
 _HEADS = ("labels", "labelled", "error", "false pos", "precision", "recall", "AUC", "calibration")
 _SOURCES = 12  # shown of each kind; JSON has them all
@@ -57,10 +60,12 @@ def _overview(status: Status) -> Iterator[tuple[str, str]]:
         yield "ALARM", f"{alarm.name} since {local_time(alarm.since)}: {alarm.detail}"
     if not status.alarms:
         yield "alarms", "none"
+    if controls.warming_up:
+        yield "warming up", WARMING_UP
     if run:
         yield from _speed(run)
     yield "examples", counts(status.ledger["examples"])
-    yield "labels", counts(status.ledger["labels"])
+    yield from label_lines(status.ledger["labels"])
     if status.label_delay:
         yield "delay", f"{_quantiles(status.label_delay)}, from example to label"
     if status.rejected:
@@ -75,7 +80,7 @@ def _overview(status: Status) -> Iterator[tuple[str, str]]:
     owed = f"; {controls.relearning:,} rounds to learn again" if controls.relearning else ""
     yield "model", f"{model.champion}, version {model.version}{paused}{owed}"
     budget = f", for {100 * controls.budget:g}% false positives" if controls.budget else ""
-    yield "threshold", f"{controls.threshold:.4g}{budget}"
+    yield "threshold", f"{probability(controls.threshold)}{budget}"
     if controls.overrides:
         yield "overrides", f"{controls.overrides:,}"
     if controls.excluded:
@@ -102,6 +107,10 @@ def _quantiles(it: Quantiles) -> str:
 
 
 def _tables(status: Status, chosen: str) -> Iterator[str]:
+    if status.first_seen and status.examples:
+        yield first_seen_table(status.first_seen)
+    if status.held_back:
+        yield _held_back(status.held_back)
     if not status.windows["all"].overall.labels:
         return
     window, blank = status.windows[chosen], [""] * (1 + len(_HEADS))
@@ -112,9 +121,30 @@ def _tables(status: Status, chosen: str) -> Iterator[str]:
             worst = sorted(slices, key=lambda name: -slices[name].mistakes)[:_SOURCES]
             rows += [blank, [f"{title}, {_span(chosen)}", *blank[1:]]]
             rows += [_row(f"  {name[:60] or '(unnamed)'}", slices[name]) for name in worst]
-    yield table(rows)
-    if window.challengers:
+    reasons = {why_no_error_rate(it.overall) for it in status.windows.values() if it.overall.labels}
+    notes = [f"- withheld: {why}" for why in sorted(filter(None, reasons))]
+    if not notes and any("-" in row for row in rows):
+        notes = [f"- withheld: it would rest on {TOO_FEW}"]
+    yield "\n".join([table(rows), *notes])
+    if window.challengers and (why := why_no_error_rate(window.overall)):
+        yield f"challengers are not compared: {why}"
+    elif window.challengers:
         yield _challengers(window, status.model.champion, chosen)
+
+
+def _held_back(labels: list[HeldBack]) -> str:
+    rows = [
+        (
+            f"  {it.url[:80]}",
+            it.source[:30] or "(unnamed)",
+            f"{it.good:,}",
+            "its URL alone" if it.narrowed else "nothing",
+        )
+        for it in reversed(labels)
+    ]
+    heads = "held back", "label source", "good examples", "applied to"
+    advice = "to block a site: covary override block DOMAIN; to trust a source: join.trusted"
+    return f"{table([heads, *rows], left=(0, 1, 3))}\n{advice}"
 
 
 def _span(window: str) -> str:
@@ -122,13 +152,22 @@ def _span(window: str) -> str:
 
 
 def _row(name: str, it: Quality) -> list[str]:
+    it = fit_to_show(it)
     rates = it.error_rate, it.false_positive_rate, it.precision, it.recall
     areas = ("-" if value is None else f"{value:.3f}" for value in (it.auc, it.calibration_error))
-    return [name, f"{it.labels:,}", percent(it.labelled_share, 0), *map(percent, rates), *areas]
+    share = percent(it.labelled_share, 0)
+    return [name, f"{it.distinct_labels:,}", share, *map(percent, rates), *areas]
 
 
 def _challengers(window: Window, champion: str, chosen: str) -> str:
-    heads = [f"challenger, {_span(chosen)}", "labels", "error", champion, "95% interval of gap", ""]
+    heads = [
+        f"challenger, {_span(chosen)}",
+        "examples",
+        "error",
+        champion,
+        "95% interval of gap",
+        "",
+    ]
     rows = [
         [
             f"  {it.learner}",

@@ -6,13 +6,17 @@ from typing import Any
 
 import msgspec
 
-from covary.join.ledger import ACCEPTED, JOINED, named
+from covary.join.ledger import ACCEPTED, JOINED, MATCHED, named
+from covary.model.threshold import FEWEST
 from covary.monitor.first_seen import first_seen
+from covary.monitor.shapes import FirstSeenFigures, Quality
 from covary.stream.progress import Progress
-from covary_workers.cli.layout import counts, fields
+from covary_workers.cli.first_seen import WARMING_UP, first_seen_table, label_lines
+from covary_workers.cli.layout import counts, fields, percent
 from covary_workers.cli.terminal import progress
 from covary_workers.runtime.coordinator import Coordinator
 from covary_workers.runtime.epoch import Epoch
+from covary_workers.telemetry.withheld import why_no_error_rate
 
 _SHIFTS_SHOWN = 3
 
@@ -26,20 +30,29 @@ def run_with_progress(coordinator: Coordinator, as_json: bool) -> None:
 
         coordinator.watchers.append(update)
         coordinator.run()
-    totals = summary(coordinator.epoch)
-    print(json.dumps(totals) if as_json else in_words(totals), flush=True)
+    epoch = coordinator.epoch
+    totals, overall = summary(epoch), epoch.monitor.tally.window(None).overall
+    print(json.dumps(totals) if as_json else in_words(totals, overall), flush=True)
     examples, log = totals["ledger"]["examples"], logging.getLogger("covary")
-    if examples["expired"] and totals["labels"]["orphaned"]:
+    join = epoch.settings.join
+    entries = join.key != "id" and join.learn_entries  # most of a list never meets an example
+    if examples["expired"] and totals["labels"]["orphaned"] and not entries:
         log.warning("some labels may have come too late: see join.window")
     if examples["repeated"] > examples["accepted"] // 10:
         log.warning("many ids came twice and were learned once; --id-column none ignores a file's")
 
 
 def _line(coordinator: Coordinator) -> str:
-    done, state = coordinator.epoch.progress, coordinator.stats.state
-    examples, joined = done.ledger[ACCEPTED], done.ledger[JOINED]
-    error = f", error {done.mistakes / joined:.2%}" if joined else ""
-    return f"{state}: {examples:,} examples, {joined:,} labelled{error}"
+    done, monitor = coordinator.epoch.progress, coordinator.epoch.monitor
+    parts = [f"{done.ledger[ACCEPTED]:,} examples", f"{done.ledger[JOINED]:,} labelled"]
+    error = monitor.error_rate(done) if done.ledger[MATCHED] >= FEWEST else None
+    if error is None:
+        parts.append(f"{monitor.history.last.flagged:,} flagged")
+    else:
+        parts.append(f"error {percent(error)}")
+    if done.warming_up:
+        parts.append("warming up")
+    return f"{coordinator.stats.state}: {', '.join(parts)}"
 
 
 def summary(epoch: Epoch) -> dict[str, Any]:
@@ -52,6 +65,7 @@ def summary(epoch: Epoch) -> dict[str, Any]:
         "mistakes": done.mistakes,
         "error_rate": monitor.error_rate(done),
         "first_seen": msgspec.to_builtins(first_seen(epoch.first_seen, done)),
+        "warming_up": done.warming_up,
         "labels": ledger["labels"],
         "ledger": ledger,
         "learner": done.controls.champion,
@@ -67,17 +81,30 @@ def summary(epoch: Epoch) -> dict[str, Any]:
     }
 
 
-def in_words(totals: dict[str, Any]) -> str:
-    error, shift = totals["error_rate"], totals["shift"]
+def in_words(totals: dict[str, Any], overall: Quality) -> str:
+    why, shift = why_no_error_rate(overall), totals["shift"]
+    mistakes = f"{totals['mistakes']:,} ({percent(totals['error_rate'])})"
+    if why:
+        mistakes = f"{totals['mistakes']:,}; no error rate: {why}" if overall.labels else why
     lines = {
         "examples": counts(totals["ledger"]["examples"] | {"rejected": totals["rejected"]}),
-        "labels": counts(totals["labels"]),
-        "mistakes": "no labels yet" if error is None else f"{totals['mistakes']:,} ({error:.2%})",
+        **dict(label_lines(totals["labels"])),
+        "mistakes": mistakes,
         "model": "{learner}, version {model_version}, hash {model_hash:.16}".format(**totals),
         "shift": _shifts(shift["raised_at"]),
     }
     if totals["alarms"]:
         lines["alarms"] = ", ".join(totals["alarms"])
+    if totals["warming_up"]:
+        lines["warming up"] = WARMING_UP
+    seen = msgspec.convert(totals["first_seen"], FirstSeenFigures)
+    # Where each example has a label of its own, the error rate says it all.
+    if (
+        seen.urls.estimated
+        or overall.distinct_labels < overall.labels
+        or (why and seen.urls.recall)
+    ):
+        return f"{fields(lines.items())}\n\n{first_seen_table(seen)}"
     return fields(lines.items())
 
 

@@ -119,8 +119,10 @@ class Snapshot(Struct, frozen=True):
     model_version: int
     learner: str
     examples: int
-    recent_error_rate: float | None  # over its last 1,000 outcomes
+    recent_error_rate: float | None  # over its last 1,000 outcomes, if they hold enough labels
     alarms: list[AlarmName]
+    recent_recall: float | None = None  # likewise, over its last 10,000
+    warming_up: bool = False
 
 
 class Receipt(Struct, frozen=True):

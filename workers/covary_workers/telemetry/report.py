@@ -32,6 +32,7 @@ from covary_workers.telemetry.replies import (
     Status,
     Timeline,
 )
+from covary_workers.telemetry.withheld import fit_to_show
 
 T = TypeVar("T")
 
@@ -157,7 +158,8 @@ def snapshots(store: Store) -> list[Snapshot]:
     for manifest in manifests(store):
         with contextlib.suppress(DamageError):  # a running pipeline may prune it meanwhile
             figures = Figures.stored(store, manifest)
-            recent = figures.monitor.tally.window(WINDOWS["1k"])
+            tally = figures.monitor.tally
+            latest, recent = (fit_to_show(tally.window(WINDOWS[n]).overall) for n in ("1k", "10k"))
             found.append(
                 Snapshot(
                     manifest.round,
@@ -165,8 +167,10 @@ def snapshots(store: Store) -> list[Snapshot]:
                     manifest.model_version,
                     figures.progress.controls.champion,
                     figures.progress.ledger[ACCEPTED],
-                    recent.overall.error_rate,
+                    latest.error_rate,
                     list(figures.monitor.notes.alarms),
+                    recent.recall,
+                    figures.progress.warming_up,
                 )
             )
     return found
