@@ -82,3 +82,36 @@ groups:
         annotations:
           summary: Records are coming faster than Covary scores them
           runbook: docs/operations.md#lag_growing
+
+      - alert: CovaryFlaggingStopped
+        expr: covary_alarm{alarm="flagging_stopped"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Covary's model has stopped flagging new URLs
+          runbook: docs/operations.md#flagging_stopped
+
+      - alert: CovaryFlaggingSurge
+        expr: covary_alarm{alarm="flagging_surge"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Covary's model flags far more new URLs than usual
+          runbook: docs/operations.md#flagging_surge
+
+      - alert: CovaryEvicting
+        expr: covary_alarm{alarm="evicting"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Covary's join window is full, so raise join.max_examples
+          runbook: docs/operations.md#evicting
+
+      # No alarm on flagging can fire during the warm-up, so one that never ends would go unnoticed.
+      - alert: CovaryStillWarmingUp
+        expr: covary_warming_up == 1
+        for: 2d
+        labels: {severity: warning}
+        annotations:
+          summary: Covary's model has flagged nothing for two days, since it is still warming up
+          runbook: docs/operations.md#warm-up

@@ -148,3 +148,59 @@ tests:
             exp_annotations:
               summary: Covary is scoring, but its metrics may be incomplete
               runbook: docs/operations.md#monitoring_failing
+
+  - interval: 1m
+    input_series:
+      - {series: 'covary_alarm{alarm="flagging_stopped"}', values: 0x4 1x9 0x9}
+    alert_rule_test:
+      - {alertname: CovaryFlaggingStopped, eval_time: 9m}
+      - alertname: CovaryFlaggingStopped
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {alarm: flagging_stopped, severity: critical}
+            exp_annotations:
+              summary: Covary's model has stopped flagging new URLs
+              runbook: docs/operations.md#flagging_stopped
+      - {alertname: CovaryFlaggingStopped, eval_time: 15m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'covary_alarm{alarm="flagging_surge"}', values: 0x4 1x9 0x9}
+    alert_rule_test:
+      - {alertname: CovaryFlaggingSurge, eval_time: 5m}
+      - alertname: CovaryFlaggingSurge
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {alarm: flagging_surge, severity: critical}
+            exp_annotations:
+              summary: Covary's model flags far more new URLs than usual
+              runbook: docs/operations.md#flagging_surge
+      - {alertname: CovaryFlaggingSurge, eval_time: 15m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'covary_alarm{alarm="evicting"}', values: 0x4 1x9 0x9}
+    alert_rule_test:
+      - {alertname: CovaryEvicting, eval_time: 9m}
+      - alertname: CovaryEvicting
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {alarm: evicting, severity: warning}
+            exp_annotations:
+              summary: Covary's join window is full, so raise join.max_examples
+              runbook: docs/operations.md#evicting
+      - {alertname: CovaryEvicting, eval_time: 15m}
+
+  - interval: 1m
+    input_series:
+      - {series: covary_warming_up, values: 1x2890 0x9}
+    alert_rule_test:
+      - {alertname: CovaryStillWarmingUp, eval_time: 47h}
+      - alertname: CovaryStillWarmingUp
+        eval_time: 48h
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Covary's model has flagged nothing for two days, since it is still warming up
+              runbook: docs/operations.md#warm-up
+      - {alertname: CovaryStillWarmingUp, eval_time: 48h15m}

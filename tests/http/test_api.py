@@ -55,6 +55,19 @@ def test_metrics_give_the_error_of_the_published_predictions(shared):
     assert samples["covary_label_source_labelled_share", ODD_SOURCE, "all"] == 1 / 3
 
 
+@pytest.mark.parametrize("labels", [29, 30])
+def test_no_rate_is_shown_from_a_few_labels_however_often_their_urls_repeat(tmp_path, labels):
+    topics = MemoryTopics()
+    urls = [f"http://a.example/{i}" for i in range(labels)]
+    topics.send("features", *({"id": i, "url": urls[i % labels]} for i in range(300)))
+    topics.now += 1000
+    topics.send("labels", *({"url": url, "label": i % 2} for i, url in enumerate(urls)))
+    drain(local_coordinator(topics, tmp_path, {"join.key": "url"}))
+    page = exposition(Report.stored(Store(str(tmp_path))).status()).decode()
+    assert f'covary_distinct_labels{{window="all"}} {labels}.0' in page
+    assert ('covary_error_rate{window="all"}' in page) == (labels == 30)
+
+
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 def test_promtool_passes_the_metrics(shared):
     page = shared.http.get("/metrics").content

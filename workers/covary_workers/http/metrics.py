@@ -8,8 +8,9 @@ from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from covary.monitor.monitor import REJECT_KINDS
-from covary.monitor.shapes import AlarmName, Quality, Quantiles
+from covary.monitor.shapes import AlarmName, FirstSeenFigures, Quality, Quantiles
 from covary_workers.telemetry.replies import Phase, Runtime, Status
+from covary_workers.telemetry.withheld import fit_to_show, why_no_error_rate
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -30,6 +31,18 @@ _OUTCOMES = (
     "assumed",
     "assumed_flagged",
 )
+_FIRST_SEEN = {
+    "recall": "Share of new bad URLs or domains that the model flagged",
+    "precision": "Share of the new ones that it flagged that were bad",
+    "false_positive_rate": "Share of new good ones that it flagged",
+    "examples": "Distinct URLs or domains",
+    "flagged": "Those that the model flagged at first sight",
+    "already_listed": "Those that a verdict decided at first sight",
+    "judged": "Those that the rates rest on",
+    "labelled_bad": "Those of the judged with a bad label",
+    "estimated": "1 if the rates are estimates, from bad labels alone",
+    "followed_share": "Below 1, the figures come from a sample of this share",
+}
 
 Samples = Mapping[Any, float | None]
 """By label value, or by a tuple of them."""
@@ -41,6 +54,7 @@ class _Collector:
 
     def collect(self) -> Iterator[Metric]:
         yield from _quality(self._status)
+        yield from _first_seen(self._status.first_seen)
         yield from _stream(self._status)
         # A recovery counts again from a snapshot. Prometheus would take that fall for a reset to
         # 0, and the whole count for one scrape's increase.
@@ -61,23 +75,36 @@ def _quality(status: Status) -> Iterator[Metric]:
     for side in ("source", "label_source"):
         slices = {(n, s): q for n, w in windows for s, q in getattr(w, f"by_{side}").items()}
         yield from _sliced(f"{side}_", ["window", side], slices)
+    compared = [
+        (n, c) for n, w in windows if not why_no_error_rate(w.overall) for c in w.challengers
+    ]
     for bound, meaning in [
         ("difference", "The challenger's error rate less the champion's"),
         ("low", "Lower end of that difference's 95% interval"),
         ("high", "Upper end of that difference's 95% interval"),
     ]:
-        values = {(n, c.learner): getattr(c, bound) for n, w in windows for c in w.challengers}
+        values = {(n, c.learner): getattr(c, bound) for n, c in compared}
         name = "challenger_difference" + ("" if bound == "difference" else f"_{bound}")
         yield _family(name, meaning, values, "window", "learner")
 
 
 def _sliced(prefix: str, labels: list[str], slices: Mapping[Any, Quality]) -> Iterator[Metric]:
+    slices = {key: fit_to_show(quality) for key, quality in slices.items()}
     for name, meaning in _RATES.items():
         values = {key: getattr(quality, name) for key, quality in slices.items()}
         yield _family(prefix + name, meaning, values, *labels)
     counts = {(*key, kind): getattr(q, kind) for key, q in slices.items() for kind in _OUTCOMES}
     meaning = "Predictions by their labels; a gauge, since a correction moves one"
     yield _family(f"{prefix}outcomes", meaning, counts, *labels, "outcome")
+    distinct = {key: quality.distinct_labels for key, quality in slices.items()}
+    yield _family(f"{prefix}distinct_labels", "Real labels, each counted once", distinct, *labels)
+
+
+def _first_seen(figures: FirstSeenFigures | None) -> Iterator[Metric]:
+    kinds = asdict(figures) if figures else {}
+    for name, meaning in _FIRST_SEEN.items():
+        values = {kind: getattr(it, name) for kind, it in kinds.items()}
+        yield _family(f"first_seen_{name}", meaning, values, "of")
 
 
 def _stream(status: Status) -> Iterator[Metric]:
@@ -117,6 +144,7 @@ def _model(status: Status) -> Iterator[Metric]:
     yield _family("learner_diagnostic", "The champion's own figures", model.diagnostics, "name")
     yield _one("threshold", "Probability above which an example is flagged", controls.threshold)
     yield _one("false_positive_budget", "The rate that the threshold follows", controls.budget)
+    yield _one("warming_up", "1 while the model flags nothing yet", controls.warming_up)
     yield _one("paused", "1 while learning is paused", controls.paused)
     yield _one("relearning_rounds", "Rounds yet to be learned again", controls.relearning)
     yield _one("excluded_sources", "Label sources that are excluded", len(controls.excluded))
