@@ -22,10 +22,10 @@ SETTINGS = {
 
 
 class Pipeline:
-    def __init__(self, folder):
+    def __init__(self, folder, settings=SETTINGS):
         self.folder, self.topics = folder, MemoryTopics()
         self.topics.now = round(1000 * time.time())
-        self.coordinator = local_coordinator(self.topics, folder / "state", SETTINGS)
+        self.coordinator = local_coordinator(self.topics, folder / "state", settings)
         self.reporter = Reporter(publish=True)
         self.coordinator.watchers.append(self.reporter)
 

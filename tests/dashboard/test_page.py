@@ -7,6 +7,8 @@ from playwright.sync_api import expect
 
 from covary.commands import Pause
 from tests.dashboard.pipeline import TOKEN, Pipeline, generated
+from tests.http.live import eventually
+from tests.monitor.test_first_seen import BLOCKLIST, blocklist_traffic
 
 MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)"><a href="//evil.example">'
 ODD_URL = f"https://www.odd.example/{MARKUP}\u202efdp.exe\x1b[2J\u200b"
@@ -153,3 +155,36 @@ def test_it_follows_a_pipeline_from_its_start_to_an_alarm(page, tmp_path):
             expect(page).to_have_title(re.compile("alarm"))
             assert pixels(page, "#error-chart", "bad") > 50
         expect(page.locator("#state")).to_contain_text("Stopped")
+
+
+def test_with_a_blocklist_it_shows_the_warm_up_estimates_held_labels_and_verdicts(page, tmp_path):
+    pipeline = Pipeline(tmp_path, BLOCKLIST | {"join.hold_back": 20})
+    topics, recall = pipeline.topics, figure(page, "Recall at first sight")
+    blocklist_traffic(topics, range(400))
+    with pipeline.running(), pipeline.serving() as address:
+        page.goto(f"http://{address}/#examples")
+        expect(page.locator("#notices")).to_contain_text("Warming up")
+        expect(recall).to_have_text("–")
+        expect(page.locator("#figures")).to_contain_text("withheld: fewer than 30 labels")
+        expect(page.locator("#error-chart")).to_be_hidden()
+
+        topics.send("features", *({"id": i, "url": f"http://busy.example/{i}"} for i in range(50)))
+        blocklist_traffic(topics, range(400, 2500))
+        expect(figure(page, "Examples")).to_have_text("2,550")
+        for url in "http://busy.example/", "http://listed.example/a":
+            topics.send("labels", {"url": url, "label": 1, "source": MARKUP})
+        expect(page.locator("#held-back").get_by_text(MARKUP, exact=True)).to_be_visible()
+        expect(page.locator("#notices")).not_to_contain_text("Warming up")
+        eventually(
+            lambda: recall.inner_text() == f"~{pipeline.status().first_seen.recent_urls.recall:.1%}"
+        )
+        expect(page.locator("#ledger")).to_contain_text("waiting to be learned")
+        assert pixels(page, "#flag-chart", "accent") > 50
+
+        pipeline.coordinator.snapshotter.soon()
+        eventually(lambda: pipeline.status().snapshot.round == pipeline.status().round)
+        try_url(page, "http://listed.example/a")
+        expect(page.locator(".verdict")).to_contain_text(f"by verdict: a bad label from {MARKUP}")
+        assert page.locator("main :is(script, img, a)").count() == 0
+        page.set_viewport_size({"width": 340, "height": 800})
+        page.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")

@@ -5,10 +5,17 @@ import { compact, fixed, percent } from "./format.js";
 import { alarmTitle } from "./headlines.js";
 import { ExampleMap } from "./map.js";
 import { Timeline } from "./timeline.js";
+import { isBlocklist, whyNoErrorRate } from "./withheld.js";
+
+const SMOOTHING = 3000; // examples, since one round holds few bad ones
 
 const error = new Timeline($("error-chart"), [
   { name: "recent", tone: "accent", filled: true, format: percent },
   { name: "since the start", tone: "quiet", dashed: true, format: percent },
+]);
+const flags = new Timeline($("flag-chart"), [
+  { name: "flagged", tone: "accent", filled: true, format: percent },
+  { name: "missed by the model, then listed", tone: "warn", format: percent },
 ]);
 const novelty = new Timeline($("novelty-chart"), [
   { name: "mean novelty", tone: "other", filled: true, format: fixed, zoomed: true },
@@ -21,6 +28,20 @@ const flow = new Timeline($("flow-chart"), [
 const map = new ExampleMap($("map"));
 
 const columns = (rows, ...names) => names.map((name) => rows.map((row) => row[name]));
+
+/** At each point, `counted` as a share of the latest examples. */
+function shares(points, counted) {
+  let [first, part, whole] = [0, 0, 0];
+  return points.map((point) => {
+    part += counted(point);
+    whole += point.examples;
+    for (; whole - points[first].examples >= SMOOTHING; first++) {
+      part -= counted(points[first]);
+      whole -= points[first].examples;
+    }
+    return whole ? Math.max(part, 0) / whole : null;
+  });
+}
 
 /** Chart marks for raised alarms and for commands. With `only`, for just that alarm. */
 function marks(events, place, only) {
@@ -35,14 +56,23 @@ function marks(events, place, only) {
 
 export function showHistory(status, { points, events, pulse }, byExample) {
   const [along, place] = byExample ? ["total_examples", "examples"] : ["time", "time"];
-  error.show(
-    columns(points, along, "recent_error_rate", "total_error_rate"),
-    marks(events, place),
-    {
-      byExample,
-      whyEmpty: status.error_rate == null ? "No labels yet" : "No labels in this span",
-    },
-  );
+  const blocklist = isBlocklist(status);
+  $("error-title").hidden = $("error-chart").hidden = blocklist;
+  $("flag-title").hidden = $("flag-chart").hidden = !blocklist;
+  if (blocklist) {
+    const flagged = shares(points, (it) => Math.round(it.flagged_share * it.examples));
+    const missed = shares(points, (it) => it.false_negatives);
+    flags.show([...columns(points, along), flagged, missed], marks(events, place), { byExample });
+  } else {
+    const all = status.windows.all.overall;
+    const why = whyNoErrorRate(all);
+    const withheld = all.labels ? `Withheld: ${why}` : "No labels yet";
+    error.show(
+      columns(why ? [] : points, along, "recent_error_rate", "total_error_rate"),
+      marks(events, place),
+      { byExample, whyEmpty: why ? withheld : "No labels in this span" },
+    );
+  }
   novelty.show(
     columns(points, along, "novelty", "flagged_share"),
     marks(events, place, "input_shift"),

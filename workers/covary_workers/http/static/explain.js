@@ -15,7 +15,7 @@ export function offerToExplain() {
     show(el("p.empty", "Scoring…"));
     try {
       const prediction = await post(`score?tokens=${TOKENS}`, { url: $("url").value.trim() });
-      show(verdict(prediction), reasons(prediction));
+      show(decision(prediction), reasons(prediction));
     } catch (error) {
       show(el("p.empty.bad", spelled(`Not scored: ${error.message}`)));
     }
@@ -23,13 +23,16 @@ export function offerToExplain() {
   });
 }
 
-function verdict({ label, probability, score, model_version, override }) {
+function decision({ label, probability, score, model_version, override, verdict, threshold }) {
+  const by = verdict && `${verdict.label ? "bad" : "good"} label from ${verdict.source || "(not named)"}`;
   return el(
     "p.verdict",
     label ? el("span.pill.bad", "Flagged") : el("span.pill.good", "Passed"),
     el("b", `${percent(probability)} bad`),
     el("small", `score ${signed(score)}, version ${count(model_version)}`),
     override != null && el("small.warn", spelled(`by override: ${override}`)),
+    override == null && by && el("small.warn", spelled(`by verdict: a ${by}`)),
+    threshold === 1 && el("small.warn", "the model is warming up"),
   );
 }
 

@@ -16,7 +16,15 @@ export const signed = known(
   (value, digits = 2) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(digits),
 );
 
+/** Near 1, with the digits that tell it from 1. */
+export const probability = known((value, digits = 3) =>
+  value.toFixed(value < 1 ? Math.max(digits, 1 - Math.floor(Math.log10(1 - value))) : 0),
+);
+
+/** Only all reads as 100%, and only none as 0%. */
 export const percent = known((share) => {
+  if (share > 0 && share <= 0.00005) return "<0.01%";
+  if (share < 1 && share >= 0.99995) return ">99.99%";
   const digits = share === 0 || share === 1 ? 0 : share < 0.1 || share > 0.999 ? 2 : 1;
   return `${(100 * share).toFixed(digits)}%`;
 });

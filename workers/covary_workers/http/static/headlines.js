@@ -1,7 +1,8 @@
 // The top of the page, in large type: the state, the alarms, and six figures.
 
 import { $, el, fill, spelled } from "./dom.js";
-import { clock, compact, count, duration, fixed, percent } from "./format.js";
+import { clock, compact, count, duration, fixed, percent, probability } from "./format.js";
+import { TOO_FEW, fitToShow, isBlocklist, whyNoErrorRate } from "./withheld.js";
 
 const SILENT_SECONDS = 30;
 
@@ -17,6 +18,9 @@ const ALARMS = {
   input_shift: "Input shift",
   labels_silent: "Labels silent",
   labels_one_class: "Labels of one class",
+  flagging_stopped: "Flagging stopped",
+  flagging_surge: "Flagging surge",
+  evicting: "Evicting",
   monitoring_failing: "Monitoring is failing",
   lag_growing: "Lag growing",
   snapshots_failing: "Snapshots failing",
@@ -42,7 +46,8 @@ export function showHeadlines(status) {
   fill($("note"), spelled(status.runtime.note ?? ""));
   fill(
     $("model"),
-    `${model.champion}, version ${count(model.version)} · threshold ${fixed(controls.threshold)}` +
+    `${model.champion}, version ${count(model.version)} · ` +
+      (controls.warming_up ? "warming up" : `threshold ${probability(controls.threshold)}`) +
       `${budget} · snapshot ${duration(Math.ceil(Math.abs(snapshot.age)))} ago`,
   );
   fill($("notices"), [...notices(status, silence)]);
@@ -59,6 +64,10 @@ function* notices({ alarms, controls, runtime, state, examples }, silence) {
     yield notice("warn", "Silent", `the coordinator has not reported for ${duration(silence)}`);
   }
   if (state === "recovering") yield notice("warn", "Recovering", runtime.problem ?? "from its log");
+  if (controls.warming_up) {
+    const detail = "the model flags nothing until it can be judged; verdicts and overrides still do";
+    yield notice("warn", "Warming up", detail);
+  }
   if (controls.paused) yield notice("warn", "Learning is paused", "scoring goes on");
   if (controls.relearning) {
     yield notice("warn", "Learning again", `${count(controls.relearning)} rounds to go`);
@@ -69,51 +78,28 @@ function* notices({ alarms, controls, runtime, state, examples }, silence) {
   if (!examples) yield notice("quiet", "No data yet", "no example has arrived");
 }
 
-function figures({ windows, runtime, examples, error_rate, alarms, state }) {
-  const [latest, recent, all] = ["1k", "10k", "all"].map((name) => windows[name].overall);
-  const over = ({ labels }) => (labels ? `last ${count(labels)} labels` : "no labels yet");
-  const toneOf = (name) => (alarms.some((alarm) => alarm.name === name) ? "bad" : "");
-  const figure = (title, value, first, second, tone = "") =>
-    el(
-      "div.card",
-      el("h2.quiet", title),
-      el(`b.${tone}`, value),
-      el("small", first),
-      el("small", second),
-    );
-  const good = recent.false_positives + recent.true_negatives;
-  const bad = recent.false_negatives + recent.true_positives;
+const figure = (title, value, first, second, tone = "") =>
+  el(
+    "div.card",
+    el("h2.quiet", title),
+    el(`b.${tone}`, value),
+    el("small", first),
+    el("small", second),
+  );
+
+const toneOf = ({ alarms }, ...names) => (alarms.some((it) => names.includes(it.name)) ? "bad" : "");
+
+function figures(status) {
+  const { windows, runtime, examples, state } = status;
+  const all = windows.all.overall;
   return [
-    figure(
-      "Error rate",
-      percent(latest.error_rate),
-      `${percent(error_rate)} since the start`,
-      over(latest),
-      toneOf("error_rate"),
-    ),
-    figure(
-      "False positives",
-      percent(recent.false_positive_rate),
-      `${count(recent.false_positives)} of ${count(good)} good flagged`,
-      over(recent),
-    ),
-    figure(
-      "Recall",
-      percent(recent.recall),
-      `${count(recent.false_negatives)} of ${count(bad)} bad missed`,
-      `precision ${percent(recent.precision)}`,
-    ),
-    figure(
-      "AUC",
-      fixed(recent.auc),
-      `calibration off by ${percent(recent.calibration_error)}`,
-      over(recent),
-    ),
+    ...(isBlocklist(status) ? atFirstSight(status) : againstLabels(status)),
     figure(
       "Examples",
       examples < 1e7 ? count(examples) : compact(examples),
       `${percent(all.labelled_share)} have a label`,
       all.assumed ? `${count(all.assumed)} more assumed good` : `${count(all.mistakes)} mistakes`,
+      toneOf(status, "evicting"),
     ),
     figure(
       "Examples a second",
@@ -122,7 +108,76 @@ function figures({ windows, runtime, examples, error_rate, alarms, state }) {
       runtime.latency
         ? `99% scored in ${duration(runtime.latency.p99)}`
         : `last round ${duration(runtime.round_seconds)}`,
-      toneOf("lag_growing"),
+      toneOf(status, "lag_growing"),
+    ),
+  ];
+}
+
+function atFirstSight(status) {
+  const { urls, recent_urls: recent } = status.first_seen;
+  const estimate = (rate) => (rate == null ? "" : "~") + percent(rate);
+  const sample = recent.followed_share < 1 ? ", sampled" : "";
+  const rate = (title, name) =>
+    figure(
+      title,
+      estimate(recent[name]),
+      recent[name] == null
+        ? `withheld: ${TOO_FEW}${name === "precision" ? " or flags" : ""}`
+        : `estimated on ${count(recent.judged)} new URLs${sample}`,
+      `${estimate(urls[name])} since the start`,
+    );
+  return [
+    rate("Recall at first sight", "recall"),
+    rate("Precision", "precision"),
+    rate("False positives", "false_positive_rate"),
+    figure(
+      "New URLs flagged",
+      count(urls.flagged),
+      `of ${count(urls.examples)} new URLs${sample}`,
+      `${count(urls.already_listed)} were already listed`,
+      toneOf(status, "flagging_stopped", "flagging_surge"),
+    ),
+  ];
+}
+
+function againstLabels(status) {
+  const [latest, recent, all] = ["1k", "10k", "all"].map((name) =>
+    fitToShow(status.windows[name].overall),
+  );
+  const why = (it) => (it.labels ? `withheld: ${whyNoErrorRate(it) ?? TOO_FEW}` : "no labels yet");
+  const over = (it, name) =>
+    it[name] == null ? why(it) : `last ${count(it.distinct_labels)} labels`;
+  const good = recent.false_positives + recent.true_negatives;
+  const bad = recent.false_negatives + recent.true_positives;
+  return [
+    figure(
+      "Error rate",
+      percent(latest.error_rate),
+      `${percent(all.error_rate)} since the start`,
+      over(latest, "error_rate"),
+      toneOf(status, "error_rate"),
+    ),
+    figure(
+      "False positives",
+      percent(recent.false_positive_rate),
+      `${count(recent.false_positives)} of ${count(good)} good flagged`,
+      over(recent, "false_positive_rate"),
+    ),
+    figure(
+      "Recall",
+      percent(recent.recall),
+      `${count(recent.false_negatives)} of ${count(bad)} bad missed`,
+      recent.recall != null
+        ? `precision ${percent(recent.precision)}`
+        : recent.labels
+          ? `withheld: ${TOO_FEW}`
+          : why(recent),
+    ),
+    figure(
+      "AUC",
+      fixed(recent.auc),
+      `calibration off by ${percent(recent.calibration_error)}`,
+      over(recent, "auc"),
     ),
   ];
 }

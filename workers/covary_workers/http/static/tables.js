@@ -3,6 +3,7 @@
 import { $, bar, el, fill, inert, part, table } from "./dom.js";
 import { count, duration, fixed, percent, signed } from "./format.js";
 import { key } from "./plot.js";
+import { fitToShow, whyNoErrorRate } from "./withheld.js";
 
 // The entries that add up to each account's total.
 const ACCOUNTS = {
@@ -26,6 +27,9 @@ const ACCOUNTS = {
       conflicting: "other",
       duplicate: "quiet",
       excluded: "quiet",
+      indirect: "good",
+      held_back: "bad",
+      retractions: "other",
     },
   },
 };
@@ -36,16 +40,21 @@ export function showTables(status) {
   fill(
     $("ledger"),
     Object.keys(ACCOUNTS).map((name) => account(name, status.ledger)),
+    listEntries(status.ledger.labels),
     footnote(status),
   );
+  $("held-back").hidden = !status.held_back.length;
+  fill($("held-labels"), heldBack(status.held_back));
   fill($("sources"), sources(status));
   fill($("learners"), learners(status));
   fill($("shards"), shards(status));
 }
 
 function account(name, ledger) {
-  const { total, tones } = ACCOUNTS[name];
+  const { total } = ACCOUNTS[name];
   const counts = ledger[name.toLowerCase()];
+  // Most of a list never meets an example, and is learned all the same.
+  const tones = { ...ACCOUNTS[name].tones, ...(counts.entries_learned && { orphaned: "quiet" }) };
   const entries = Object.keys(tones).filter((entry) => counts[entry]);
   return el(
     "div.account",
@@ -56,10 +65,42 @@ function account(name, ledger) {
     ),
     el(
       "div.legend",
-      entries.map((entry) => key(tones[entry], entry, count(counts[entry]))),
+      entries.map((entry) => key(tones[entry], entry.replace("_", " "), count(counts[entry]))),
     ),
   );
 }
+
+function listEntries({ entries_learned, entries_waiting, entries_dropped }) {
+  return (
+    entries_learned + entries_waiting + entries_dropped > 0 &&
+    el(
+      "div.account",
+      el("p", "List entries", el("span.quiet", "labels that met no example")),
+      el(
+        "div.legend",
+        key("accent", "learned", count(entries_learned)),
+        key("warn", "waiting to be learned", count(entries_waiting)),
+        entries_dropped > 0 && key("bad", "dropped", count(entries_dropped)),
+      ),
+    )
+  );
+}
+
+function heldBack(labels) {
+  return table(
+    [["Label", "rest"], ["Source"], ["Good examples", "number"], ["Applied to"]],
+    labels
+      .toReversed()
+      .map(({ url, source, good, narrowed }) => [
+        inert(url),
+        sourceName(source),
+        count(good),
+        narrowed ? "its URL alone" : "nothing",
+      ]),
+  );
+}
+
+const sourceName = (source) => (source ? inert(source) : el("span.quiet", "(not named)"));
 
 function footnote({ label_delay: delay, rejected, rejects }) {
   const kinds = Object.entries(rejects).map(([kind, n]) => `${count(n)} ${kind}`);
@@ -71,25 +112,32 @@ function footnote({ label_delay: delay, rejected, rejects }) {
 }
 
 function sources({ sources, windows }) {
-  const { by_source, by_label_source } = windows["10k"];
+  const { overall, by_source, by_label_source } = windows["10k"];
   const qualities = new Map(Object.entries(by_source)); // a source may be called "constructor"
-  const name = (source) => (source ? inert(source) : el("span.quiet", "(not named)"));
-  const rates = (quality = {}) =>
-    [quality.error_rate, quality.false_positive_rate, quality.recall].map((rate) => percent(rate));
+  const rates = (quality) => {
+    const shown = quality ? fitToShow(quality) : {};
+    return [shown.error_rate, shown.false_positive_rate, shown.recall].map((rate) => percent(rate));
+  };
   const headings = (...first) =>
     [...first, "Error", "False pos.", "Recall"].map((text, i) => [text, i ? "number" : "rest"]);
   const arrivals = Object.entries(sources)
     .sort(([, a], [, b]) => b - a)
-    .map(([source, n]) => [name(source), count(n), ...rates(qualities.get(source))]);
+    .map(([source, n]) => [sourceName(source), count(n), ...rates(qualities.get(source))]);
   const labellers = Object.entries(by_label_source)
-    .sort(([, a], [, b]) => b.labels - a.labels)
-    .map(([source, quality]) => [name(source), count(quality.labels), ...rates(quality)]);
+    .sort(([, a], [, b]) => b.distinct_labels - a.distinct_labels)
+    .map(([source, it]) => [sourceName(source), count(it.distinct_labels), ...rates(it)]);
   // Files often give a label its example's source, and the second table would repeat the first.
   const distinct = Object.keys(by_label_source).some((source) => source && !qualities.has(source));
   return [
     table(headings("Source", "Examples"), arrivals, "No examples yet"),
     distinct && table(headings("Label source", "Labels"), labellers),
+    withheld(overall),
   ];
+}
+
+function withheld(quality) {
+  const why = quality.labels > 0 && whyNoErrorRate(quality);
+  return why && el("small", `A dash is a rate withheld: ${why}.`);
 }
 
 function learners({ model, windows }) {
@@ -97,12 +145,13 @@ function learners({ model, windows }) {
   const headings = [["Learner"], ["Error", "number"], ["Difference", "number"], ["", "number"]];
   const points = (share) => signed(100 * share);
   // Comparisons go by the score's sign, which the threshold and overrides do not touch.
-  const error = challengers[0]?.champion_error_rate ?? overall.error_rate;
+  const fit = !whyNoErrorRate(overall);
+  const error = fit ? (challengers[0]?.champion_error_rate ?? overall.error_rate) : null;
   const rows = challengers.map((each) => [
     each.learner,
-    percent(each.error_rate),
-    each.labels ? `${points(each.low)} to ${points(each.high)}` : "",
-    el(`span.${VERDICTS[each.verdict]}`, each.verdict),
+    percent(fit ? each.error_rate : null),
+    fit && each.labels ? `${points(each.low)} to ${points(each.high)}` : "",
+    fit ? el(`span.${VERDICTS[each.verdict]}`, each.verdict) : "",
   ]);
   return [
     table(headings, [[model.champion, percent(error), "", el("span.accent", "champion")], ...rows]),
@@ -112,6 +161,7 @@ function learners({ model, windows }) {
         ? "A difference is a 95% interval in percentage points, on the same recent examples."
         : "Name challengers in the config to compare them here.",
     ),
+    withheld(overall),
   ];
 }
 
