@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint schemas simulate bench clean
 
 demo: .venv/installed
-	$(BIN)/covary demo
+	$(BIN)/covary demo $(ARGS)
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)

@@ -20,6 +20,7 @@ import pytest
 from covary.batches import EXAMPLES
 from covary_workers.cli import demo, main
 from covary_workers.connectors.generated import BLOCK, GOOD, STEADY, GeneratedFeed
+from covary_workers.connectors.generated_blocklist import GeneratedBlocklist
 from covary_workers.runtime import launch
 from tests.pipeline.local import LocalPool
 
@@ -90,6 +91,55 @@ def test_the_generated_feed_is_learned_and_its_wave_raises_the_shift_alarm(summa
     wave = GeneratedFeed().campaign(2)
     [raised] = totals["shift"]["raised_at"]
     assert wave.start < raised < wave.start + 1000
+
+
+def test_the_generated_list_is_late_and_incomplete_and_mostly_never_shows():
+    blocks = list(GeneratedBlocklist(count=30_000).blocks())
+    rows = [row for block in blocks for row in block.examples.to_pylist()]
+    truth = np.concatenate([block.truth for block in blocks])
+    bad = {row["url"]: row["time"] for row, it in zip(rows[::-1], truth[::-1], strict=True) if it}
+    listed = {row["url"]: row["time"] for block in blocks for row in block.entries.to_pylist()}
+    assert {row["label"] for row in rows} == {None}
+    assert truth.mean() == pytest.approx(0.01, abs=0.002)
+    assert len({row["url"] for row in rows}) < 0.45 * len(rows)
+    shown = bad.keys() & listed
+    assert 0.7 * len(bad) < len(shown) < min(0.9 * len(bad), 0.1 * len(listed))
+    assert np.median([(listed[url] - bad[url]).total_seconds() for url in shown]) > 120
+
+
+def test_the_blocklist_demos_estimates_are_near_the_truth(summary, tmp_path, capsys):
+    out, state = tmp_path / "predictions.jsonl", f"--state={tmp_path}/state"
+    totals, notes = summary("--blocklist", "--rate=1000000", f"--predictions={out}", state)
+    assert (totals["error_rate"], totals["warming_up"], totals["alarms"]) == (None, False, [])
+    assert "too late" not in notes
+    feed = GeneratedBlocklist(count=totals["examples"])
+    truth = {
+        id: (place, url, bad)
+        for number, it in enumerate(feed.blocks())
+        for place, (id, url, bad) in enumerate(
+            zip(*(it.examples[n].to_pylist() for n in ("id", "url")), it.truth, strict=True),
+            number * BLOCK,
+        )
+    }
+    given = sorted(map(json.loads, out.read_text().splitlines()), key=lambda it: truth[it["id"]])
+    assert 0 < sum(it["threshold"] == 1 for it in given) < 15 * demo.BLOCKLIST_RATE
+    firsts = {truth[it["id"]][1]: it for it in reversed(given)}.values()
+    pairs = [(truth[it["id"]][2], it["label"]) for it in firsts if "verdict" not in it]
+    bad, flagged = np.array(pairs, bool).T
+    shown = totals["first_seen"]["urls"]
+    assert shown["estimated"] and flagged[bad].mean() > 0.5 and flagged[~bad].mean() < 0.003
+    assert shown["recall"] == pytest.approx(flagged[bad].mean(), abs=0.05)
+    assert shown["precision"] == pytest.approx(bad[flagged].mean(), abs=0.1)
+    assert shown["false_positive_rate"] == pytest.approx(flagged[~bad].mean(), abs=0.001)
+
+    listed = next(truth[it["id"]][1] for it in given if "verdict" in it)
+    for command in ["status"], ["snapshots"], ["explain", listed]:
+        assert main([*command, state]) == 0
+    words = capsys.readouterr().out
+    assert re.search(rf"all URLs .* ~{shown['recall']:.1%} +~{shown['precision']:.1%}", words)
+    assert "withheld: the good examples are mostly assumed" in words
+    assert re.search(r"held back .*\n +https://\S+/ +blocklist", words)
+    assert "flagged by a bad label from blocklist" in words
 
 
 def test_a_small_file_is_learned_from_whatever_the_pace(summary, urls):

@@ -23,6 +23,7 @@ log = logging.getLogger("covary")
 SECONDS = 30  # for which a file is paced to last; off a terminal, the generated feed too
 UNWATCHED_SECONDS = 45  # the most of a file that is played off a terminal
 RATE = 1000  # examples a second, of the generated feed and of a pipe
+BLOCKLIST_RATE = 2000  # so that its warm-up takes about ten seconds
 _SLOWEST, _FASTEST = 50, 5000  # for a file
 
 
@@ -33,19 +34,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"examples a second (default: {RATE}, or what plays FILE in about {SECONDS} s)",
     )
+    parser.add_argument(
+        "--blocklist",
+        action="store_true",
+        help=f"play generated traffic with no labels, {BLOCKLIST_RATE} a second, and a late list",
+    )
     replay.add_arguments(parser, required=False)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from covary.inputs.timeline import Delay
+    from covary_workers.connectors.generated_blocklist import SETTINGS, GeneratedBlocklist
 
+    if arguments.blocklist and (arguments.files or arguments.labels or arguments.label_delay):
+        raise ConfigError("--blocklist makes its own feed: give no FILE, --labels or --label-delay")
     if arguments.labels and not arguments.files:
         raise ConfigError("--labels needs a FILE of examples; the generated feed has its own")
     watched = sys.stdout.isatty() and not arguments.json
     # The delay and the rounds follow the feed and not --rate, so that the pace changes no result.
     natural = _natural_rate(arguments) if arguments.files else RATE
+    natural = BLOCKLIST_RATE if arguments.blocklist else natural
     rate = arguments.rate or natural
-    arguments.label_delay = arguments.label_delay or Delay(0 if arguments.labels else natural // 2)
+    if not (arguments.label_delay or arguments.labels or arguments.blocklist):
+        arguments.label_delay = Delay(natural // 2)
     fallbacks = {
         "http": "auto",
         "challengers": ("pa",),
@@ -53,20 +64,24 @@ def run(arguments: argparse.Namespace) -> None:
         "snapshots.interval": "5s",  # the dashboard tries URLs on the newest
         "join.max_examples": 1_000_000,  # it may be left running for days
     }
-    config = configure(arguments, fallbacks)
+    config = configure(arguments, fallbacks | (SETTINGS if arguments.blocklist else {}))
 
     from covary_workers.cli.summary import run_with_progress
     from covary_workers.connectors.generated import GeneratedFeed
     from covary_workers.runtime.launch import launched
 
+    count = None if watched else SECONDS * natural
     if arguments.files:
         files, name = replay.files_of(arguments, rate), ", ".join(arguments.files)
+    elif arguments.blocklist:
+        feed = GeneratedBlocklist(count=count)
+        files = replay.files_of(arguments, rate, feed.traffic, feed.entries)
+        name = "generated traffic with no labels, and a late, incomplete blocklist"
     else:
-        count = None if watched else SECONDS * RATE
         files = replay.files_of(arguments, rate, lambda: GeneratedFeed().chunks(count))
         name = "a generated feed, with late labels of which a few are wrong"
     log.info("playing %s, at %s examples a second", name, f"{rate:,.12g}")
-    note = f"Demo on {name if arguments.files else 'a generated feed'}"
+    note = f"Demo on {name if arguments.files or arguments.blocklist else 'a generated feed'}"
     with launched(config, *files, arguments.init_model, note=note) as coordinator:
         log.info("starting; the first time, compiling takes a minute or so. Ctrl-C stops it")
         if not watched and not arguments.rate:

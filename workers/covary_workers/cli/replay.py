@@ -46,8 +46,9 @@ def files_of(
     arguments: argparse.Namespace,
     rate: float = 0,
     examples: "Callable[[], Iterator[Chunk]] | None" = None,
+    entries: "Callable[[], Iterator[Chunk]] | None" = None,
 ) -> "tuple[Source, Sink]":
-    """The source and sink of the files that were given. `examples` take the input's place."""
+    """The source and sink of the given files. `examples` and `entries` take their place."""
     from covary.inputs.reader import read_examples, read_labels
     from covary.inputs.timeline import Delay, Step, in_time_order, ticks
     from covary_workers.connectors.files.sink import FileSink
@@ -67,7 +68,7 @@ def files_of(
         if labels and not delay.examples:
             labels = in_time_order(labels)
         chunks = examples() if examples else read_examples(arguments.files, options)
-        return ticks(chunks, labels, delay)
+        return ticks(chunks, entries() if entries else labels, delay)
 
     source = FileSource(steps, f"{delay.examples} {delay.milliseconds}", rate)
     return source, FileSink(arguments.predictions, arguments.rejects)
