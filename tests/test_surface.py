@@ -169,7 +169,7 @@ def json_of_a_blocklist(folder):
     """A verdict decides one URL, and the label on its busy host is held back."""
     topics, settings = MemoryTopics(), {"join.key": "url", "join.hold_back": 1}
     topics.send("features", {"id": "a", "url": "http://a.example/x", "label": 0})
-    for url in "http://b.example/x", "http://a.example/":
+    for url in "http://b.example/x", "a.example":
         topics.now += 1000
         topics.send("labels", {"url": url, "label": 1, "source": "list"})
         drain(local_coordinator(topics, folder, settings))
