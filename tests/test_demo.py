@@ -138,7 +138,7 @@ def test_the_blocklist_demos_estimates_are_near_the_truth(summary, tmp_path, cap
     words = capsys.readouterr().out
     assert re.search(rf"all URLs .* ~{shown['recall']:.1%} +~{shown['precision']:.1%}", words)
     assert "withheld: the good examples are mostly assumed" in words
-    assert re.search(r"held back .*\n +https://\S+/ +blocklist", words)
+    assert re.search(r"held back .*\n +[\w.]+ +blocklist", words)
     assert "flagged by a bad label from blocklist" in words
 
 

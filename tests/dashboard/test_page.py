@@ -160,6 +160,7 @@ def test_it_follows_a_pipeline_from_its_start_to_an_alarm(page, tmp_path):
 def test_with_a_blocklist_it_shows_the_warm_up_estimates_held_labels_and_verdicts(page, tmp_path):
     pipeline = Pipeline(tmp_path, BLOCKLIST | {"join.hold_back": 20})
     topics, recall = pipeline.topics, figure(page, "Recall at first sight")
+    topics.now -= 86_400_000  # since a timestamp in the future does not move stream time
     blocklist_traffic(topics, range(400))
     with pipeline.running(), pipeline.serving() as address:
         page.goto(f"http://{address}/#examples")
@@ -171,7 +172,7 @@ def test_with_a_blocklist_it_shows_the_warm_up_estimates_held_labels_and_verdict
         topics.send("features", *({"id": i, "url": f"http://busy.example/{i}"} for i in range(50)))
         blocklist_traffic(topics, range(400, 2500))
         expect(figure(page, "Examples")).to_have_text("2,550")
-        for url in "http://busy.example/", "http://listed.example/a":
+        for url in "busy.example", "http://listed.example/a":
             topics.send("labels", {"url": url, "label": 1, "source": MARKUP})
         expect(page.locator("#held-back").get_by_text(MARKUP, exact=True)).to_be_visible()
         expect(page.locator("#notices")).not_to_contain_text("Warming up")

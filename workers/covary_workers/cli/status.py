@@ -154,7 +154,8 @@ def _span(window: str) -> str:
 def _row(name: str, it: Quality) -> list[str]:
     it = fit_to_show(it)
     rates = it.error_rate, it.false_positive_rate, it.precision, it.recall
-    areas = ("-" if value is None else f"{value:.3f}" for value in (it.auc, it.calibration_error))
+    scores = it.auc, it.calibration_error
+    areas = ("-" if value is None else probability(value, ".3f") for value in scores)
     share = percent(it.labelled_share, 0)
     return [name, f"{it.distinct_labels:,}", share, *map(percent, rates), *areas]
 

@@ -85,7 +85,7 @@ class GeneratedBlocklist:
             listed_at = times[met] + random.integers(*_DELAYS, len(bad))
             listed = random.random(len(bad)) < self.listed_share
             if start == _MISTAKEN_BLOCK * BLOCK:
-                bad[-1], listed[-1] = f"https://{busiest}/", True
+                bad[-1], listed[-1] = busiest, True
 
             examples = batch_of(
                 EXAMPLES,

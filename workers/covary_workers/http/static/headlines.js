@@ -1,7 +1,7 @@
 // The top of the page, in large type: the state, the alarms, and six figures.
 
 import { $, el, fill, spelled } from "./dom.js";
-import { clock, compact, count, duration, fixed, percent, probability } from "./format.js";
+import { clock, compact, count, duration, percent, probability } from "./format.js";
 import { TOO_FEW, fitToShow, isBlocklist, whyNoErrorRate } from "./withheld.js";
 
 const SILENT_SECONDS = 30;
@@ -124,7 +124,9 @@ function atFirstSight(status) {
       recent[name] == null
         ? `withheld: ${TOO_FEW}${name === "precision" ? " or flags" : ""}`
         : `estimated on ${count(recent.judged)} new URLs${sample}`,
-      `${estimate(urls[name])} since the start`,
+      name === "recall" && recent.judged === urls.judged
+        ? "any warm-up included"
+        : `${estimate(urls[name])} since the start`,
     );
   return [
     rate("Recall at first sight", "recall"),
@@ -175,7 +177,7 @@ function againstLabels(status) {
     ),
     figure(
       "AUC",
-      fixed(recent.auc),
+      probability(recent.auc),
       `calibration off by ${percent(recent.calibration_error)}`,
       over(recent, "auc"),
     ),
