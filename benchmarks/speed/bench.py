@@ -49,9 +49,9 @@ def say(text):
     print(text, flush=True)
 
 
-def ratio(work, medians, ours, theirs, aim=None):
+def ratio(work, medians, ours, theirs):
     times = medians[theirs].seconds / medians[ours].seconds
-    say(f"=> {work}: {times:.2f}×" + (f" (aim: {aim}×)" if aim else ""))
+    say(f"=> {work}: {times:.2f}×")
 
 
 def timed(*command):

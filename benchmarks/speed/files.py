@@ -31,9 +31,9 @@ def say_updates(path, *names):
         labelled = labelled_batch(batch, featuriser)
         sample = labelled_batch(batch[: 1 + len(batch) // 32], featuriser)
         rows, sampled = rows + len(labelled.y), sampled + len(sample.y)
-        cells += len(labelled.rows.indices)
+        cells += len(labelled.views.rows.indices)
         for name, learner in learners.items():
-            updates[name] += learner.propose(sample, learner.score(sample.rows).parts).examples
+            updates[name] += learner.propose(sample, learner.score(sample.views).parts).examples
             learner.learn(labelled)
     shares = ", ".join(f"{name} {count / sampled:.0%}" for name, count in updates.items())
     say(f"{rows:,} rows of {cells / rows:.0f} features; those that cause an update: {shares}")
@@ -49,7 +49,7 @@ def vectors(bench):
         vw_cached=peer("vw", "-d", text, *cache),
         diag=evaluate(svm, "cw-diag"),
     )
-    ratio("cw-diag against VW", medians, "diag", "vw", 3)
+    ratio("cw-diag against VW", medians, "diag", "vw")
     ratio("cw-diag against VW from its cache", medians, "diag", "vw_cached")
 
 
@@ -59,8 +59,8 @@ def factored(bench):
     medians = bench.race(
         vw=peer("vw", "-d", text), fact=evaluate(svm, "cw-fact"), blend=evaluate(svm, "blend")
     )
-    ratio("cw-fact against VW", medians, "fact", "vw", 0.5)
-    ratio("blend against VW", medians, "blend", "vw", 0.5)
+    ratio("cw-fact against VW", medians, "fact", "vw")
+    ratio("blend against VW", medians, "blend", "vw")
 
 
 def bits(bench):
@@ -70,14 +70,14 @@ def bits(bench):
         fact_18=evaluate(path, "cw-fact", "--set=features.bits=18"),
         fact_24=evaluate(path, "cw-fact", "--set=features.bits=24"),
     )
-    ratio("cw-fact on raw URLs, 24 bits against 18", medians, "fact_24", "fact_18", 0.6)
+    ratio("cw-fact on raw URLs, 24 bits against 18", medians, "fact_24", "fact_18")
 
 
 def urls(bench):
     path = inputs.csv_file(bench.inputs, bench.rows)
     say_updates(path, "cw-diag")
     medians = bench.race(sklearn=peer("sklearn", path), diag=evaluate(path, "cw-diag"))
-    ratio("raw URLs, cw-diag against scikit-learn", medians, "diag", "sklearn", 10)
+    ratio("raw URLs, cw-diag against scikit-learn", medians, "diag", "sklearn")
 
 
 def growth(bench):
@@ -88,7 +88,7 @@ def growth(bench):
         once=evaluate(path, "cw-diag"), tenfold=evaluate(larger, "cw-diag")
     ).values()
     time, memory = tenfold.seconds / once.seconds, tenfold.megabytes / once.megabytes
-    say(f"=> ten times the rows: {time:.1f}× the time (aim: 11×), {memory:.2f}× the memory")
+    say(f"=> ten times the rows: {time:.1f}× the time, {memory:.2f}× the memory")
 
 
 def pages(bench):
@@ -107,7 +107,7 @@ def pages(bench):
 
     replay(2, inputs.page_file(bench.inputs, _FEW // 10))
     medians = bench.race(one=lambda: replay(1), two=lambda: replay(2))
-    ratio(f"{bench.rows // 50:,} pages, 2 shards against 1", medians, "two", "one", 1.5)
+    ratio(f"{bench.rows // 50:,} pages, 2 shards against 1", medians, "two", "one")
 
 
 def start_up(bench):

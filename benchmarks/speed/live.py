@@ -27,7 +27,7 @@ def live(bench):
         time.sleep(12)  # for the last snapshot
         before = _cpu(pipeline)
         time.sleep(20)
-        say(f"=> idle: {(_cpu(pipeline) - before) / 20:.1%} of a core, Ray included (aim: 10%)")
+        say(f"=> idle: {(_cpu(pipeline) - before) / 20:.1%} of a core, Ray included")
     with new_topics(bench) as settings, Pipeline(bench, settings) as pipeline:
         pipeline.joined(0)
         _at_half_load(bench, settings, pipeline, round(highest / 2))
@@ -44,11 +44,7 @@ def _score(pipeline):
         connection.request("POST", "/score", json.dumps({"url": url}).encode(), _JSON)
         assert "probability" in json.load(connection.getresponse())
         times.append(1000 * (time.perf_counter() - start))
-    say(
-        "=> POST /score: p50 {:.1f} ms, p99 {:.1f} ms (aim: 10)".format(
-            *np.percentile(times, [50, 99])
-        )
-    )
+    say("=> POST /score: p50 {:.1f} ms, p99 {:.1f} ms".format(*np.percentile(times, [50, 99])))
 
 
 _JSON = {"Content-Type": "application/json"}
@@ -110,9 +106,9 @@ def _at_half_load(bench, settings, pipeline, rate):
     at, done = np.array([(came[id], first) for id, first in answered.items()]).T
     waits = 1000 * (done - at)[(at > start) & (at < start + SECONDS - 1)]
     p50, p99 = np.percentile(waits, [50, 99])
-    say(f"=> latency at {rate:,} a second: p50 {p50:.0f} ms, p99 {p99:.0f} ms (aim: 250)")
+    say(f"=> latency at {rate:,} a second: p50 {p50:.0f} ms, p99 {p99:.0f} ms")
     gaps = ", ".join(f"{done[at > death + 1].min() - death:.1f}" for death in deaths)
-    say(f"=> new examples are scored again {gaps} s after a shard's death (aim: 15)")
+    say(f"=> new examples are scored again {gaps} s after a shard's death")
 
 
 def _stamps(settings, topic):

@@ -92,7 +92,7 @@ def single_records(bench):
             covary=whole_run(bench, settings, "--learner", "cw-diag"),
             confluent=whole_run(bench, confluent, "--learner", "cw-diag"),
         )
-    ratio("JSON records, cw-diag against a bare loop", medians, "covary", "bare", 0.6)
+    ratio("JSON records, cw-diag against a bare loop", medians, "covary", "bare")
     ratio("the same with confluent-kafka, against that loop", medians, "confluent", "bare")
 
 
@@ -105,7 +105,7 @@ def batches(bench):
             river=peer("river", bench.kafka, single.group, bench.rows),
             covary=whole_run(bench, batched),
         )
-    ratio("Arrow batches, all defaults, against a loop with River", medians, "covary", "river", 10)
+    ratio("Arrow batches, all defaults, against a loop with River", medians, "covary", "river")
 
 
 def sizing(bench):
