@@ -3,11 +3,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from covary.learners import blend
-from covary.learners.catalogue import make_member
-from covary.learners.combiner import Calibrator
-from covary.learners.ensemble import Ensemble
-from covary.learners.mixer import Mixer
-from covary.settings.learner import LearnerSettings
 from covary.state import state_hash
 from tests.learners.helpers import error, labelled, learner, part, play, problem
 
@@ -69,33 +64,6 @@ def test_a_campaign_that_one_round_teaches_starts_no_team():
     scores, _ = play(learner("blend"), replica, labelled(x, y), size=1000)
     assert np.all(scores[wave][:500] <= 0) and np.all(scores[wave][500:] > 0)
     assert seats(replica) == {"a"}
-
-
-class WithLength(Calibrator):
-    """Mixes a member's margin with a dense input: how far the row's length is from 1."""
-
-    def __init__(self):
-        Mixer.__init__(self, width=2)
-        self.start([0, 1], weight=1.0)
-
-    def new_parts(self, rows):
-        lengths = np.sqrt(np.add.reduceat(rows.values**2, rows.indptr[:-1]))
-        return np.column_stack([np.zeros(rows.size), lengths - 1])
-
-    def score(self, parts, odds):
-        return odds
-
-
-def test_a_combiner_can_take_dense_inputs_that_scaling_hides_from_the_members():
-    def make():
-        settings = LearnerSettings()
-        return Ensemble(settings, 8, lambda: [make_member("pa", settings, 8)], WithLength())
-
-    y = np.random.default_rng(0).choice([-1, 1], 600)
-    batch = labelled(problem(600)[0] * (1 + y / 2)[:, None], y)
-    assert error(learner("pa").learn(batch), y) > 0.4
-    assert error(make().learn(batch), y) < 0.05
-    assert np.mean((play(make(), make(), batch)[0] > 0) != (y > 0)) < 0.05
 
 
 @pytest.mark.parametrize("name", ["blend", "cw-diag", "perceptron"])

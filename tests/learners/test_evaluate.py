@@ -7,11 +7,9 @@ import pytest
 from sklearn import metrics
 
 from covary.batches import EXAMPLES, batch_of
-from covary.evaluation import contest
 from covary.evaluation.contest import Contest
 from covary.evaluation.passes import play
 from covary.evaluation.scorecard import Scorecard
-from covary.features.featuriser import Featuriser
 from covary.settings.learner import LearnerSettings
 from covary_workers.cli import main
 from tests.learners.helpers import error, labelled, learner, problem
@@ -78,8 +76,8 @@ def test_batches_are_learned_in_order_whichever_thread_featurises():
     values = [x[x != 0] for x in X]
     examples = batch_of(EXAMPLES, len(X), indices=indices, values=values, label=(Y > 0).astype(int))
     threaded, plain = (Contest([LearnerSettings(name="cw-diag")], bits=8) for _ in range(2))
-    play(threaded, (examples[at : at + 5] for at in range(0, len(X), 5)), Featuriser(8))
-    plain.learn(contest.labelled_batch(examples, Featuriser(8)))
+    play(threaded, (examples[at : at + 5] for at in range(0, len(X), 5)))
+    plain.learn(plain.featurise(examples))
     tallies = [each.entrants["cw-diag"].scorecard for each in (threaded, plain)]
     assert tallies[0].examples == len(X)
     np.testing.assert_array_equal(tallies[0].histogram, tallies[1].histogram)

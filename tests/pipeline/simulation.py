@@ -51,6 +51,7 @@ NOVELTY = {
     "sample": 16,
 }
 BLOCKLIST = {"join.key": "url", "join.assume_good_after": "8s"}
+UPGRADE = {"features.version": 1, "challengers": ["pa", "blend-v2"]}
 SCENES = [
     ({"shards": 2}, {}),
     ({"learner.name": "cw-fact2", "learner.buffer": 8}, {3: Rescale(3)}),
@@ -58,7 +59,7 @@ SCENES = [
     ({"shards": 2, "join.key": "domain", "join.max_examples": 8}, {2: Pause(), 4: Resume()}),
     ({"shards": 1, **{f"novelty.{key}": value for key, value in NOVELTY.items()}}, {}),
     ({"shards": 2, "learner.name": "blend"}, {2: Override("block", "domain", "shop1.example")}),
-    ({"shards": 2, "challengers": ["pa"]}, {4: Rollback(0, relearn=True, without=("crowd",))}),
+    (UPGRADE | {"shards": 2}, {4: Rollback(0, relearn=True, without=("crowd",))}),
     (BLOCKLIST | {"predictions.false_positive_budget": 0.4}, {5: Rescale(3)}),
     (BLOCKLIST | {"shards": 3, "join.max_examples": 6, "learner.name": "blend"}, {}),
     (BLOCKLIST | {"shards": 2}, {6: Rollback(0, relearn=True, without=("crowd",))}),

@@ -46,14 +46,14 @@ def topics():
 
 
 def crash_on(monkeypatch, wanted):
-    rows = PublishedModel.rows
+    inputs = PublishedModel.inputs
 
-    def fragile(self, examples):
+    def fragile(self, examples, *known):
         if any(map(wanted, examples["id"].to_pylist())):
             raise MemoryError
-        return rows(self, examples)
+        return inputs(self, examples, *known)
 
-    monkeypatch.setattr(PublishedModel, "rows", fragile)
+    monkeypatch.setattr(PublishedModel, "inputs", fragile)
 
 
 def test_records_that_keep_crashing_a_round_are_skipped(topics, tmp_path, monkeypatch, caplog):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from covary.api.learning import learner_settings
 from covary.batches import EXAMPLES
 from covary.errors import InputError
-from covary.learners.base import LabelledBatch
+from covary.learners.base import LabelledViews
 from covary.model.controls import Controls
 from covary.model.published import PublishedModel
 from covary.model.scorer import Scorer
@@ -80,9 +80,8 @@ class Model:
         return model
 
     def __repr__(self) -> str:
-        return (
-            f"Model({self._scorer.controls.champion!r}, bits={self._scorer.model.featuriser.bits})"
-        )
+        settings = self._scorer.model.settings
+        return f"Model({settings.learner.name!r}, bits={settings.features.bits})"
 
     def predict_many(self, examples: Iterable[Example]) -> list[Score]:
         score, p, _, variance = self._scorer.scores(_batch(examples), variance=True)
@@ -97,12 +96,12 @@ class Model:
     ) -> None:
         """As `learn_one` on each in turn, and far faster."""
         model = self._scorer.model
-        rows, y = model.rows(_batch(examples)), [_sign(label) for label in labels]
+        [views], y = model.inputs(_batch(examples)).values(), [_sign(label) for label in labels]
         weight = [1.0] * len(y) if weights is None else list(weights)
         if not all(isinstance(w, Real) and 0 <= float(w) < inf for w in weight):
             raise InputError("a weight must be a finite number, and not negative")
         [learner] = model.learners.values()
-        learner.learn(LabelledBatch(rows, np.array(y), np.array(weight, np.float64)))
+        learner.learn(LabelledViews(views, np.array(y), np.array(weight, np.float64)))
 
     def learn_one(self, x: Example, y: Any, w: float = 1.0) -> None:
         """`y` is True or 1 for the bad class, and False, 0 or -1 for the good."""

@@ -33,6 +33,8 @@ class HashingFeaturiser(TransformerMixin, BaseEstimator):
         column; for "example", all its content columns.
     bits : int from 1 to 31
         The rows have 2^bits columns.
+    version : {1, 2}
+        The version of the URL features. 2 has more tokens, and gives one row to more spellings.
 
     Examples
     --------
@@ -41,11 +43,18 @@ class HashingFeaturiser(TransformerMixin, BaseEstimator):
     ((2, 4194304), 0)
     """
 
+    version = 1  # for one that was pickled before there were versions
+
     def __init__(
-        self, kind: Literal["url", "html", "text", "features", "example"] = "url", *, bits: int = 22
+        self,
+        kind: Literal["url", "html", "text", "features", "example"] = "url",
+        *,
+        bits: int = 22,
+        version: int = 1,
     ) -> None:
         self.kind = kind
         self.bits = bits
+        self.version = version
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """Only checks the parameters."""
@@ -87,7 +96,7 @@ class HashingFeaturiser(TransformerMixin, BaseEstimator):
     def _featuriser(self) -> Featuriser:
         if self.kind not in _KINDS:
             raise ConfigError(f"kind must be one of {', '.join(_KINDS)}, not {self.kind!r}")
-        return Featuriser(self.bits)
+        return Featuriser(self.bits, self.version)
 
     def _items(self, X: Any) -> Iterable[Any]:
         if isinstance(X, str | bytes | Mapping):

@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from covary.evaluation.scorecard import Scorecard
 from covary.features.featuriser import Featuriser
-from covary.learners.base import LabelledBatch
+from covary.features.url_parts import UrlParts
+from covary.features.views import Views
+from covary.learners.base import LabelledViews
 from covary.learners.catalogue import make_learner
 from covary.rows import Rows
-from covary.settings.learner import LearnerSettings
+from covary.settings.learner import LearnerSettings, version_of
 
 
-def labelled_batch(examples: pa.RecordBatch, featuriser: Featuriser) -> LabelledBatch:
+def labelled_batch(examples: pa.RecordBatch, featuriser: Featuriser) -> LabelledViews:
     """The examples that have a label."""
     if examples["label"].null_count:
         examples = examples.filter(examples["label"].is_valid())
@@ -23,16 +25,17 @@ def labelled_batch(examples: pa.RecordBatch, featuriser: Featuriser) -> Labelled
     if examples["weight"].null_count < len(examples):
         weight = np.nan_to_num(examples["weight"].to_numpy(zero_copy_only=False), nan=1.0)
     y = np.where(examples["label"].to_numpy() > 0, 1.0, -1.0)
-    return LabelledBatch(featuriser.transform(examples), y, weight)
+    return LabelledViews(featuriser.views(examples), y, weight)
 
 
 class Entrant:
-    def __init__(self, settings: LearnerSettings, bits: int) -> None:
-        self.settings, self.learner = settings, make_learner(settings, bits)
+    def __init__(self, settings: LearnerSettings, bits: int, version: int) -> None:
+        self.settings, self.version = settings, version_of(settings.name, version)
+        self.learner = make_learner(settings, bits, version)
         self.scorecard = Scorecard()
         self.seconds = 0.0
 
-    def learn(self, batch: LabelledBatch) -> None:
+    def learn(self, batch: LabelledViews) -> None:
         start = time.thread_time()
         scores = self.learner.learn(batch)
         self.seconds += time.thread_time() - start
@@ -41,13 +44,17 @@ class Entrant:
     def warm_up(self) -> None:
         """Load or compile the kernels on a throwaway learner, so that this is not timed."""
         row = Rows(np.array([0, 1]), np.zeros(1, np.int32), np.ones(1))
-        learner = make_learner(replace(self.settings, buffer=1), bits=1)
-        learner.learn(LabelledBatch(row, np.ones(1), np.ones(1)))
+        views = Views(row, np.arange(2), UrlParts.absent(1))
+        learner = make_learner(replace(self.settings, buffer=1), 1, self.version)
+        learner.learn(LabelledViews(views, np.ones(1), np.ones(1)))
 
 
 class Contest:
-    def __init__(self, learners: Sequence[LearnerSettings], bits: int) -> None:
-        self.entrants = {settings.name: Entrant(settings, bits) for settings in learners}
+    def __init__(self, learners: Sequence[LearnerSettings], bits: int, version: int = 2) -> None:
+        self.entrants = {settings.name: Entrant(settings, bits, version) for settings in learners}
+        self._featurisers = {
+            it.version: Featuriser(bits, it.version) for it in self.entrants.values()
+        }
         self.labelled = self.bad = 0
         self.started = False
 
@@ -55,9 +62,14 @@ class Contest:
         for entrant in self.entrants.values():
             entrant.warm_up()
 
-    def learn(self, batch: LabelledBatch) -> None:
+    def featurise(self, examples: pa.RecordBatch) -> dict[int, LabelledViews]:
+        """The labelled examples, in each version of the features that some entrant takes."""
+        return {version: labelled_batch(examples, it) for version, it in self._featurisers.items()}
+
+    def learn(self, batches: dict[int, LabelledViews]) -> None:
         for entrant in self.entrants.values():
-            entrant.learn(batch)
+            entrant.learn(batches[entrant.version])
+        y = next(iter(batches.values())).y
         self.started = True
-        self.labelled += len(batch.y)
-        self.bad += int(np.count_nonzero(batch.y > 0))
+        self.labelled += len(y)
+        self.bad += int(np.count_nonzero(y > 0))

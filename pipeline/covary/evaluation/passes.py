@@ -6,22 +6,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
-from covary.evaluation.contest import Contest, labelled_batch
-from covary.features.featuriser import Featuriser
-from covary.learners.base import LabelledBatch
+from covary.evaluation.contest import Contest
+from covary.learners.base import LabelledViews
 
 _BUSY = 2  # batches that wait for the learners before the reader starts to featurise for them
 _MOST_WAITING = 4
 
 
-def play(contest: Contest, batches: Iterable[pa.RecordBatch], featuriser: Featuriser) -> None:
+def play(contest: Contest, batches: Iterable[pa.RecordBatch]) -> None:
     """This thread reads and another learns, in order. Whichever has time to spare featurises.
 
     A third thread is slower on two cores, where one is often paused while it holds the GIL.
     """
 
-    def learn(examples: pa.RecordBatch, batch: LabelledBatch | None) -> None:
-        contest.learn(batch or labelled_batch(examples, featuriser))
+    def learn(examples: pa.RecordBatch, batch: dict[int, LabelledViews] | None) -> None:
+        contest.learn(batch or contest.featurise(examples))
 
     learning = ThreadPoolExecutor(1)
     try:
@@ -29,7 +28,7 @@ def play(contest: Contest, batches: Iterable[pa.RecordBatch], featuriser: Featur
         for examples in batches:
             while waiting and (waiting[0].done() or len(waiting) > _MOST_WAITING):
                 waiting.popleft().result()
-            batch = labelled_batch(examples, featuriser) if len(waiting) > _BUSY else None
+            batch = contest.featurise(examples) if len(waiting) > _BUSY else None
             waiting.append(learning.submit(learn, examples, batch))
         for step in waiting:
             step.result()

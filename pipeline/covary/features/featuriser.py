@@ -5,59 +5,106 @@ import pyarrow as pa
 
 from covary.errors import ConfigError
 from covary.features import pages, text, url_features, vectors
+from covary.features.buffers import string_buffers
 from covary.features.heap import keep_freed_pages
 from covary.features.sums import sum_cells
-from covary.features.tokens import Token, Tokeniser
+from covary.features.tokens import Spans, Token, Tokeniser
+from covary.features.url_features import url_spans
+from covary.features.url_parts import url_parts
+from covary.features.url_views import url_views, whole_urls
+from covary.features.urls import parse
+from covary.features.views import Views
 from covary.rows import Rows
 
 _MOST_BITS = 31  # indices are int32
-_STRINGS = {
-    "url": (url_features.url_spans, Tokeniser(url_features.FIELDS)),
-    "html": (pages.page_spans, Tokeniser(pages.FIELDS)),
-    "text": (text.text_spans, Tokeniser(text.FIELDS)),
-}
-_CONTENT = {*_STRINGS, "features", "indices", "values"}
+_URLS, _PAGES, _TEXTS = (Tokeniser(kind.FIELDS) for kind in (url_features, pages, text))
+_CONTENT = {"url", "html", "text", "features", "indices", "values"}
 
 
 class Featuriser:
-    """Hashes all the content of an example into one row of 2^bits columns.
+    """Hashes all the content of an example into 2^bits columns.
 
-    It has no state: a row depends on its example and on `bits`, and on nothing else.
+    It has no state: a row depends on its example, `bits` and `version`, and on nothing else.
 
     >>> Featuriser().transform(pa.record_batch({"indices": [[3, 9, 3]], "values": [[1.0, 0, 2]]}))
     Rows(indptr=array([0, 1]), indices=array([3], dtype=int32), values=array([3.]))
     """
 
-    def __init__(self, bits: int = 22) -> None:
+    def __init__(self, bits: int = 22, version: int = 1) -> None:
         if not isinstance(bits, int | np.integer) or not 1 <= bits <= _MOST_BITS:
             raise ConfigError(f"bits must be a whole number from 1 to {_MOST_BITS}, not {bits!r}")
-        self.bits = int(bits)
+        if version not in (1, 2):
+            raise ConfigError(f"version must be 1 or 2, not {version!r}")
+        self.bits, self.version = int(bits), int(version)
 
     def transform(self, examples: pa.RecordBatch) -> Rows:
         """One row for each example, not scaled. Columns that no example uses may be missing."""
         keep_freed_pages()
         used = _used(examples)
-        parts = [
-            tokeniser.cells(spans(examples[name]), self.bits)
-            for name, (spans, tokeniser) in _STRINGS.items()
-            if name in used
-        ]
-        if "features" in used:
-            parts.append(vectors.named_cells(examples["features"], self.bits))
-        if "indices" in used or "values" in used:
-            parts.append(vectors.indexed_cells(examples["indices"], examples["values"], self.bits))
+        parts = [_URLS.cells(self._whole_urls(examples), self.bits)] if "url" in used else []
+        parts += self._other_cells(examples, used)
         if not parts:
             return Rows(np.zeros(len(examples) + 1, np.int64), np.empty(0, np.int32), np.empty(0))
         return sum_cells(parts)
+
+    def views(self, examples: pa.RecordBatch) -> Views:
+        """What a learner takes. In version 2, an example has a row for each view of its URL."""
+        used = _used(examples)
+        if self.version == 1 or "url" not in used:
+            return Views.of(self.transform(examples))
+        keep_freed_pages()
+        source, marks, kinds = parse(*string_buffers(examples["url"]))
+        source, marks, first = url_views(source, marks)
+        owners = np.repeat(np.arange(len(examples)), np.diff(first))
+        parts = [_URLS.cells(url_spans(source, marks, kinds[owners], self.version), self.bits)]
+        parts += [cells.take(owners) for cells in self._other_cells(examples, used)]
+        return Views(sum_cells(parts), first, url_parts(source, marks[first[:-1]], kinds))
 
     def tokens(self, example: pa.RecordBatch) -> list[Token]:
         """The readable tokens of a batch of one example. Summed by index, they are its row."""
         if len(example) != 1:
             raise ValueError(f"tokens takes one example, not {len(example)}")
-        used, tokens = _used(example), []
-        for name, (spans, tokeniser) in _STRINGS.items():
-            if name in used:
-                tokens += tokeniser.tokens(spans(example[name]), self.bits)
+        used = _used(example)
+        tokens = _URLS.tokens(self._whole_urls(example), self.bits) if "url" in used else []
+        return tokens + self._other_tokens(example, used)
+
+    def view_tokens(self, example: pa.RecordBatch) -> list[list[Token]]:
+        """The tokens of each of one example's views."""
+        used = _used(example)
+        if self.version == 1 or "url" not in used:
+            return [self.tokens(example)]
+        source, marks, kinds = parse(*string_buffers(example["url"]))
+        source, marks, _ = url_views(source, marks)
+        spans = (url_spans(source, view[None], kinds, self.version) for view in marks)
+        others = self._other_tokens(example, used)
+        return [_URLS.tokens(each, self.bits) + others for each in spans]
+
+    def _whole_urls(self, examples: pa.RecordBatch) -> Spans:
+        source, marks, kinds = parse(*string_buffers(examples["url"]), uts46=self.version > 1)
+        if self.version > 1:
+            source, marks = whole_urls(source, marks)
+        return url_spans(source, marks, kinds, self.version)
+
+    def _documents(self, examples: pa.RecordBatch, used: set[str]) -> list[tuple[Tokeniser, Spans]]:
+        found = []
+        if "html" in used:
+            found.append((_PAGES, pages.page_spans(examples["html"], uts46=self.version > 1)))
+        if "text" in used:
+            found.append((_TEXTS, text.text_spans(examples["text"])))
+        return found
+
+    def _other_cells(self, examples: pa.RecordBatch, used: set[str]) -> list[Rows]:
+        parts = [kind.cells(spans, self.bits) for kind, spans in self._documents(examples, used)]
+        if "features" in used:
+            parts.append(vectors.named_cells(examples["features"], self.bits))
+        if "indices" in used or "values" in used:
+            parts.append(vectors.indexed_cells(examples["indices"], examples["values"], self.bits))
+        return parts
+
+    def _other_tokens(self, example: pa.RecordBatch, used: set[str]) -> list[Token]:
+        tokens = []
+        for kind, spans in self._documents(example, used):
+            tokens += kind.tokens(spans, self.bits)
         if "features" in used:
             tokens += vectors.named_tokens(example["features"], self.bits)
         if "indices" in used:

@@ -12,7 +12,7 @@ _LONGEST_NAME, _LONGEST_LABEL = 253, 63
 _IPV6 = re.compile(r"\[[0-9a-f:.]+\]")
 
 
-def respell(host: str) -> str:
+def respell(host: str, uts46: bool = True) -> str:
     """A percent-escaped host as punycode or compressed IPv6. Any other host is returned as given.
 
     >>> respell("b%C3%9Ccher.example"), respell("[0:0::1]")
@@ -24,7 +24,7 @@ def respell(host: str) -> str:
             return str(address.ipv4_mapped or f"[{address.compressed}]")
         if unquote(host).isascii():
             return host
-        name = fold_name(unquote(host, errors="strict"), _LONGEST_NAME)
+        name = fold_name(unquote(host, errors="strict"), _LONGEST_NAME, uts46)
         # A name may fold to a delimiter, such as a full-width slash, which must not become one.
         return quote(".".join(map(_punycode, name.split("."))), safe="")
     return host

@@ -50,17 +50,16 @@ class _PageFields(NamedTuple):
     origins: dict[str, set[str]]
 
 
-def page_spans(pages: pa.StringArray) -> Spans:
-    return document_spans(pages, LONGEST_PAGE, _split)
+def page_spans(pages: pa.StringArray, uts46: bool) -> Spans:
+    return document_spans(pages, LONGEST_PAGE, lambda sources: _split(sources, uts46))
 
 
-def _split(sources: Iterable[bytes]) -> Iterator[list[bytes]]:
+def _split(sources: Iterable[bytes], uts46: bool) -> Iterator[list[bytes]]:
     """The text of each of `FIELDS`, for each page. One call finds the domains for them all."""
     pages = list(map(_read, sources))
     urls = list(set[str]().union(*(found for page in pages for found in page.origins.values())))
-    domain = dict(
-        zip(urls, registered_domains(pa.array(urls, pa.string())).to_pylist(), strict=True)
-    )
+    domains = registered_domains(pa.array(urls, pa.string()), uts46)
+    domain = dict(zip(urls, domains.to_pylist(), strict=True))
     for texts, origins in pages:
         for name, found in origins.items():
             texts[name] = _lines(sorted({domain[url] for url in found}))

@@ -10,15 +10,15 @@ import pyarrow as pa
 
 from covary.features.buffers import byte_table
 from covary.features.hashing import hash_bytes, hash_number, hash_strings, mix
-from covary.features.packed import four_at
+from covary.features.packed import eight_at, first_bytes, four_at
 from covary.jit import inner, kernel, u
 from covary.rows import Array, Rows
 
 Token = tuple[str, int, float]
 """A readable name, an index and a value."""
 
-# The ways to cut a span. GRAMS are all its runs of four bytes.
-WHOLE, NUMBER, WORDS, PAIRS, LINES, GRAMS = range(6)
+# The ways to cut a span. GRAMS are all its runs of four bytes, and RUNS those of another size.
+WHOLE, NUMBER, WORDS, PAIRS, LINES, GRAMS, RUNS = range(7)
 
 IN_WORD = byte_table(bytes(c for c in range(256) if c > 127 or chr(c).isalnum()))
 _BETWEEN_WORDS = re.compile("[^0-9A-Za-z\x80-\U0010ffff]+")
@@ -32,6 +32,7 @@ class Field(NamedTuple):
     cut: int
     weight: float = 1.0
     root: int = 0  # if 2 or 4, the weight is divided by that root of the span's token count
+    size: int = 0  # of RUNS, in bytes: up to 8
 
 
 class Spans(NamedTuple):
@@ -52,7 +53,8 @@ class Tokeniser:
     def _table(self) -> Array:
         seeds = hash_strings(pa.array([field.name for field in self._fields], pa.string()))
         rows = [(seed, *field[1:]) for seed, field in zip(seeds, self._fields, strict=True)]
-        return np.array(rows, [("seed", "u8"), ("cut", "i8"), ("weight", "f8"), ("root", "i8")])
+        kinds = [("seed", "u8"), ("cut", "i8"), ("weight", "f8"), ("root", "i8"), ("size", "i8")]
+        return np.array(rows, kinds)
 
     def cells(self, spans: Spans, bits: int) -> Rows:
         """One cell for each token: those whose indices collide are not yet summed."""
@@ -64,7 +66,7 @@ class Tokeniser:
         return list(zip(names, indices.tolist(), values.tolist(), strict=True))
 
     def _name(self, text: Array, field: int, start: int, end: int) -> str:
-        name, cut, _, _ = self._fields[field]
+        name, cut, *_ = self._fields[field]
         if cut == NUMBER:
             return f"{name}={start}"
         token = text[start:end].tobytes().decode(errors="backslashreplace")
@@ -121,6 +123,8 @@ def _put_rows(
                 at = _put(out, at, hash_bytes(text, start, end, seed), value, start, end)
             elif cut == GRAMS:
                 at = _put_grams(out, at, text, start, end, seed, value)
+            elif cut == RUNS:
+                at = _put_runs(out, at, text, start, end, field["size"], seed, value)
             else:
                 at = _put_words(out, at, text, start, end, cut, seed, value)
             if field["root"] and at > first:  # sqrt, unlike pow, rounds alike on every CPU
@@ -149,6 +153,26 @@ def _put_grams(
         if seen[slot] < owner:
             seen[slot] = owner | gram
             at = _put(out, at, mix(salt ^ gram), value, i, i + 4)
+    return at
+
+
+@inner
+def _put_runs(
+    out: _Output,
+    at: int,
+    text: Array,
+    start: int,
+    end: int,
+    size: int,
+    seed: np.uint64,
+    value: float,
+) -> int:
+    """Add each distinct run of `size` bytes, hashed as by `hash_bytes`."""
+    owner, mask, salt = u(at + 1), u(slots_for(end - start) - 1), hash_number(size, seed)
+    for i in range(start, end - size + 1):
+        h = mix(salt ^ first_bytes(eight_at(text, i), size))
+        if _is_new(out.seen_words, mask, owner, h):
+            at = _put(out, at, h, value, i, i + size)
     return at
 
 

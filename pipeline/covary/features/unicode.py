@@ -1,10 +1,12 @@
-"""Folds text by the Unicode 3.2 tables, which every Python carries unchanged.
+"""Folds text by the Unicode 3.2 tables, which every Python carries unchanged, and hosts by UTS 46.
 
-Later characters pass as they are, so a Python upgrade does not change a stored model's features.
+In text, later characters pass as they are, so that a Python upgrade does not change a stored
+model's features. UTS 46 grows with Unicode, but seldom changes a name that browsers accepted.
 """
 
 import re
 import stringprep
+import unicodedata
 from collections.abc import Callable
 from unicodedata import ucd_3_2_0 as ucd
 
@@ -44,10 +46,17 @@ def fold_words(text: str) -> bytes:
     return text.encode().lower()
 
 
-def fold_name(name: str, longest: int) -> str:
-    """A host name as browsers map it before punycode. Raises ValueError past `longest`."""
-    name = name.translate(_FOR_NAMES)
-    if len(name) > 4 * longest or len(name := ucd.normalize("NFC", name)) > longest:
+def fold_name(name: str, longest: int, uts46: bool) -> str:
+    """A host name as browsers map it before punycode. Raises ValueError past `longest`.
+
+    Without `uts46` only the characters of Unicode 3.2 are mapped, as older states need.
+
+    >>> fold_name("ᵉvil.example", 253, True), fold_name("ᵉvil.example", 253, False)
+    ('evil.example', 'ᵉvil.example')
+    """
+    name = name.translate(_BY_UTS_46 if uts46 else _FOR_NAMES)
+    compose = unicodedata.normalize if uts46 else ucd.normalize
+    if len(name) > 4 * longest or len(name := compose("NFC", name)) > longest:
         raise ValueError("the name is too long")
     return name
 
@@ -75,5 +84,15 @@ def _for_names(character: str) -> str:
     return character if character in _JOINERS else _fold(character).replace("。", ".")
 
 
+def _by_uts_46(character: str) -> str:
+    import idna  # its tables are slow to load, and most streams never need them
+
+    try:
+        return idna.uts46_remap(character, std3_rules=False)
+    except idna.IDNAError:  # a browser refuses the host
+        return _for_names(character)
+
+
+_BY_UTS_46 = _Translation(_by_uts_46)
 _FOR_WORDS = _Translation(_for_words)
 _FOR_NAMES = _Translation(_for_names)

@@ -1,14 +1,17 @@
-"""The features of a URL: its words, its runs of characters and its shape."""
+"""The features of a URL: its words, its runs of characters and its shape.
+
+Version 2 has the fields of version 1, and then more on the host. The *name* is the first label of
+the registered domain.
+"""
 
 import re
 
 import numpy as np
-import pyarrow as pa
 
-from covary.features.buffers import frozen, string_buffers
+from covary.features.buffers import frozen
 from covary.features.packed import copy_bytes
 from covary.features.suffixes import find_domain, suffix_table
-from covary.features.tokens import GRAMS, IN_WORD, NUMBER, WHOLE, WORDS, Field, Spans
+from covary.features.tokens import GRAMS, IN_WORD, NUMBER, RUNS, WHOLE, WORDS, Field, Spans
 from covary.features.url_parser import (
     ADDRESS,
     END,
@@ -20,8 +23,8 @@ from covary.features.url_parser import (
     SCHEME,
     USER,
     unescape,
+    write_decimal,
 )
-from covary.features.urls import parse
 from covary.jit import inner, kernel, u
 from covary.rows import Array
 
@@ -52,6 +55,14 @@ FIELDS = (
     Field("url.path.longest", NUMBER),
     Field("url.query.length", NUMBER),
     Field("url.outline", WHOLE, 1.5),
+    *(Field(f"url.name.gram{size}", RUNS, 0.4, size=size) for size in (1, 2, 3, 5)),
+    *(Field(f"url.name.pattern{size}", RUNS, 0.5, size=size) for size in (4, 6)),
+    *(Field(f"url.subdomain.gram{size}", RUNS, 0.3, size=size) for size in (2, 3)),
+    Field("url.name.length", NUMBER),
+    Field("url.name.shape+suffix", WHOLE),
+    Field("url.name.length+suffix", WHOLE),
+    Field("url.subdomain.shape+suffix", WHOLE),
+    Field("url.subdomain.shape+length", WHOLE),
 )
 (
     _BIAS,
@@ -77,37 +88,57 @@ FIELDS = (
     _PATH_LONGEST,
     _QUERY_LENGTH,
     _OUTLINE,
+    _NAME_1,
+    _NAME_2,
+    _NAME_3,
+    _NAME_5,
+    _PATTERN_4,
+    _PATTERN_6,
+    _SUBDOMAIN_2,
+    _SUBDOMAIN_3,
+    _NAME_LENGTH,
+    _NAME_SHAPE_SUFFIX,
+    _NAME_LENGTH_SUFFIX,
+    _SUBDOMAIN_SHAPE_SUFFIX,
+    _SUBDOMAIN_SHAPE_LENGTH,
 ) = range(len(FIELDS))
 _FIELD_COUNT = len(FIELDS)
 
 _DOT, _SLASH, _OPEN, _STAR, _ZERO, _W, _EDGE = b"./[*0w "
-_MARGIN = 16  # extra bytes per URL, for the `_EDGE` markers and the outline
+_MARGIN = 48  # extra bytes per URL, for the `_EDGE` markers, the outline and written lengths
 
 
-def _classes() -> Array:
+def _classes(*classes: tuple[bytes, bytes]) -> Array:
     table = bytes(range(256))
-    for pattern, name in (b"[a-z\x80-\xff]", b"a"), (b"[A-Z]", b"A"), (b"[0-9]", b"0"):
+    for pattern, name in classes:
         table = re.sub(pattern, name, table)
     return frozen(table)
 
 
-_CLASS = _classes()
+CLASS = _classes((b"[a-z\x80-\xff]", b"a"), (b"[A-Z]", b"A"), (b"[0-9]", b"0"))
+PATTERN = _classes((b"[b-df-hj-np-tv-z]", b"c"), (b"[aeiou]", b"v"), (b"[0-9]", b"0"))
 # Counts are rounded down to 0, 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on.
 _ROUNDED = np.array([n >> (s := max(n.bit_length() - 2, 0)) << s for n in range(LONGEST_PATH + 1)])
 
 
-def url_spans(urls: pa.StringArray) -> Spans:
-    text, indptr, table = _spans(suffix_table(), *parse(*string_buffers(urls)))
+def url_spans(text: Array, marks: Array, kinds: Array, version: int) -> Spans:
+    """The spans of parsed URLs."""
+    text, indptr, table = _spans(suffix_table(), text, marks, kinds, version)
     return Spans(frozen(text), indptr, table)
 
 
 @kernel
-def _spans(suffixes: Array, text: Array, marks: Array, kinds: Array) -> tuple[Array, Array, Array]:
+def _spans(
+    suffixes: Array, text: Array, marks: Array, kinds: Array, version: int
+) -> tuple[Array, Array, Array]:
     """Write each URL's parts and their shapes to a new buffer, and list the spans to tokenise."""
-    out = np.empty(2 * len(text) + _MARGIN * len(marks), np.uint8)
+    room = 2 * len(text) + _MARGIN * len(marks)
+    for i in range(len(marks)):
+        room += 4 * min(marks[i, PORT] - marks[i, HOST], LONGEST_HOST)
+    out = np.empty(room, np.uint8)
     table = np.empty((_FIELD_COUNT * len(marks), 3), np.int64)
     indptr = np.zeros(len(marks) + 1, np.int64)
-    at = _add_urls(suffixes, text, marks, kinds, out, indptr, table)
+    at = _add_urls(suffixes, text, marks, kinds, version, out, indptr, table)
     return out[:at], indptr, table[: indptr[-1]]
 
 
@@ -117,6 +148,7 @@ def _add_urls(
     text: Array,
     marks: Array,
     kinds: Array,
+    version: int,
     out: Array,
     indptr: Array,
     table: Array,
@@ -126,10 +158,18 @@ def _add_urls(
         m = marks[i]
         if m[END] > m[SCHEME]:
             at, n = _add_rare_parts(text, m, out, at, table, n)
-            at, n, subdomain = _add_host(suffixes, text, m, kinds[i], out, at, table, n)
+            at, n, (first, domain, suffix) = _add_host(
+                suffixes, text, m, kinds[i], out, at, table, n
+            )
             at, n, depth = _add_path(text, m, out, at, table, n)
-            at, n = _add_outline(text[subdomain[0] : subdomain[1]], depth, out, at, table, n)
+            at, n = _add_outline(text[first:domain], depth, out, at, table, n)
             n = _add(table, n, _BIAS, 1, 1)
+            if version > 1 and domain < suffix:
+                name, ending = text[domain : suffix - 1], text[suffix : m[PORT]]
+                at, n = _add_name(name, ending, out, at, table, n)
+                at, n = _add_subdomain(
+                    text[first : max(first, domain - 1)], ending, out, at, table, n
+                )
         indptr[i + 1] = n
     return at
 
@@ -153,8 +193,8 @@ def _add_rare_parts(
 @inner
 def _add_host(
     suffixes: Array, text: Array, m: Array, kind: int, out: Array, at: int, table: Array, n: int
-) -> tuple[int, int, tuple[int, int]]:
-    """Also returns the subdomain's span in `text`."""
+) -> tuple[int, int, tuple[int, int, int]]:
+    """Also returns where the host, its registered domain and its suffix start in `text`."""
     first, last = max(m[HOST], m[PORT] - LONGEST_HOST), m[PORT]
     start = at + 1
     end = copy_bytes(text, first, last, out, start)
@@ -162,7 +202,7 @@ def _add_host(
     n = _add(table, n, _HOST_WORD, start, end)
     n = _add(table, n, _HOST_GRAM, start - 1, end + 1)
 
-    domain = first
+    domain = suffix = first
     if kind == ADDRESS:
         version = 6 if text[u(first)] == _OPEN else 4
         n = _add(table, n, _ADDRESS, version, version)
@@ -175,12 +215,57 @@ def _add_host(
     dots = digits = 0
     for i in range(first, last):
         dots += text[u(i)] == _DOT
-        digits += _CLASS[text[u(i)]] == _ZERO
+        digits += CLASS[text[u(i)]] == _ZERO
     n = _add_count(table, n, _HOST_LENGTH, last - first)
     n = _add_count(table, n, _HOST_DOTS, dots)
     n = _add_count(table, n, _HOST_DIGITS, digits)
     at = _shape(out, start, end, end + 1)
-    return at, _add(table, n, _HOST_SHAPE, end + 1, at), (first, domain)
+    return at, _add(table, n, _HOST_SHAPE, end + 1, at), (first, domain, suffix)
+
+
+@inner
+def _add_name(
+    name: Array, suffix: Array, out: Array, start: int, table: Array, n: int
+) -> tuple[int, int]:
+    end = _between_edges(name, out, start)
+    n = _add(table, n, _NAME_1, start + 1, end - 1)
+    for field in _NAME_2, _NAME_3, _NAME_5:
+        n = _add(table, n, field, start, end)
+    at = end
+    for i in range(start, end):
+        out[u(at)] = PATTERN[out[u(i)]]
+        at += 1
+    n = _add(table, n, _PATTERN_4, end, at)
+    n = _add(table, n, _PATTERN_6, end, at)
+    n = _add(table, n, _NAME_LENGTH, len(name), len(name))
+
+    first, at = at, copy_bytes(suffix, 0, len(suffix), out, _shape(out, start + 1, end, at))
+    n = _add(table, n, _NAME_SHAPE_SUFFIX, first, at)
+    first, at = at, write_decimal(len(name), out, at)
+    out[u(at)] = _EDGE
+    at = copy_bytes(suffix, 0, len(suffix), out, at + 1)
+    return at, _add(table, n, _NAME_LENGTH_SUFFIX, first, at)
+
+
+@inner
+def _add_subdomain(
+    subdomain: Array, suffix: Array, out: Array, start: int, table: Array, n: int
+) -> tuple[int, int]:
+    end = _between_edges(subdomain, out, start)
+    if len(subdomain):
+        n = _add(table, n, _SUBDOMAIN_2, start, end)
+        n = _add(table, n, _SUBDOMAIN_3, start, end)
+    first, at = end, copy_bytes(suffix, 0, len(suffix), out, _shape(out, start + 1, end, end))
+    n = _add(table, n, _SUBDOMAIN_SHAPE_SUFFIX, first, at)
+    first, at = at, write_decimal(len(subdomain), out, _shape(out, start + 1, end, at))
+    return at, _add(table, n, _SUBDOMAIN_SHAPE_LENGTH, first, at)
+
+
+@inner
+def _between_edges(text: Array, out: Array, at: int) -> int:
+    end = copy_bytes(text, 0, len(text), out, at + 1)
+    out[u(at)] = out[u(end)] = _EDGE
+    return end + 1
 
 
 @inner
@@ -234,7 +319,7 @@ def _shape(out: Array, start: int, end: int, at: int) -> int:
     """Write the class of each run of like characters: "/Login22.php" has the shape "/Aa0.a"."""
     before = -1
     for i in range(start, end):
-        kind = np.int64(_CLASS[out[u(i)]])
+        kind = np.int64(CLASS[out[u(i)]])
         out[u(at)] = kind
         at += kind != before
         before = int(kind)

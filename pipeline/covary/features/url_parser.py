@@ -195,7 +195,7 @@ def _host(url: Array, start: int, end: int, out: Array, first: int) -> tuple[int
         return at, kind
     at = first
     for shift in range(24, -1, -8):
-        at = _decimal((address >> shift) & 255, out, at)
+        at = write_decimal((address >> shift) & 255, out, at)
         out[u(at)] = _DOT
         at += 1
     return at - 1, ADDRESS
@@ -233,7 +233,7 @@ def _port(url: Array, colon: int, end: int, default: int, out: Array, at: int) -
     out[at] = _COLON
     if number < 0:
         return _respell(url, colon + 1, end, _HOST_SPELLING, out, at + 1)
-    return _decimal(number, out, at + 1)
+    return write_decimal(number, out, at + 1)
 
 
 @inner
@@ -324,7 +324,7 @@ def _number(text: Array, start: int, end: int, base: int) -> int:
 
 
 @inner
-def _decimal(number: int, out: Array, at: int) -> int:
+def write_decimal(number: int, out: Array, at: int) -> int:
     power = 1
     while power * 10 <= number:
         power *= 10

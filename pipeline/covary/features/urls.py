@@ -22,17 +22,17 @@ from covary.jit import kernel
 from covary.rows import Array
 
 
-def normalise(urls: pa.StringArray) -> pa.StringArray:
+def normalise(urls: pa.StringArray, uts46: bool = True) -> pa.StringArray:
     """The key under which spellings of one URL agree. Nulls stay null.
 
     >>> normalise(pa.array(["hxxps://me@EVIL[.]example:443/a/../%62#top"])).to_pylist()
     ['evil.example/b']
     """
-    text, marks, _ = parse(*string_buffers(urls))
+    text, marks, _ = parse(*string_buffers(urls), uts46)
     return strings_at(text, marks[:, SCHEME], marks[:, FRAGMENT], is_present(urls))
 
 
-def registered_domains(urls: pa.StringArray) -> pa.StringArray:
+def registered_domains(urls: pa.StringArray, uts46: bool = True) -> pa.StringArray:
     """The registered domain of each URL or bare host. Nulls stay null.
 
     An IP address, a public suffix or a URL with no host is its own domain.
@@ -40,17 +40,19 @@ def registered_domains(urls: pa.StringArray) -> pa.StringArray:
     >>> registered_domains(pa.array(["https://a.b.example.co.uk/x", "0x7f.1"])).to_pylist()
     ['example.co.uk', '127.0.0.1']
     """
-    text, marks, kinds = parse(*string_buffers(urls))
+    text, marks, kinds = parse(*string_buffers(urls), uts46)
     starts, ends = _domain_spans(suffix_table(), text, marks, kinds)
     return strings_at(text, starts, ends, is_present(urls))
 
 
-def parse(source: Array, starts: Array, ends: Array) -> tuple[Array, Array, Array]:
+def parse(
+    source: Array, starts: Array, ends: Array, uts46: bool = True
+) -> tuple[Array, Array, Array]:
     """As `parse_urls`, but URLs with a `RARE` host go through `respell` and are parsed again."""
     text, marks, kinds = parse_urls(source, starts, ends)
     rare = np.flatnonzero(kinds == RARE)
     if len(rare):
-        respelt = pa.array([_with_plain_host(text, marks[i]) for i in rare], pa.string())
+        respelt = pa.array([_with_plain_host(text, marks[i], uts46) for i in rare], pa.string())
         more_text, more_marks, more_kinds = parse_urls(*string_buffers(respelt))
         bracketed = np.append(more_text, 0)[more_marks[:, HOST]] == ord("[")
         marks[rare] = more_marks + len(text)
@@ -59,14 +61,15 @@ def parse(source: Array, starts: Array, ends: Array) -> tuple[Array, Array, Arra
     return frozen(text), marks, kinds
 
 
-def _with_plain_host(text: Array, marks: Array) -> str:
+def _with_plain_host(text: Array, marks: Array, uts46: bool) -> str:
     def part(first: int, last: int) -> str:
         return text[marks[first] : marks[last]].tobytes().decode()
 
     user = part(USER, END)[1:]
     for delimiter in "/\\?":
         user = user.replace(delimiter, f"%{ord(delimiter):X}")
-    return f"{part(SCHEME, HOST) or '//'}{user}@{respell(part(HOST, PORT))}{part(PORT, USER)}"
+    host = respell(part(HOST, PORT), uts46)
+    return f"{part(SCHEME, HOST) or '//'}{user}@{host}{part(PORT, USER)}"
 
 
 @kernel

@@ -48,7 +48,7 @@ def hashes_of(batch: pa.RecordBatch | pa.Table, join: JoinSettings) -> Array:
     hashes[:] = hash_strings(batch["id"])[:, None]
     if batch["url"].null_count < len(batch):
         source, starts, ends = string_buffers(batch["url"])
-        (text, marks, kinds), present = parse(source, starts, ends), starts < ends
+        (text, marks, kinds), present = parse(source, starts, ends, join.uts46), starts < ends
         _hash_urls(
             suffix_table(), text, text.copy(), marks, kinds, present, join.loose_match, hashes
         )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from covary.features.views import Views
 from covary.rows import Array, Rows
 from covary.state import State
 
@@ -22,6 +23,17 @@ class LabelledBatch(NamedTuple):
     weight: Array  # float64, finite and not negative
 
 
+class LabelledViews(NamedTuple):
+    """A `LabelledBatch` whose examples may have several rows each."""
+
+    views: Views
+    y: Array
+    weight: Array
+
+
+Labelled = LabelledBatch | LabelledViews
+
+
 class Update(Protocol):
     """What a shard sends to the compaction actor."""
 
@@ -36,22 +48,26 @@ class Learner(Protocol):
     Each verb is a pure function of the state and its arguments, and arguments may be read-only.
     """
 
-    def score(self, rows: Rows, *, variance: bool = False) -> Scores:
+    def score(self, rows: Rows | Views, *, variance: bool = False) -> Scores:
         """Changes nothing. A row's score does not depend on the rest of its batch."""
 
-    def learn(self, batch: LabelledBatch) -> Scores:
+    def learn(self, batch: Labelled) -> Scores:
         """Score, then learn, one example at a time. Returns the scores given before learning."""
 
-    def contributions(self, rows: Rows) -> Array:
-        """Each value's share of its row's score, aligned with `rows.indices`."""
+    def contributions(self, rows: Rows | Views) -> Array:
+        """Each value's share of its example's score, aligned with the rows' `indices`."""
+
+    def signal_shares(self, example: Views) -> dict[str, float]:
+        """The rest of one example's score, by the name of each signal."""
 
     def diagnostics(self) -> dict[str, float]:
         """A few cheap figures on the learner's health. Which ones depends on the learner."""
 
-    def propose(self, batch: LabelledBatch, parts: Array) -> Update:
+    def propose(self, batch: Labelled, parts: Array) -> Update:
         """On a shard: the update that this batch asks for. Changes nothing.
 
-        `parts` are those of the scores that the examples were given on arrival.
+        `parts` are those of the scores that the examples were given on arrival. An example
+        that was never scored has zeros, and teaches all but the combiner.
         """
 
     def merge(self, updates: Sequence[Update]) -> Any:

@@ -49,8 +49,9 @@ class Blend(Mixer):
         self.start(loser, weight=0.0)
         return odds, loser
 
-    def gains(self) -> Array:
-        return self.inputs[:, WEIGHT] / np.sqrt(self.inputs[:, MEAN_SQUARE] + 1e-300)
+    def gains(self, parts: Array) -> Array:
+        gains = self.inputs[:, WEIGHT] / np.sqrt(self.inputs[:, MEAN_SQUARE] + 1e-300)
+        return np.broadcast_to(gains, (len(parts), len(gains)))
 
     def score(self, parts: Array, odds: Array) -> Array:
         return odds

@@ -11,18 +11,26 @@ from covary.learners.first_order import Additive
 from covary.learners.full import Full
 from covary.learners.member import Member
 from covary.learners.rules import make_rule
+from covary.learners.signals.values import Signals
+from covary.learners.stack import Stack
 from covary.learners.weights import interleave
-from covary.settings.learner import LearnerSettings, parse_name
+from covary.settings.learner import LearnerSettings, parse_name, version_of
 
 _TEAM = ("scw-fact", "adagrad", "zscore")
 
 
-def make_learner(settings: LearnerSettings, bits: int) -> Learner:
-    """A new learner for rows whose indices are below 2^bits."""
-    name = settings.name
-    if name == "blend":
+def make_learner(settings: LearnerSettings, bits: int, version: int = 1) -> Learner:
+    """A new learner for rows whose indices are below 2^bits.
+
+    `version` is that of the features, unless the learner's name gives one.
+    """
+    if parse_name(settings.name).rule != "blend":
+        return Ensemble(
+            settings, bits, lambda: [make_member(settings.name, settings, bits)], Calibrator()
+        )
+    if version_of(settings.name, version) == 1:
         return Ensemble(settings, bits, lambda: _make_team(settings, bits), Blend(_TEAM))
-    return Ensemble(settings, bits, lambda: [make_member(name, settings, bits)], Calibrator())
+    return Ensemble(settings, bits, lambda: _make_team(settings, bits), Stack(_TEAM), Signals(bits))
 
 
 def _make_team(settings: LearnerSettings, bits: int) -> list[Member]:
@@ -32,7 +40,7 @@ def _make_team(settings: LearnerSettings, bits: int) -> list[Member]:
 
 
 def make_member(name: str, settings: LearnerSettings, bits: int) -> Member:
-    kind, form, rank = parse_name(name)
+    kind, form, rank, _ = parse_name(name)
     if kind in ("adagrad", "zscore"):
         return Adaptive(kind, settings.learning_rate, bits)
     if form is None:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from covary.learners.mixer import Mixer
-from covary.rows import Array, Rows
+from covary.rows import Array
 from covary.state import State
 
 
@@ -18,8 +18,11 @@ class Combiner(Protocol):
     def teams(self) -> Sequence[dict[int, str]]:
         """For each team in use, its members' columns and the prefixes of their stored tables."""
 
-    def new_parts(self, rows: Rows) -> Array:
-        """Parts for unscaled rows, with 0 in the members' columns. Dense inputs go in others."""
+    def new_parts(self, size: int, signals: Array | None) -> Array:
+        """Parts with 0 in the members' columns. The values of any signals go in others."""
+
+    def refresh(self, parts: Array) -> None:
+        """Mark parts as holding the margins of the teams that are seated now."""
 
     def learn(self, parts: Array, y: Array, h: Array, missed: Array) -> tuple[Array, Sequence[int]]:
         """Returns each row's log odds from before it was learned, and the columns that it reset.
@@ -28,8 +31,11 @@ class Combiner(Protocol):
         `missed` marks the mistakes of the shards' scratch copies. It is empty with no shards.
         """
 
-    def gains(self) -> Array:
-        """What multiplies each column in the score."""
+    def gains(self, parts: Array) -> Array:
+        """For each row, what multiplies each member's column in the score."""
+
+    def shares(self, parts: Array) -> dict[str, float]:
+        """What each signal adds to the score of one row."""
 
     def odds(self, parts: Array) -> Array: ...
     def score(self, parts: Array, odds: Array) -> Array: ...
@@ -53,8 +59,8 @@ class Calibrator(Mixer):
     def learn(self, parts: Array, y: Array, h: Array, missed: Array) -> tuple[Array, Sequence[int]]:
         return self.regress(parts, y, h), []
 
-    def gains(self) -> Array:
-        return np.ones(1)
+    def gains(self, parts: Array) -> Array:
+        return np.ones_like(parts)
 
     def score(self, parts: Array, odds: Array) -> Array:
         return parts[:, 0].copy()

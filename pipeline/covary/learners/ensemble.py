@@ -7,16 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from covary.errors import InputError
-from covary.learners.base import LabelledBatch, Scores
+from covary.features.url_parts import UrlParts
+from covary.features.views import Views
+from covary.learners.base import Labelled, LabelledBatch, LabelledViews, Scores
 from covary.learners.combiner import Combiner
 from covary.learners.member import Member, Sent
 from covary.learners.mixer import OWN_MISTAKES
 from covary.learners.scaling import Scaler, Sizes
+from covary.learners.signals.values import Signals
 from covary.learners.sites import noted
+from covary.learners.steps import steps_of
 from covary.learners.tables import column, record
 from covary.limits import MAX_WEIGHT
 from covary.numeric.slots import localise
-from covary.numeric.sparse import between, owned, owned_rows, pick
+from covary.numeric.sparse import owned, owned_rows, pick
 from covary.rows import Array, Rows
 from covary.settings.learner import LearnerSettings
 from covary.state import State, nest, unnest
@@ -27,17 +31,16 @@ _ABOVE_HALF = np.nextafter(0.5, 1)
 
 
 class ShardUpdate(NamedTuple):
-    batch: LabelledBatch  # the scaled examples that some member needs
-    notes: dict[int, Array]  # of each member, on those examples
+    batch: LabelledBatch  # the scaled rows that some member needs
+    notes: dict[int, Array]  # of each member, on those rows
     sizes: Sizes
+    urls: UrlParts | None  # of every example, for the signals
+    unsent: int  # rows that no member needs
+    examples: int  # that have a row in `batch`
     parts: Array  # this and the rest cover every example, for the combiner
     y: Array
     weight: Array
     missed: Array  # whether the scratch copy, having learned the earlier examples, got it wrong
-
-    @property
-    def examples(self) -> int:
-        return self.batch.rows.size
 
 
 class EnsembleChange(NamedTuple):
@@ -45,6 +48,7 @@ class EnsembleChange(NamedTuple):
     sizes: Sizes
     combiner: Any
     labels: int
+    urls: list[tuple[UrlParts, Array, Array]]  # with labels and weights, for the signals
 
 
 class Ensemble:
@@ -56,28 +60,46 @@ class Ensemble:
         bits: int,
         new_team: Callable[[], Sequence[Member]],
         combiner: Combiner,
+        signals: Signals | None = None,
     ) -> None:
         self.settings, self.bits, self.new_team = settings, bits, new_team
-        self.scaler, self.combiner = Scaler(bits), combiner
+        self.scaler, self.combiner, self.signals = Scaler(bits), combiner, signals
         self.members: dict[int, Member] = {}  # by their column of `parts`
         self.labels = 0
         self._period = max(1, settings.half_life // _STEPS_PER_HALF_LIFE)  # labels per forgetting
         self._seat_teams(kept=[])
 
-    # Scoring
+    # Scoring. A member's margin for an example is the highest that it gives any of its views.
 
-    def score(self, rows: Rows, *, variance: bool = False) -> Scores:
-        rows = self._checked(rows)
-        parts, scaled = self.combiner.new_parts(rows), self.scaler.scale(rows)
-        for key, member in self.members.items():
-            parts[:, key] = member.margins(scaled)
+    def score(self, rows: Rows | Views, *, variance: bool = False) -> Scores:
+        views = self._checked(rows)
+        scaled = self.scaler.scale(views.rows)
+        parts, margins = self._parts(views, scaled)
         scores = self._scores(parts, self.combiner.odds(parts))
-        return scores._replace(variance=self._variances(scaled)) if variance else scores
+        if not variance:
+            return scores
+        gains = self.combiner.gains(parts)
+        each = {key: member.variances(scaled) for key, member in self.members.items()}
+        known = [
+            gains[:, key] ** 2 * v[views.best(margins[key])]
+            for key, v in each.items()
+            if v is not None
+        ]
+        return scores._replace(variance=np.sum(known, axis=0) if known else None)
 
-    def contributions(self, rows: Rows) -> Array:
-        _, indices, values = self.scaler.scale(self._checked(rows))
-        gains = self.combiner.gains()
-        return values * sum(gains[key] * m.weights(indices) for key, m in self.members.items())
+    def contributions(self, rows: Rows | Views) -> Array:
+        views = self._checked(rows)
+        indptr, indices, values = scaled = self.scaler.scale(views.rows)
+        parts, margins = self._parts(views, scaled)
+        gains, weights = self.combiner.gains(parts), np.zeros(len(values))
+        for key, member in self.members.items():
+            by_row = np.zeros(scaled.size)
+            by_row[views.best(margins[key])] = gains[:, key]
+            weights += np.repeat(by_row, np.diff(indptr)) * member.weights(indices)
+        return values * weights
+
+    def signal_shares(self, example: Views) -> dict[str, float]:
+        return self.combiner.shares(self._new_parts(example)[0])
 
     def diagnostics(self) -> dict[str, float]:
         figures = {"labels": float(self.labels)}
@@ -85,11 +107,17 @@ class Ensemble:
             figures = member.diagnostics() | figures
         return figures | self.combiner.diagnostics()
 
-    def _variances(self, rows: Rows) -> Array | None:
-        gains = self.combiner.gains()
-        each = {key: member.variances(rows) for key, member in self.members.items()}
-        known = [gains[key] ** 2 * v for key, v in each.items() if v is not None]
-        return np.sum(known, axis=0) if known else None
+    def _new_parts(self, views: Views) -> Array:
+        signals = self.signals.values(views.urls) if self.signals and views.urls else None
+        return self.combiner.new_parts(views.size, signals)
+
+    def _parts(self, views: Views, scaled: Rows) -> tuple[Array, dict[int, Array]]:
+        """Also returns each member's margins for every view."""
+        parts = self._new_parts(views)
+        margins = {key: member.margins(scaled) for key, member in self.members.items()}
+        for key, each in margins.items():
+            parts[:, key] = views.highest(each)
+        return parts, margins
 
     def _scores(self, parts: Array, odds: Array) -> Scores:
         score = self.combiner.score(parts, odds)
@@ -99,22 +127,24 @@ class Ensemble:
 
     # Learning alone
 
-    def learn(self, batch: LabelledBatch) -> Scores:
-        rows, y, h = self._weighted(batch)
-        parts, odds = self.combiner.new_parts(rows), np.empty(rows.size)
+    def learn(self, batch: Labelled) -> Scores:
+        views, y, h = self._weighted(batch)
+        signals = self.signals.learn(views.urls, y, h) if self.signals and views.urls else None
+        parts, odds = self.combiner.new_parts(views.size, signals), np.empty(views.size)
         for start, stop in self._stretches(h):
-            rest = self.scaler.scale(between(rows, start, stop), h[start:stop])
+            rest = steps_of(views.between(start, stop), y[start:stop], h[start:stop])
+            scaled = self.scaler.scale(rest.batch.rows, rest.batch.weight)
+            rest = rest._replace(batch=rest.batch._replace(rows=scaled))
             done, untaught = start, list(self.members)
             while done < stop:
                 span = slice(done, stop)
                 for key in untaught:
-                    parts[span, key] = self.members[key].learn(
-                        LabelledBatch(rest, y[span], h[span])
-                    )
+                    parts[span, key] = rest.margins(self.members[key].learn(rest.batch))
+                self.combiner.refresh(parts[span])
                 some, untaught = self._combine(parts[span], y[span], h[span], OWN_MISTAKES)
                 odds[done : done + len(some)] = some
                 if (done := done + len(some)) < stop:  # a team started or was dropped
-                    rest = between(rest, len(some), rest.size)
+                    rest = rest.after(len(some))
             self._age(int(np.count_nonzero(h[start:stop])))
         return self._scores(parts, odds)
 
@@ -150,24 +180,31 @@ class Ensemble:
 
     # Learning across shards
 
-    def propose(self, batch: LabelledBatch, parts: Array) -> ShardUpdate:
-        rows, y, weight = self._weighted(batch)
-        margins = self.combiner.new_parts(rows)
+    def propose(self, batch: Labelled, parts: Array) -> ShardUpdate:
+        views, y, weight = self._weighted(batch)
+        margins = self.combiner.new_parts(views.size, None)
         parts = np.reshape(parts, margins.shape)
         if not weight.all():
             kept = np.flatnonzero(weight)
-            rows, y, weight = pick(rows, kept), y[kept], weight[kept]
+            views, y, weight = views.take(kept), y[kept], weight[kept]
             parts, margins = parts[kept], margins[kept]
+        steps = steps_of(views, y, weight)
+        rows, labels, weights = steps.batch
         scaled = self.scaler.scale(rows)
         features, local = localise(scaled)
         notes = {}
         for key, member in self.members.items():
-            margins[:, key], notes[key] = member.propose(features, LabelledBatch(local, y, weight))
-        sent = np.flatnonzero(noted(np.hstack(list(notes.values()))))
+            given, notes[key] = member.propose(features, LabelledBatch(local, labels, weights))
+            margins[:, key] = steps.margins(given)
+        needed = noted(np.hstack(list(notes.values())))
+        sent = np.flatnonzero(needed)
         return ShardUpdate(
-            LabelledBatch(pick(scaled, sent), y[sent], weight[sent]),
+            LabelledBatch(pick(scaled, sent), labels[sent], weights[sent]),
             {key: note.take(sent, axis=0) for key, note in notes.items()},
-            self.scaler.propose(rows),
+            self.scaler.propose(views.rows),
+            views.urls if self.signals else None,
+            int(np.count_nonzero(weights)) - len(sent),
+            int(np.count_nonzero(steps.any(needed))),
             parts,
             y,
             weight,
@@ -178,12 +215,12 @@ class Ensemble:
         shares: list[ShardUpdate] = [update for update in updates if len(update.y)]
         if not shares:
             return None
-        batches, notes, sizes, *marks = zip(*shares, strict=True)
+        batches, notes, sizes, _, unsent, _, *marks = zip(*shares, strict=True)
         rows, *labels = zip(*batches, strict=True)
         batch = LabelledBatch(Rows.concat(rows), *map(np.concatenate, labels))
         parts, y, weight, missed = map(np.concatenate, marks)
 
-        sent = Sent(batch, unsent=len(y) - batch.rows.size)
+        sent = Sent(batch, sum(unsent))
         changes = {
             key: member.merge(sent, np.concatenate([note[key] for note in notes]))
             for key, member in self.members.items()
@@ -194,7 +231,11 @@ class Ensemble:
             changes = {k: c for k, c in changes.items() if k in self.members and k not in fresh}
             done += len(odds)
         self._age(len(y))
-        return EnsembleChange(changes, self.scaler.merge(sizes), self.combiner.change(), len(y))
+        urls = [(share.urls, share.y, share.weight) for share in shares if share.urls]
+        self._count(urls)
+        return EnsembleChange(
+            changes, self.scaler.merge(sizes), self.combiner.change(), len(y), urls
+        )
 
     def apply(self, change: EnsembleChange | None) -> None:
         if change is None:
@@ -205,6 +246,12 @@ class Ensemble:
         self.combiner.apply(change.combiner)
         self._seat_teams(kept=change.members)
         self._age(change.labels)
+        self._count(change.urls)
+
+    def _count(self, urls: Sequence[tuple[UrlParts, Array, Array]]) -> None:
+        if self.signals:
+            for labelled in urls:
+                self.signals.learn(*labelled, read=False)
 
     # State
 
@@ -213,12 +260,16 @@ class Ensemble:
         for team in self.combiner.teams():
             for key, prefix in team.items():
                 state |= nest(prefix, self.members[key].state())
+        if self.signals:
+            state |= nest("signals", self.signals.state())
         return state | self.scaler.state() | self.combiner.state()
 
     def load(self, state: State) -> None:
         self.labels = int(column(state["clock"], "labels")[0])
         self.scaler.load(state)
         self.combiner.load(state)
+        if self.signals:
+            self.signals.load(unnest("signals", state))
         self._seat_teams(kept=[])
         for team in self.combiner.teams():
             for key, prefix in team.items():
@@ -226,18 +277,19 @@ class Ensemble:
 
     # Input
 
-    def _checked(self, rows: Rows) -> Rows:
-        rows = owned_rows(rows)
+    def _checked(self, rows: Rows | Views) -> Views:
+        views = Views.of(rows)
+        rows = owned_rows(views.rows)
         if rows.indices.view(np.uint32).max(initial=0) >> self.bits:  # kernels check no bounds
             raise InputError(f"a feature's index does not fit the learner's {self.bits} bits")
-        return rows
+        return views._replace(rows=rows)
 
-    def _weighted(self, batch: LabelledBatch) -> LabelledBatch:
-        """The batch with its final weights. That of an empty row is 0."""
-        rows, y = self._checked(batch.rows), owned(batch.y)
-        if not rows.size == len(y) == len(batch.weight):
+    def _weighted(self, batch: Labelled) -> LabelledViews:
+        """The batch with its final weights. That of an empty example is 0."""
+        views, y = self._checked(batch[0]), owned(batch.y)
+        if not views.size == len(y) == len(batch.weight):
             raise InputError("a labelled batch needs one label and one weight for each row")
         factor = np.where(y > 0, self.settings.bad_weight, self.settings.good_weight)
         weight = np.minimum(np.minimum(batch.weight, MAX_WEIGHT) * factor, MAX_WEIGHT)
-        weight[rows.indptr[1:] == rows.indptr[:-1]] = 0.0
-        return LabelledBatch(rows, y, weight)
+        weight[np.diff(views.rows.indptr[views.first]) == 0] = 0.0
+        return LabelledViews(views, y, weight)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from covary.jit import kernel
 from covary.learners.rules import bayes_logistic
 from covary.learners.tables import columns, lists, matrix, record
-from covary.rows import Array, Rows
+from covary.rows import Array
 from covary.state import State
 
 WEIGHT, MEAN_SQUARE, COUNT = range(3)
@@ -42,8 +42,14 @@ class Mixer:
         self.covariance = np.eye(width)
         self.watch = np.zeros(len(_WATCH))  # the drift test
 
-    def new_parts(self, rows: Rows) -> Array:
-        return np.zeros((rows.size, len(self.inputs)))
+    def new_parts(self, size: int, signals: Array | None) -> Array:
+        return np.zeros((size, len(self.inputs)))
+
+    def refresh(self, parts: Array) -> None:
+        pass
+
+    def shares(self, parts: Array) -> dict[str, float]:
+        return {}
 
     def odds(self, parts: Array) -> Array:
         """The log odds of each row of margins."""

@@ -22,16 +22,14 @@ class Overrides(Struct, frozen=True):
     domain: Rules = {}
 
     def after(self, command: Override) -> "Overrides":
-        plain = normalise(pa.array([command.value], pa.string()))
-        value = plain[0].as_py()
-        if command.kind == "domain":
-            value = _hosts(plain)[0].as_py().removeprefix("*").strip(".")
+        value, older = _key(command, uts46=True), _key(command, uts46=False)
         if not value:
             raise ConfigError(f"{command.value!r} names no {command.kind}")
         rules = dict(getattr(self, command.kind))
+        had_older = older != value and rules.pop(older, None)
         if command.action != "remove":
             rules[value] = command.action
-        elif rules.pop(value, None) is None:
+        elif not (rules.pop(value, None) or had_older):
             raise ConfigError(f"there is no override for the {command.kind} {value!r}")
         if len(rules) > MAX_OVERRIDES:
             raise ConfigError(f"the limit is {MAX_OVERRIDES:,} {command.kind} overrides")
@@ -42,6 +40,15 @@ class Overrides(Struct, frozen=True):
         if not self.url and not self.domain:
             return None
         plain = normalise(urls)
+        rules = self._rules(plain)
+        # A rule that an older release stored may name a host that it did not fold.
+        older = normalise(urls, uts46=False)
+        differ = pc.indices_nonzero(pc.not_equal(plain, older))
+        for i, rule in zip(differ.to_pylist(), self._rules(older.take(differ)), strict=True):
+            rules[i] = rule or rules[i]
+        return rules
+
+    def _rules(self, plain: pa.Array) -> list[str | None]:
         return list(map(self._rule, plain.to_pylist(), _hosts(plain).to_pylist()))
 
     def _rule(self, url: str | None, host: str | None) -> str | None:
@@ -53,6 +60,13 @@ class Overrides(Struct, frozen=True):
                 return f"{self.domain[host]} domain {host}"
             host = host.partition(".")[2]
         return None
+
+
+def _key(command: Override, uts46: bool) -> str:
+    plain = normalise(pa.array([command.value], pa.string()), uts46)
+    if command.kind == "domain":
+        return _hosts(plain)[0].as_py().removeprefix("*").strip(".")
+    return plain[0].as_py()
 
 
 def _hosts(plain: pa.Array) -> pa.Array:

@@ -8,12 +8,13 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from covary.features.featuriser import Featuriser
+from covary.features.views import Views
 from covary.join.hold_back import GoodCounts, GoodTraffic
 from covary.kpca.basis import Observation
 from covary.kpca.coordinates import with_coordinates
 from covary.kpca.stage import NoveltyStage
 from covary.learners.catalogue import make_learner
-from covary.rows import Rows
+from covary.settings.learner import version_of
 from covary.settings.pipeline import PipelineSettings
 from covary.snapshots.formats import Manifest
 from covary.snapshots.parquet import read_state
@@ -42,14 +43,17 @@ class ModelChange(NamedTuple):
 
 class PublishedModel:
     def __init__(self, settings: PipelineSettings) -> None:
-        bits = settings.features.bits
+        bits, version = settings.features.bits, settings.features.version
         self.settings = settings
         self.version = 0
-        self.featuriser = Featuriser(bits)
+        self.featurisers = {
+            name: Featuriser(bits, version_of(name, version)) for name in settings.learners
+        }
+        self._own_featuriser = Featuriser(bits, version)  # the state's, which kernel PCA takes
         self.stage = NoveltyStage(settings.novelty, bits) if settings.novelty.enabled else None
         self.good_traffic = GoodTraffic(settings.join.hold_back)
         self.learners = {
-            name: make_learner(replace(settings.learner, name=name), bits)
+            name: make_learner(replace(settings.learner, name=name), bits, version)
             for name in settings.learners
         }
 
@@ -81,15 +85,31 @@ class PublishedModel:
         for name, part in self._parts().items():
             part.load(unnest(name, state))
 
-    def rows(self, examples: pa.RecordBatch) -> Rows:
-        return self.featuriser.transform(examples)
+    def views(self, examples: pa.RecordBatch) -> Views:
+        """The examples in the state's own version of the features."""
+        return self._own_featuriser.views(examples)
 
-    def inputs(self, rows: Rows, observation: Observation | None = None) -> Rows:
-        """The rows as the learners see them: with `novelty.feed_learner`, they gain coordinates."""
-        if not (self.stage and self.settings.novelty.feed_learner):
-            return rows
-        observation = observation or self.stage.observe(rows)
-        return with_coordinates(rows, observation, self.settings.features.bits)
+    def inputs(
+        self,
+        examples: pa.RecordBatch,
+        own: Views | None = None,
+        observation: Observation | None = None,
+    ) -> dict[str, Views]:
+        """The examples as each learner sees them. `own` and `observation` spare work, if at hand.
+
+        With `novelty.feed_learner`, each row gains its example's coordinates.
+        """
+        made = {self._own_featuriser.version: own} if own else {}
+        for featuriser in self.featurisers.values():
+            if featuriser.version not in made:
+                made[featuriser.version] = featuriser.views(examples)
+        if self.stage and self.settings.novelty.feed_learner:
+            own = made.get(self._own_featuriser.version) or self.views(examples)
+            seen, bits = observation or self.stage.observe(own.plain), self.settings.features.bits
+            for version, views in made.items():
+                by_row = seen._replace(coordinates=seen.coordinates[views.owners])
+                made[version] = views._replace(rows=with_coordinates(views.rows, by_row, bits))
+        return {name: made[featuriser.version] for name, featuriser in self.featurisers.items()}
 
     def merge(self, proposals: Sequence[Proposal]) -> ModelChange | None:
         updates = [proposal.updates for proposal in proposals if proposal.updates is not None]

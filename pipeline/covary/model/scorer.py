@@ -44,8 +44,8 @@ class Scorer:
 
     def scores(self, examples: pa.RecordBatch, *, variance: bool = False) -> Scores:
         """The champion's scores alone, with no threshold, verdict or override."""
-        rows = self.model.inputs(self.model.rows(examples))
-        return self.model.learners[self.controls.champion].score(rows, variance=variance)
+        model, champion = self.model, self.controls.champion
+        return model.learners[champion].score(model.inputs(examples)[champion], variance=variance)
 
     def explain(self, example: pa.RecordBatch) -> list[tuple[str, float]]:
         return explain(self.model, self.controls.champion, example)
@@ -56,14 +56,16 @@ class Scorer:
     def score(self, examples: pa.RecordBatch, keys: Array | None = None) -> Scored:
         """A shard also gives `keys`, hashes by which kernel PCA samples for its next basis."""
         model, champion, size = self.model, self.controls.champion, len(examples)
-        settings, rows, observation, share = model.settings, model.rows(examples), None, None
+        settings, views, observation, share = model.settings, model.views(examples), None, None
         if model.stage and keys is not None:
-            observation, share = model.stage.propose(rows, keys)
+            observation, share = model.stage.propose(views.plain, keys)
         elif model.stage:
-            observation = model.stage.observe(rows)
-        rows = model.inputs(rows, observation)
+            observation = model.stage.observe(views.plain)
+        inputs = model.inputs(examples, views, observation)
         scores = {
-            name: learner.score(rows, variance=settings.predictions.variance and name == champion)
+            name: learner.score(
+                inputs[name], variance=settings.predictions.variance and name == champion
+            )
             for name, learner in model.learners.items()
         }
         score, probability, _, variance = scores[champion]

@@ -10,10 +10,12 @@ from covary.settings.pipeline import PipelineSettings
 
 MODEL_KEYS = (
     "features.bits",
+    "features.version",
     *(f"learner.{name}" for name in FIXED),
     *(f"novelty.{name}" for name in MUST_MATCH),
 )
-STATE_KEYS = (*MODEL_KEYS, "join.key")
+STATE_KEYS = (*MODEL_KEYS, "join.key", "join.uts46")
+_UPGRADE = ". To upgrade this one, add blend-v2 to challengers and promote it"
 
 
 def values_of(settings: PipelineSettings, keys: tuple[str, ...]) -> dict[str, Any]:
@@ -26,7 +28,8 @@ def check_unchanged(
     before, now = values_of(stored, keys), values_of(wanted, keys)
     for key in keys:
         if before[key] != now[key] and not (key == "learner.name" and now[key] in stored.learners):
+            upgrade = key == "features.version" and now[key] > before[key]
             raise ConfigError(
                 f"{key} is {now[key]!r}, but the state in {place} was made with {before[key]!r}: "
-                "put it back, or start another state"
+                f"put it back, or start another state{_UPGRADE * upgrade}"
             )

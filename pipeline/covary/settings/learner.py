@@ -24,22 +24,31 @@ class Name(NamedTuple):
     rule: str
     form: str | None = None
     rank: int = DEFAULT_RANK
+    version: int | None = None  # of the features; None leaves it to `features.version`
 
 
 def parse_name(name: str) -> Name:
     """
     >>> parse_name("cw-fact8")
-    Name(rule='cw', form='fact', rank=8)
+    Name(rule='cw', form='fact', rank=8, version=None)
+    >>> parse_name("blend-v2").version
+    2
     """
-    if name == "blend" or name in FIRST_ORDER:
-        return Name(name)
-    match = _GAUSSIAN.fullmatch(name)
+    stem, version = (name[:-3], int(name[-1])) if name.endswith(("-v1", "-v2")) else (name, None)
+    if stem == "blend" or stem in FIRST_ORDER:
+        return Name(stem, version=version)
+    match = _GAUSSIAN.fullmatch(stem)
     if match and (rank := int(match[3] or DEFAULT_RANK)) <= MAX_RANK:
-        return Name(match[1], match[2], rank)
+        return Name(match[1], match[2], rank, version)
     raise ConfigError(
         f"there is no learner {name!r}: choose blend, {', '.join(FIRST_ORDER)}, or one of "
         f"{', '.join(RULES)} with -diag, -full or -fact (-fact8 names a rank, up to {MAX_RANK})"
     )
+
+
+def version_of(name: str, default: int) -> int:
+    """The version of the features that a learner takes."""
+    return parse_name(name).version or default
 
 
 class LearnerSettings(Settings, frozen=True, kw_only=True):

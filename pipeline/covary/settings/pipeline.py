@@ -19,6 +19,12 @@ Budget = Annotated[float, Meta(ge=0.0001, lt=1)]
 
 class FeatureSettings(Settings, frozen=True):
     bits: Annotated[int, Meta(ge=8, le=26, description="Features hash to 2^bits weights")] = 22
+    version: Annotated[
+        Literal[1, 2],
+        Meta(
+            description="Of URL features; 2 adds signals and resists padding. A state keeps its own"
+        ),
+    ] = 2
 
 
 class JoinSettings(Settings, frozen=True):
@@ -53,6 +59,9 @@ class JoinSettings(Settings, frozen=True):
     loose_match: Annotated[
         bool,
         Meta(description="Ignore a path's last slash, and let a bad label on a bare host cover it"),
+    ] = True
+    uts46: Annotated[
+        bool, Meta(description="Keys fold Unicode hosts as browsers do. A state keeps its own")
     ] = True
     hold_back: Annotated[
         int,

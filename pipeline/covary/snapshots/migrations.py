@@ -10,6 +10,8 @@ from typing import Any
 Json = Any
 
 ADDED_IN_2: dict[str, Json] = {
+    "features.version": 1,
+    "join.uts46": False,
     "join.weights": {},
     "join.caps": {"*": 1e6},
     "join.learn_entries": False,

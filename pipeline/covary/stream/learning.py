@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from covary.batches import EXAMPLES, batch_of
-from covary.learners.base import LabelledBatch
+from covary.learners.base import LabelledViews
 from covary.model.published import PublishedModel
 from covary.rows import Array
 
@@ -40,8 +40,7 @@ class ToLearn:
             examples, label, weight = examples.take(order), label[order], weight[order]
 
         # The window keeps examples as they came, which is far smaller than their features.
-        rows = model.inputs(model.rows(examples))
-        batch = LabelledBatch(rows, 2.0 * label - 1, weight)
+        inputs, y = model.inputs(examples), 2.0 * label - 1
 
         # Scores from before a rollback, or from other learners, are made again. A list entry is
         # not traffic, and has no score: its parts stay 0, which keeps it out of the combiner.
@@ -49,16 +48,16 @@ class ToLearn:
         kept, stale = rounds > learners_since, (rounds >= 0) & (rounds <= learners_since)
         stored = examples["parts"].filter(kept).flatten().to_numpy()
         stored = stored.reshape(kept.sum(), -1 if len(stored) else 0)
-        stale_rows, updates, start = rows.take(np.flatnonzero(stale)), {}, 0
+        updates, start = {}, 0
         for name, learner in model.learners.items():
-            again = learner.score(stale_rows).parts
+            again = learner.score(inputs[name].take(np.flatnonzero(stale))).parts
             width = again.shape[1]
             parts = np.zeros((len(rounds), width))
             parts[stale] = again
             if len(stored):
                 parts[kept] = stored[:, start : start + width]
             start += width
-            updates[name] = learner.propose(batch, parts)
+            updates[name] = learner.propose(LabelledViews(inputs[name], y, weight), parts)
         return dict(updates)
 
     def _examples(self) -> pa.RecordBatch:

@@ -157,9 +157,9 @@ def _play(
     from covary.evaluation.contest import Contest
     from covary.evaluation.passes import play
     from covary.evaluation.scorecard import Counted
-    from covary.features.featuriser import Featuriser
 
-    contest = Contest([replace(config.learner, name=name) for name in names], config.features.bits)
+    learners = [replace(config.learner, name=name) for name in names]
+    contest = Contest(learners, config.features.bits, config.features.version)
     scorecards = {name: entrant.scorecard for name, entrant in contest.entrants.items()}
 
     def batches() -> Iterator["pa.RecordBatch"]:
@@ -169,7 +169,7 @@ def _play(
                 error = min(it.mistakes for it in scorecards.values()) / max(contest.labelled, 1)
                 show(f"{intake.examples:,} examples, best error {error:.2%}")
 
-    play(contest, batches(), Featuriser(config.features.bits))
+    play(contest, batches())
     speeds = {name: _speed(contest.labelled, it.seconds) for name, it in contest.entrants.items()}
     counted = Counted("examples", intake.examples, contest.bad, contest.labelled - contest.bad)
     return _Played(scorecards, speeds, counted, intake.examples - contest.labelled)

@@ -1,0 +1,1 @@
+"""Dense figures about a URL, which the blend weighs beside its members."""

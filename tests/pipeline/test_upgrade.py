@@ -1,0 +1,63 @@
+"""A state keeps its version of the features, and moves to the next by way of a challenger."""
+
+import pyarrow as pa
+import pytest
+
+from covary import Model
+from covary.commands import Override, Promote, Rollback
+from covary.errors import ConfigError
+from covary.model.overrides import Overrides
+from tests.pipeline.local import MemoryTopics, drain, local_coordinator
+from tests.pipeline.streams import example, send_labelled
+
+OLD = {"features.version": 1, "learner.name": "blend", "snapshots.keep": 99}
+FOLDED_LATELY = "ᵉvil.example"
+
+
+@pytest.mark.parametrize("more", [{}, {"novelty.enabled": True, "novelty.feed_learner": True}])
+def test_a_challenger_of_version_2_learns_from_the_journal_and_is_promoted(tmp_path, more):
+    topics = MemoryTopics()
+
+    def run(*requests, **settings):
+        drain(local_coordinator(topics, tmp_path, OLD | more | settings), *requests)
+
+    def scores(**settings):
+        url = example(1000, True)["url"]
+        padded = url + "?" + example(1001, False)["url"]
+        topics.send("features", *({"id": f"{topics.now}{u}", "url": u} for u in (url, padded)))
+        run(**settings)
+        return [p["score"] for p in sorted(topics.predictions[-2:], key=lambda p: p["id"])]
+
+    send_labelled(topics, range(200))
+    run()
+    with pytest.raises(ConfigError, match="add blend-v2 to challengers"):
+        run(**{"features.version": 2})
+    run(Rollback(0, relearn=True), challengers=["blend-v2"])
+    plain, padded = scores(challengers=["blend-v2"])
+    assert plain > 0 and padded < plain
+    run(Promote("blend-v2"), challengers=["blend-v2"])
+    plain, padded = scores(**{"learner.name": "blend-v2"})
+    assert padded >= plain > 0
+    if not more:
+        assert Model.load(tmp_path).predict_many([example(1000, True)["url"]])[0].score == plain
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("uts46", [False, True])
+def test_keys_fold_by_their_own_setting(tmp_path, version, uts46):
+    topics = MemoryTopics()
+    topics.send("features", {"id": "a", "url": FOLDED_LATELY + "/a"})
+    topics.send("labels", {"url": "evil.example/a", "label": 1})
+    settings = {"features.version": version, "join.uts46": uts46, "join.key": "url"}
+    progress = drain(local_coordinator(topics, tmp_path, settings))
+    assert progress.stored().ledger["examples"]["joined"] == uts46
+
+
+def test_an_override_covers_a_host_as_it_folds_now_and_as_it_was_stored():
+    urls = pa.array([FOLDED_LATELY, "evil.example", None])
+    rules = Overrides().after(Override("block", "domain", "evil.example"))
+    assert rules.match(urls) == ["block domain evil.example"] * 2 + [None]
+    older = "xn--" + "ᵉvil".encode("punycode").decode() + ".example"
+    stored = Overrides(domain={older: "block"})
+    assert stored.match(urls) == [f"block domain {older}", None, None]
+    assert stored.after(Override("remove", "domain", FOLDED_LATELY)) == Overrides()
