@@ -10,7 +10,7 @@ from covary.join.keys import EVENT
 from covary.join.label_sources import LabelSources
 from covary.join.ledger import balances, named, new_ledger
 from covary.join.verdicts import VerdictTable
-from covary.join.window import Cutoff, JoinWindow
+from covary.join.window import DECIDED_BY, Cutoff, JoinWindow
 from covary.settings.pipeline import JoinSettings, PipelineSettings
 from covary.snapshots.store import Store
 from tests.join.slow_join import SlowJoin
@@ -21,7 +21,8 @@ NONE = Cutoff(0, 0)
 
 def examples_of(identity, key, unit):
     columns = {"identity": identity, "key": key, "unit": unit}
-    return pa.record_batch({name: pa.array(c, pa.uint64()) for name, c in columns.items()})
+    keys = {name: pa.array(c, pa.uint64()) for name, c in columns.items()}
+    return pa.record_batch(keys | {it.name: pa.nulls(len(key), it.type) for it in DECIDED_BY})
 
 
 def labels_of(key, label, source=None, time=None):

@@ -19,6 +19,7 @@ _KEPT = pa.schema(
         ("probability", pa.float64()),
         ("flagged", pa.int8()),  # by the model or an override; a verdict plays no part
         ("votes", pa.uint8()),  # bit i: the i-th of `settings.learners` gave a positive score
+        ("override", pa.string()),  # the rule that decided it
     ]
 )
 OUTCOMES = pa.schema(

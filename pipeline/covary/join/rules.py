@@ -37,7 +37,7 @@ NOT_HELD, NARROWED, HELD = range(3)
 
 # A label that is not in force is logged under its key with these bits flipped, on the same shard.
 # It comes into force if the one that outranks it is retracted or excluded.
-_RUNNER_UP = u(0x00A5A5A5A5A5A5A5)
+RUNNER_UP = u(0x00A5A5A5A5A5A5A5)
 _LOOK_BACK = 64  # records of a key that are searched for a runner-up
 
 
@@ -119,7 +119,7 @@ def _admit(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
         lead = logs.priority[label.source] - logs.priority[old.source]
         if lead < 0 or (lead == 0 and UNSTATED < label.stated < old.stated):
             if label.source != old.source:
-                _log(logs, key ^ _RUNNER_UP, labels, i, False, False)
+                _log(logs, key ^ RUNNER_UP, labels, i, False, False)
             if entry == DUPLICATE:  # it gives the one in force a new window
                 _log(logs, key, logs.verdict, standing, early, False)
             return entry
@@ -145,7 +145,7 @@ def _retract(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
         return RETRACTIONS
     old, label = logs.verdict[standing], labels[i]
     if old.source != label.source or old.label == NO_LABEL:
-        _log(logs, key ^ _RUNNER_UP, labels, i, False, False)
+        _log(logs, key ^ RUNNER_UP, labels, i, False, False)
         return RETRACTIONS
     if UNSTATED < label.stated < old.stated:
         return RETRACTIONS
@@ -169,7 +169,7 @@ def _retract(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
 def _runner_up(logs: Logs, key: np.uint64) -> int:
     """Of each source's last word on a key, the label with the highest priority, or −1."""
     best = -1
-    for chain in key, key ^ _RUNNER_UP:
+    for chain in key, key ^ RUNNER_UP:
         at = newest(logs.verdicts, ONLY, chain)
         for _ in range(_LOOK_BACK):
             if at < 0:
@@ -192,7 +192,7 @@ def _runner_up(logs: Logs, key: np.uint64) -> int:
 @lean
 def _spoke_after(logs: Logs, key: np.uint64, at: int) -> bool:
     """Whether a record's source has a later one. If too many are later to search, it may have."""
-    for chain in key, key ^ _RUNNER_UP:
+    for chain in key, key ^ RUNNER_UP:
         later, steps = newest(logs.verdicts, ONLY, chain), 0
         while later > at:
             if logs.verdict[later].source == logs.verdict[at].source or steps == _LOOK_BACK:

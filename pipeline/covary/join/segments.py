@@ -1,7 +1,7 @@
 """One shard's append-only log of rows, which spills to immutable Parquet segments."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -45,7 +45,9 @@ class SegmentLog:
         groups: range,
         stored: Sequence[Segment],
         index_only: Sequence[str] = (),
+        added: Iterable[pa.Field] = (),
     ) -> None:
+        self._added = added  # columns just before `round`, which are null in an older segment
         self._index_only = index_only  # columns that `fetch` leaves out, and older segments lack
         self._store = store
         self._kind = kind
@@ -153,6 +155,10 @@ class SegmentLog:
         key = segment.file.name, group
         if key not in self._cache:
             table = read_group(self._store, segment.file, group)
+            for field in self._added:
+                if field.name not in table.column_names:
+                    nulls = pa.nulls(len(table), field.type)
+                    table = table.add_column(table.column_names.index("round"), field, nulls)
             self._remember(key, pa.concat_batches(table.to_batches()))
         self._cache.move_to_end(key)
         return start + group * segment.group_rows, self._cache[key]

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from covary.batches import PREDICTIONS
 from covary.features.buffers import is_present
 from covary.features.hashing import hash_strings
 from covary.join import examples as example_rules
@@ -22,6 +23,9 @@ from covary.rows import Array
 from covary.settings.pipeline import JoinSettings
 from covary.snapshots.formats import Segment
 from covary.snapshots.store import Store
+
+DECIDED_BY = pa.schema(PREDICTIONS.field(name) for name in ("threshold", "override", "verdict"))
+"""The columns of a prediction that its example is kept with, but was not in format 1."""
 
 
 class Cutoff(NamedTuple):
@@ -74,7 +78,9 @@ class JoinWindow:
             "entries": self.entries,
         }
         self.segments = {
-            kind: SegmentLog(store, kind, groups, stored, index_only=list(indirect))
+            kind: SegmentLog(
+                store, kind, groups, stored, [*indirect], DECIDED_BY if kind == "examples" else ()
+            )
             for kind in self._chains
         }
         for kind, chains in self._chains.items():

@@ -11,7 +11,7 @@ from covary.join.entries import ListEntries
 from covary.join.hold_back import GoodCounts, hold_back
 from covary.join.keys import DOMAIN, URL, groups_of, hashes_of
 from covary.join.outcomes import NO_OUTCOMES, outcome_rows, outcomes_of
-from covary.join.window import JoinWindow, NewJoins
+from covary.join.window import DECIDED_BY, JoinWindow, NewJoins
 from covary.model.published import ModelChange, Proposal
 from covary.model.scorer import Scored, SnapshotScorer
 from covary.snapshots.formats import Manifest
@@ -144,7 +144,7 @@ class Shard:
 
 
 def _to_keep(examples: pa.RecordBatch, scored: Scored) -> pa.RecordBatch:
-    """The examples, with what their labels will be judged against."""
+    """The examples, with what their labels will be judged against, and what decided them."""
     scores = scored.scores.values()
     kept = {
         "probability": scored.predictions["probability"],
@@ -152,6 +152,7 @@ def _to_keep(examples: pa.RecordBatch, scored: Scored) -> pa.RecordBatch:
         "model_version": scored.predictions["model_version"],
         "votes": pa.array(sum((s.score > 0) << i for i, s in enumerate(scores)), pa.uint8()),
         "parts": as_lists(np.hstack([s.parts for s in scores])),
+        **{name: scored.predictions[name] for name in DECIDED_BY.names},
     }
     given = examples.drop_columns(["label", "weight"])
     return pa.record_batch([*given.columns, *kept.values()], [*given.schema.names, *kept])
