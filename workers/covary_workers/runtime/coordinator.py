@@ -65,6 +65,7 @@ class Coordinator:
                 self._log(plan)
                 self._rounds.play(plan, overlap=more)
             elif self.source.finite:
+                self.stats.finished = True
                 return
             else:
                 self._rounds.book()

@@ -20,6 +20,7 @@ _LATENCY_HALF_LIFE = 10.0  # seconds
 class RunStats:
     state: str = "starting"  # then running, recovering, waiting or stopped
     stopping: bool = False  # not an Event, whose lock a signal handler may find held
+    finished: bool = False  # a finite source has been read to its end
     problem: str | None = None  # what it is recovering from, or waiting for
     snapshot_problem: str | None = None
     monitoring_problem: str | None = None
