@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from covary import batches, messages
 from covary.codec.ipc import HEADER
 from covary.commands import Request
+from covary.model.archive import SavedModel
 from covary.snapshots.formats import Manifest, Plan
 from covary_workers.config import Config, allowed, keys
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
@@ -26,6 +27,7 @@ TYPES = {
     "config": Config,
     "manifest": Manifest,
     "plan": Plan,
+    "saved-model": SavedModel,
 }
 
 

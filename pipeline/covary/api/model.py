@@ -15,6 +15,7 @@ from covary.api.learning import learner_settings
 from covary.batches import EXAMPLES
 from covary.errors import InputError
 from covary.learners.base import LabelledViews
+from covary.model.archive import load_model, save_model
 from covary.model.controls import Controls
 from covary.model.published import PublishedModel
 from covary.model.scorer import Scorer
@@ -56,28 +57,36 @@ class Model:
     _supervised, _multiclass = True, False  # River asks
 
     def __init__(self, learner: str = "blend", *, bits: int = 22, **settings: Any) -> None:
-        self._use(
-            PublishedModel(_alone(learner_settings(learner, settings), FeatureSettings(bits=bits)))
-        )
-
-    def _use(self, model: PublishedModel) -> None:
-        self._scorer = Scorer(model, Controls.of(model.settings), 0.5)
+        alone = _alone(learner_settings(learner, settings), FeatureSettings(bits=bits))
+        self._scorer = self._to_save = Scorer(PublishedModel(alone), Controls.of(alone), 0.5)
 
     @classmethod
     def load(cls, state: str | os.PathLike[str], snapshot: int | None = None) -> Self:
-        """The model in a pipeline's state folder, from its last snapshot or the one named."""
-        store = Store(os.fspath(state))
+        """The model in a file that `save` wrote, or in a pipeline's state folder.
 
-        def champion(manifest: Manifest) -> PublishedModel:
-            stored = manifest.settings
-            if stored.novelty.feed_learner:
-                raise InputError(f"{store}: its model needs kernel PCA: use covary score")
-            learner = replace(stored.learner, name=manifest.progress.controls.champion)
-            return PublishedModel.restore(store, manifest, _alone(learner, stored.features))
-
-        model = cls.__new__(cls)
-        model._use(open_snapshot(store, champion, snapshot))
+        From a folder it takes the last snapshot or the one named, and flags above 0.5. From a file
+        it flags by the pipeline's threshold and overrides.
+        """
+        model, path = cls.__new__(cls), os.path.expanduser(state)
+        if not os.path.isfile(path):
+            store = Store(path)
+            model._to_save = open_snapshot(store, lambda it: _champion(store, it), snapshot)
+            alone = model._to_save.model
+            model._scorer = Scorer(alone, Controls.of(alone.settings), 0.5)
+        elif snapshot is None:
+            model._scorer = model._to_save = load_model(path)
+        else:
+            raise InputError(f"{path} is a saved model, which has no snapshots")
         return model
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, with the threshold and overrides of the pipeline that it came from."""
+        save_model(os.fspath(path), self._to_save)
+
+    @property
+    def threshold(self) -> float:
+        """`predict_one` is True above this probability."""
+        return self._scorer.threshold
 
     def __repr__(self) -> str:
         settings = self._scorer.model.settings
@@ -112,7 +121,10 @@ class Model:
         return {False: 1 - p, True: p}
 
     def predict_one(self, x: Example) -> bool:
-        return self.predict_proba_one(x)[True] > 0.5
+        scorer, example = self._scorer, _batch([x])
+        if (rules := scorer.controls.overrides.match(example["url"])) and rules[0]:
+            return rules[0].startswith("block")
+        return float(scorer.scores(example).probability[0]) > scorer.threshold
 
     def explain_one(self, x: Example) -> list[tuple[str, float]]:
         """The example's tokens with their shares of its score, the largest first."""
@@ -127,6 +139,15 @@ class Model:
 
 class _RiverClassifier:
     """Stands for a `Model` in River's checks of type."""
+
+
+def _champion(store: Store, manifest: Manifest) -> Scorer:
+    stored, controls = manifest.settings, Controls.restore(manifest.progress.controls)
+    if stored.novelty.feed_learner:
+        raise InputError(f"{store}: its model needs kernel PCA: use covary score")
+    alone = _alone(replace(stored.learner, name=controls.champion), stored.features)
+    model = PublishedModel.restore(store, manifest, alone)
+    return Scorer(model, controls, manifest.progress.threshold)
 
 
 def _alone(learner: LearnerSettings, features: FeatureSettings) -> PipelineSettings:

@@ -1,0 +1,86 @@
+import zipfile
+
+import pytest
+
+from covary import CovaryError, InputError, Model, StateError
+from covary.commands import Override, Promote, Threshold
+from tests.pipeline.local import MemoryTopics, drain, local_coordinator
+from tests.pipeline.streams import example, send_labelled
+
+PROBES = [example(i, i % 2) for i in range(1000, 1040)]
+
+
+def test_the_file_flags_as_the_pipeline_did_and_the_folder_as_it_always_has(tmp_path):
+    topics, state, file = MemoryTopics(), tmp_path / "state", tmp_path / "model"
+    send_labelled(topics, range(60))
+    drain(local_coordinator(topics, state, {"challengers": ["pa"]}), Promote("pa"))
+    scores = Model.load(state).predict_many(PROBES)
+    threshold = sorted(score.probability for score in scores)[-10]
+    assert threshold > 0.5
+    topics.send("features", *PROBES)
+    drain(
+        local_coordinator(topics, state, {"challengers": ["pa"]}),
+        Threshold(threshold),
+        Override("block", "url", PROBES[0]["url"]),
+    )
+    published = {it["id"]: it for it in topics.predictions}
+    from_folder = Model.load(state)
+    from_folder.save(file)
+    Model.load(file).save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == file.read_bytes()
+
+    model = Model.load(file)
+    assert (model.threshold, from_folder.threshold) == (threshold, 0.5)
+    assert model.predict_one(PROBES[0])
+    for probe, score in zip(PROBES, model.predict_many(PROBES), strict=True):
+        theirs = published[probe["id"]]
+        assert (score.score, model.predict_one(probe)) == (theirs["score"], theirs["label"])
+        assert from_folder.predict_one(probe) == (theirs["probability"] > 0.5)
+
+
+@pytest.mark.parametrize("learned", [0, 20])
+@pytest.mark.parametrize("learner", ["blend", "blend-v1", "cw-diag", "sgd"])
+def test_a_loaded_model_goes_on_learning_as_the_saved_one_does(tmp_path, learner, learned):
+    labels, saved = [i % 2 for i in range(40)], Model(learner, bits=14, bad_weight=3)
+    saved.learn_many(PROBES[:learned], labels[:learned])
+    saved.save(tmp_path / "model")
+    loaded = Model.load(tmp_path / "model")
+    for model in saved, loaded:
+        model.learn_many(PROBES[learned:], labels[learned:])
+    assert loaded.predict_many(PROBES) == saved.predict_many(PROBES)
+
+
+@pytest.fixture
+def file(tmp_path):
+    model = Model("pa", bits=8)
+    model.learn_one("a.example", True)
+    model.save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_damage_is_named_or_harmless(file):
+    whole, expected = file.read_bytes(), Model.load(file).predict_many(PROBES)
+    for at in range(0, len(whole), 23):
+        for content in whole[:at], whole[:at] + bytes([whole[at] ^ 0x81]) + whole[at + 1 :]:
+            file.write_bytes(content)
+            try:
+                assert Model.load(file).predict_many(PROBES) == expected
+            except StateError as error:
+                assert str(file) in str(error)
+
+
+def test_a_member_that_could_swell_is_refused(file):
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as members:
+        members.writestr("model.json", " " * 10**6)
+    with pytest.raises(StateError, match="compressed"):
+        Model.load(file)
+
+
+def test_mistakes_are_told_plainly(file):
+    with pytest.raises(InputError, match="no snapshots"):
+        Model.load(file, snapshot=3)
+    with pytest.raises(InputError, match="local file"):
+        Model.load(file).save("s3://bucket/model")
+    with pytest.raises(CovaryError, match=r"cannot write .*: Is a directory"):
+        Model.load(file).save(file.parent)
+    assert not list(file.parent.parent.glob("*.draft"))
