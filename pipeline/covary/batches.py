@@ -20,6 +20,7 @@ EXAMPLES = pa.schema(
         ("values", pa.list_(pa.float64())),  # as long as `indices`; finite
         ("label", pa.int8()),  # 1 bad, 0 good, null unlabelled
         ("weight", pa.float64()),  # of the label; null is 1
+        ("context", pa.string()),  # a JSON object, for the prediction; never a feature
     ]
 )
 
@@ -40,7 +41,7 @@ PLACE = pa.schema(
     [
         ("partition", pa.int32()),
         ("offset", pa.int64()),
-        ("row", pa.int32()),  # within a record that holds a batch; otherwise null
+        ("row", pa.int32()),  # within a record that holds a batch or several links; otherwise null
         ("timestamp", pa.int64()),  # the record's, in milliseconds
     ]
 )
@@ -66,6 +67,7 @@ PREDICTIONS = pa.schema(
         ("offset", pa.int64()),
         ("row", pa.int32()),
         ("verdict", pa.struct([("label", pa.int8()), ("source", pa.string())])),
+        ("context", pa.string()),
     ]
 )
 

@@ -11,6 +11,11 @@ MAX_FEATURES = 1_000_000
 MAX_VALUE = 1e100
 """The size of a feature's value. Sums of squares must stay finite."""
 MAX_WEIGHT = 1e6
+MAX_LINKS = 1000
+"""Distinct links in a record that a mapping reads."""
+MAX_REPEATED_BYTES = 256 << 10
+"""Of a record's id, source, context and features, times its links."""
+MAX_CONTEXT_BYTES = 4096
 MAX_BATCH_ROWS = 65_536
 """Rows in a record that holds an Arrow batch."""
 

@@ -1,6 +1,6 @@
 """The JSON messages on the topics: one object per Kafka record, or per line of a file."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -22,11 +22,12 @@ class Example(Struct, omit_defaults=True, gc=False):
     url: str | None = None
     html: str | None = None
     text: str | None = None
-    features: dict[str, float] | None = None
+    features: dict[str, float | str] | None = None  # a string is a category
     indices: list[Annotated[int, Meta(ge=0)]] | None = None
     values: list[float] | None = None
     label: Class | None = None
     weight: Weight | None = None
+    context: dict[str, Any] | None = None  # copied to the prediction
 
 
 class Label(Struct, omit_defaults=True, gc=False):
@@ -70,6 +71,7 @@ class Prediction(Struct, omit_defaults=True, gc=False):
     offset: int | None = None
     row: int | None = None
     verdict: Verdict | None = None
+    context: dict[str, Any] | None = None
 
 
 class Reject(Struct, frozen=True, gc=False):

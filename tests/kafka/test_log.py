@@ -57,7 +57,7 @@ def test_the_first_offer_is_truthful_about_every_partition(settings, cursor, log
 def test_old_spans_are_read_again_with_their_rejects_and_skips(settings, log, first):
     produce(settings, first.topic, [example(0), b"\xff", None, *map(example, range(3, 8))])
     assert log.read([Span(first, 6, 8)], ()).examples["id"].to_pylist() == ["6", "7"]
-    examples, _, rejects = log.read([Span(first, 0, 5), Span(first, 7, 8)], [(first, 3)])
+    examples, _, rejects, _ = log.read([Span(first, 0, 5), Span(first, 7, 8)], [(first, 3)])
     assert examples["offset"].to_pylist() == [0, 4, 7]
     assert [(r.topic, r.offset, r.reason.split(":")[0], r.record) for r in rejects] == [
         (first.topic, 1, "syntax", "\\xff"),
@@ -73,7 +73,7 @@ def test_batches_mix_with_json_and_count_as_their_rows(settings, log, first):
     produce(settings, first.topic, [b"not Arrow", *arrow(id=["d", "e"], text=["t"] * 2)], 0, batch)
     assert eventually(lambda: log.offer({first: 0}, 9, 0)[0].counts.tolist() == [3, 1, 1, 2])
     assert [len(log.offer({first: 0}, limit, 0)[0].offsets) for limit in (1, 4, 6)] == [1, 2, 3]
-    examples, _, rejects = log.read([Span(first, 0, 4)], ())
+    examples, _, rejects, _ = log.read([Span(first, 0, 4)], ())
     assert examples.select(["id", "offset", "row"]).to_pydict() == {
         "id": ["a", "b", "c", "d", "e"],
         "offset": [0, 0, 1, 3, 3],

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from covary.batches import EXAMPLES, LABELS, batch_of, placed
-from covary.codec import decode_examples, decode_labels, encode_predictions
+from covary.codec import encode_predictions
+from covary.codec.topics import TopicDecoder
 from covary.errors import CovaryError
 from covary.messages import Reject, quote
 from covary.partitions import Cursor, Partition
@@ -129,10 +130,12 @@ class MemoryTopics:
 
 
 class MemoryLog:
-    labels_topic = "labels"
-
     def __init__(self, topics):
         self.topics = topics
+
+    def configure(self, settings):
+        schemas = {"features": EXAMPLES, "labels": LABELS}
+        self.decoders = {name: TopicDecoder(name, it, settings) for name, it in schemas.items()}
 
     def offer(self, positions, limit, wait):
         offers = []
@@ -148,19 +151,25 @@ class MemoryLog:
             "features": [placed(batch_of(EXAMPLES, 0), [], [], [])],
             "labels": [placed(batch_of(LABELS, 0), [], [], [])],
         }
-        rejects = []
+        rejects, left_out = [], 0
         for partition, start, end in spans:
             held = self.topics.records[partition]
             offsets = [at for at in range(start, end) if (partition, at) not in skip]
-            decode = decode_labels if partition.topic == "labels" else decode_examples
-            batch, kept, problems = decode([held[at][1] for at in offsets])
+            batch, kept, rows, problems, unwanted = self.decoders[partition.topic].decode(
+                [held[at][1] for at in offsets],
+                np.full(len(offsets), partition.number),
+                np.array(offsets, np.int64),
+            )
+            left_out += unwanted
             bad = [(offsets[i], reason) for i, reason in problems]
             bad += [(at, SKIPPED) for p, at in skip if p == partition and at < end]
             rejects += [Reject(*partition, at, why, quote(held[at][1])) for at, why in bad]
             offsets = [offsets[i] for i in kept]
             place = [partition.number] * len(batch), offsets, [held[at][0] for at in offsets]
-            batches[partition.topic].append(placed(batch, *place))
-        return Records(*map(pa.concat_batches, batches.values()), rejects)
+            batches[partition.topic].append(
+                placed(batch, *place, pa.array(rows, "int32", rows < 0))
+            )
+        return Records(*map(pa.concat_batches, batches.values()), rejects, left_out)
 
     def close(self):
         pass

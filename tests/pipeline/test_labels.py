@@ -82,9 +82,11 @@ def test_a_blocklist_joins_every_match_and_each_url_is_learned_once(
 
 
 def test_a_label_with_no_id_is_rejected_when_the_join_is_by_id(topics, run):
-    topics.send("labels", {"url": "evil.example", "label": 1})
+    topics.send("labels", record := b'{"url":  "evil.example", "label": true, "note": 7}')
     assert run() == ({}, {})
-    assert [it.reason for it in topics.rejects] == ["id: join.key is 'id', but the label has no id"]
+    assert [(it.reason, it.record) for it in topics.rejects] == [
+        ("id: join.key is 'id', but the label has no id", record.decode())
+    ]
 
 
 def test_what_waits_longer_than_the_window_is_counted_and_gone(topics, run):

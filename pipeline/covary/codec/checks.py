@@ -13,6 +13,7 @@ from covary.times import LATEST, MILLISECONDS_FROM, OUT_OF_RANGE, parse_time
 
 KINDS = ("syntax", "shape", "id", "content", "value", "label", "time", "limit", "batch")
 BAD_INDEX = "value: an index must be a whole number from 0 to 2^64 - 1"
+NO_ID_TO_JOIN = "id: join.key is 'id', but the label has no id"
 
 Columns = dict[str, pa.Array]
 """Columns in their schema's types, though a label may be float64. An absent one is all null."""
@@ -121,6 +122,16 @@ def usable_rows(schema: pa.Schema, size: int, columns: Columns, problems: Proble
         kept = np.delete(kept, list(problems))
         batch = batch.take(kept)
     return Decoded(batch, kept, sorted(problems.items()))
+
+
+def with_ids_only(labels: Decoded) -> Decoded:
+    """For a join by id, in which a label with no id is a problem."""
+    batch, kept, problems = labels
+    if not batch["id"].null_count:
+        return labels
+    named = present(batch["id"], len(batch))
+    problems = problems + [(position, NO_ID_TO_JOIN) for position in kept[~named].tolist()]
+    return Decoded(batch.filter(named), kept[named], sorted(problems))
 
 
 def _without_blanks(strings: pa.Array) -> pa.Array:

@@ -4,8 +4,9 @@ Each record is parsed alone, so none can run into its neighbour, but from a loop
 touches a single record only if it is unusual.
 """
 
+import re
 from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -23,7 +24,12 @@ from covary.codec.checks import (
     times_of,
     usable_rows,
 )
-from covary.limits import MAX_DEPTH, MAX_RECORD_BYTES, too_deep
+from covary.codec.context import contexts_of, parsed_context
+from covary.limits import MAX_DEPTH, MAX_RECORD_BYTES, MAX_VALUE, too_deep
+from covary.rows import Array
+
+_NO_CONTEXT = msgspec.Raw()
+_FRAMED = "syntax: it starts like a schema registry's frame, which needs input.registry"
 
 
 class _Message(msgspec.Struct, gc=False):
@@ -45,9 +51,10 @@ class _Label(_Message, gc=False):
 class _Example(_Message, gc=False):
     html: str | None = None
     text: str | None = None
-    features: dict[str, float] | None = None
+    features: dict[str, float | str] | None = None
     indices: list[int] | None = None
     values: list[float] | None = None
+    context: msgspec.Raw = _NO_CONTEXT  # unparsed, as a producer may mean anything by the word
 
 
 _LABEL, _EXAMPLE = msgspec.json.Decoder(_Label), msgspec.json.Decoder(_Example)
@@ -70,22 +77,43 @@ def _decode(
     records: Sequence[bytes | None], decoder: msgspec.json.Decoder, schema: pa.Schema
 ) -> Decoded:
     problems = Problems()
-    messages = _parse(_within_limits(records, problems), decoder, problems)
+    columns = message_columns(records, decoder, schema, problems)
+    return usable_rows(schema, len(records), columns, problems)
+
+
+def message_decoder(schema: pa.Schema, unread: Collection[str]) -> msgspec.json.Decoder:
+    """One that accepts anything in the `unread` fields, since it looks for them elsewhere."""
+    fields = msgspec.structs.fields(_Example if schema is EXAMPLES else _Label)
+    nowhere = {name: f"{name} is not read" for name in unread}
+    kept = [(field.name, field.type, field.default) for field in fields]
+    return msgspec.json.Decoder(msgspec.defstruct("Message", kept, rename=nowhere, gc=False))
+
+
+def message_columns(
+    records: Sequence[bytes | None],
+    decoder: msgspec.json.Decoder,
+    schema: pa.Schema,
+    problems: Problems,
+) -> Columns:
+    messages = parse(within_limits(records, problems), decoder, problems)
     columns: Columns = {}
     for field in schema:
         values = list(map(attrgetter(field.name), messages))
-        if values and (values[0] is not None or values.count(None) < len(values)):
+        if field.name == "context":
+            if any(values):
+                columns["context"] = contexts_of([parsed_context(bytes(raw)) for raw in values])
+        elif values and (values[0] is not None or values.count(None) < len(values)):
             columns[field.name] = _column(field, values, problems)
-    return usable_rows(schema, len(messages), columns, problems)
+    return columns
 
 
-def _within_limits(records: Sequence[bytes | None], problems: Problems) -> list[bytes]:
+def within_limits(records: Sequence[bytes | None], problems: Problems) -> list[bytes]:
     """The records, with an empty object in place of any that must not reach the parser."""
     safe = [record or b"" for record in records]
     sizes = np.fromiter(map(len, safe), np.int64, len(safe))
     problems.flag(sizes == 0, "syntax: the record is empty")
     problems.flag(sizes > MAX_RECORD_BYTES, f"limit: over {MAX_RECORD_BYTES >> 20} MiB")
-    for position in np.flatnonzero(sizes > 2 * MAX_DEPTH).tolist():
+    for position in _with_many_brackets(safe, sizes):
         if position not in problems and too_deep(safe[position]):
             problems[position] = f"limit: nested over {MAX_DEPTH} deep"
     for position in problems:
@@ -93,7 +121,17 @@ def _within_limits(records: Sequence[bytes | None], problems: Problems) -> list[
     return safe
 
 
-def _parse(records: list[bytes], decoder: msgspec.json.Decoder, problems: Problems) -> list[Any]:
+def _with_many_brackets(records: list[bytes], sizes: Array) -> list[int]:
+    """The positions of those that may be too deep. Short records are counted all at once."""
+    long = np.flatnonzero(sizes > 2 * MAX_DEPTH)
+    if len(long) < 16 or sizes.sum() > 4096 * len(long):
+        return long.tolist()
+    brackets = np.flatnonzero(np.frombuffer(b"".join(records), np.uint8) | 0x20 == ord("{"))
+    counts = np.diff(np.searchsorted(brackets, sizes.cumsum()), prepend=0)
+    return np.flatnonzero(counts > MAX_DEPTH).tolist()
+
+
+def parse(records: list[bytes], decoder: msgspec.json.Decoder, problems: Problems) -> list[Any]:
     """One message for each record; a blank one where it does not parse."""
     messages: list[Any] = []
     remaining = iter(records)
@@ -106,7 +144,8 @@ def _parse(records: list[bytes], decoder: msgspec.json.Decoder, problems: Proble
                 messages.append(decoder.decode(records[position].removeprefix(BOM_UTF8)))
             except (msgspec.DecodeError, UnicodeError) as error:
                 kind = "shape" if isinstance(error, msgspec.ValidationError) else "syntax"
-                problems[position] = f"{kind}: {error!s:.200}"
+                framed = re.match(b"\0\0[\0-\xff]{3}", records[position])
+                problems.setdefault(position, _FRAMED if framed else f"{kind}: {error!s:.200}")
                 messages.append(decoder.type())
     return messages
 
@@ -116,12 +155,38 @@ def _column(field: pa.Field, values: list[Any], problems: Problems) -> pa.Array:
         case "id":
             return _ids(values, problems)
         case "time":
-            return _times(values, problems)
+            return times_column(values, problems)
         case "indices":
             return _indices(values, problems)
         case "label":
             return pa.array(values, pa.float64())
+        case "features":
+            try:
+                return pa.array(values, field.type)
+            except (pa.ArrowInvalid, pa.ArrowTypeError):
+                return with_categories(values, problems)
     return pa.array(values, field.type)
+
+
+def with_categories(features: Sequence[dict[str, Any] | None], problems: Problems) -> pa.Array:
+    """A number is its name's value, a string is the feature `name=string`, and a list is several.
+
+    >>> with_categories([{"age": 3, "asn": "AS1", "tags": ["a"]}], Problems()).to_pylist()
+    [[('age', 3.0), ('asn=AS1', 1.0), ('tags=a', 1.0)]]
+    """
+    rows = []
+    for position, named in enumerate(features):
+        pairs = []
+        for name, given in (named or {}).items():
+            for value in given if type(given) is list else [given]:
+                if isinstance(value, str):
+                    pairs.append((f"{name}={value}", 1.0))
+                elif isinstance(value, int | float):
+                    pairs.append((name, float(value) if abs(value) <= MAX_VALUE else np.inf))
+                elif value is not None:
+                    problems.setdefault(position, f"shape: {name!r:.40} is not a number or text")
+        rows.append(pairs or (None if named or named is None else []))
+    return pa.array(rows, EXAMPLES.field("features").type)
 
 
 def _ids(values: list[Any], problems: Problems) -> pa.Array:
@@ -135,7 +200,7 @@ def _ids(values: list[Any], problems: Problems) -> pa.Array:
     return pa.array(values, pa.string())
 
 
-def _times(values: list[Any], problems: Problems) -> pa.Array:
+def times_column(values: list[Any], problems: Problems) -> pa.Array:
     kinds = set(map(type, values))
     if {str, float} <= kinds:
         return parse_times(values, problems)

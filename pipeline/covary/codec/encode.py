@@ -88,13 +88,15 @@ def _deliverable(name: str, column: pa.Array) -> pa.Array:
 
 def _records(message: type[msgspec.Struct], batch: pa.RecordBatch) -> list[bytes]:
     given = dict(zip(batch.schema.names, batch.columns, strict=True))
-    fields = [_values(given.get(name), len(batch)) for name in message.__struct_fields__]
+    fields = [_values(name, given.get(name), len(batch)) for name in message.__struct_fields__]
     return list(map(_encode, map(message, *fields)))
 
 
-def _values(column: pa.Array | None, size: int) -> Iterable[Any]:
+def _values(name: str, column: pa.Array | None, size: int) -> Iterable[Any]:
     if column is None or column.null_count == size:
         return repeat(None, size)
+    if name == "context":  # JSON already
+        return [text and msgspec.Raw(text) for text in column.cast(pa.binary()).to_pylist()]
     if pa.types.is_timestamp(column.type):
         text = column.cast(pa.timestamp("ms")).cast(pa.string())  # 2024-01-01 00:00:00.000
         column = pc.binary_replace_slice(pc.binary_replace_slice(text, 10, 11, "T"), 23, 23, "Z")

@@ -22,6 +22,7 @@ from covary.codec.checks import (
     times_of,
     usable_rows,
 )
+from covary.codec.context import checked_contexts
 from covary.limits import MAX_BATCH_ROWS, MAX_RECORD_BYTES
 
 HEADER = ("content-type", b"application/vnd.apache.arrow.stream")
@@ -85,6 +86,8 @@ def conform(table: pa.Table, schema: pa.Schema, size: int) -> Decoded:
     columns: Columns = {}
     for field in schema:
         found = table.schema.get_all_field_indices(field.name)
+        if field.name == "context" and not (len(found) == 1 and _is_text(table[found[0]].type)):
+            continue  # a producer may mean something else by the word
         if len(found) > 1:
             raise ValueError(f"{len(found)} columns are called {field.name}")
         if found and size and not types.is_null(table.field(found[0]).type):
@@ -165,6 +168,8 @@ def _column(field: pa.Field, chunks: pa.ChunkedArray, size: int, problems: Probl
     match field.name:
         case "time":
             return times_of(column, problems)
+        case "context":
+            return checked_contexts(column)
         case "label":
             return column.cast(pa.float64(), safe=False)
         case "indices":

@@ -3,6 +3,7 @@
 from typing import Literal, get_args
 
 from covary.settings import Settings
+from covary.settings.input import InputSettings, LabelInputSettings
 
 Format = Literal["csv", "jsonl", "json", "parquet", "svmlight", "vw", "urls", "warc", "html"]
 FORMATS: tuple[Format, ...] = get_args(Format)
@@ -12,7 +13,7 @@ ROLES = ("url", "html", "text", "label", "id", "time", "source", "weight")
 
 
 class ReadOptions(Settings, frozen=True):
-    """Each field is the flag of the same name. What is left as None is found from the file."""
+    """Most fields are the flag of the same name. What is left as None is found from the file."""
 
     format: Format | None = None
     encoding: str | None = None
@@ -27,3 +28,6 @@ class ReadOptions(Settings, frozen=True):
     strict: bool = False
     shuffle: int | None = None
     interleave: bool = False
+    input: InputSettings = InputSettings()
+    label_input: LabelInputSettings = LabelInputSettings()
+    join_by_id: bool = False  # so that a label with no id is a reject

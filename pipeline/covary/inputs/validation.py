@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.batches import EXAMPLES, LABELS
-from covary.codec.checks import Columns, usable_rows
+from covary.codec.checks import Columns, Decoded, usable_rows, with_ids_only
 from covary.errors import InputError
 from covary.inputs.base import Chunk, NoExamplesError, ParsedRows, Reading, flag_rows, log
 from covary.inputs.ids import EarlierIds, numbered
@@ -36,6 +36,9 @@ class Validator:
         schema = LABELS if reading.wants_labels else EXAMPLES
         columns = self._completed(parsed, schema)
         batch, kept, problems = usable_rows(schema, size, columns, parsed.problems)
+        readable = len(batch)
+        if reading.wants_labels and reading.options.join_by_id:
+            batch, kept, problems = with_ids_only(Decoded(batch, kept, problems))
         rejects = [
             Reject(reading.name, 0, int(parsed.lines[at]), reason, quote(parsed.record(at)))
             for at, reason in problems
@@ -46,7 +49,7 @@ class Validator:
                 yield Chunk(batch[:before], [])
             kind = InputError if self.usable or len(batch) else NoExamplesError
             raise kind(f"line {rejects[0].offset}: {rejects[0].reason}")
-        self.usable += len(batch)
+        self.usable += readable
         self._held += rejects
         if self.usable:
             rejects, self._held = self._held, []

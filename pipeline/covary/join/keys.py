@@ -78,7 +78,7 @@ def keyed_examples(examples: pa.RecordBatch, join: JoinSettings) -> pa.RecordBat
 
 
 def keyed_labels(labels: pa.RecordBatch, join: JoinSettings) -> pa.RecordBatch:
-    """Adds `key`, and `covers`, the label's scope. No label may be `keyless`."""
+    """Adds `key`, and `covers`, the label's scope. Under a join by id, each has an id."""
     if join.key == "id" or not len(labels):
         covers = np.full(len(labels), EVENT, np.int8)
         return _with(labels, key=hash_strings(labels["id"]), covers=covers)
@@ -100,11 +100,6 @@ def label_keys(hashes: Array, covers: Array, key: str) -> Array:
     rows = np.arange(len(covers))
     home = hashes[rows, np.minimum(covers, DIRECT[key]) if key == "url" else DIRECT[key]]
     return home & ~NAME_BITS | names_of(hashes, key)[rows, covers]
-
-
-def keyless(labels: pa.RecordBatch, key: str) -> Array:
-    """Which labels have no id, although they are to be joined by it."""
-    return ~_has_text(labels["id"]) & (key == "id")
 
 
 def group_of(keys: Array) -> Array:

@@ -24,7 +24,9 @@ from covary.settings.pipeline import JoinSettings
 from covary.snapshots.formats import Segment
 from covary.snapshots.store import Store
 
-DECIDED_BY = pa.schema(PREDICTIONS.field(name) for name in ("threshold", "override", "verdict"))
+DECIDED_BY = pa.schema(
+    PREDICTIONS.field(name) for name in ("threshold", "override", "verdict", "context")
+)
 """The columns of a prediction that its example is kept with, but was not in format 1."""
 
 

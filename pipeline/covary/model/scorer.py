@@ -22,7 +22,7 @@ from covary.snapshots.formats import Manifest
 from covary.snapshots.manifest import open_snapshot
 from covary.snapshots.store import Store
 
-_COPIED = ("id", "url", "source", "time", "partition", "offset", "row")
+_COPIED = ("id", "url", "source", "time", "partition", "offset", "row", "context")
 
 
 class Scored(NamedTuple):

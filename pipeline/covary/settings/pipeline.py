@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from covary.settings import Duration, Settings, seconds
+from covary.settings.input import InputSettings, LabelInputSettings
 from covary.settings.learner import LearnerSettings, parse_name
 from covary.settings.novelty import NoveltySettings
 
@@ -130,6 +131,8 @@ class PipelineSettings(Settings, frozen=True):
         tuple[str, ...],
         Meta(max_length=7, description="Learners that run in shadow and can be promoted"),
     ] = ()
+    input: InputSettings = InputSettings()
+    label_input: LabelInputSettings = LabelInputSettings()
     features: FeatureSettings = FeatureSettings()
     learner: LearnerSettings = LearnerSettings()
     novelty: NoveltySettings = NoveltySettings()

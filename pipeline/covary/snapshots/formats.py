@@ -104,6 +104,7 @@ class StoredProgress(_Stored, frozen=True):
     good_learned: int
     mistakes: int
     rejected: int
+    left_out: int
 
     @property
     def cursor(self) -> Cursor:

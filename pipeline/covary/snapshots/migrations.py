@@ -9,9 +9,21 @@ from typing import Any
 
 Json = Any
 
+_NO_MAPPING: dict[str, Json] = {"bad": [], "good": [], "only": {}}
+_NO_MAPPING |= dict.fromkeys(["url", "id", "time", "source", "label"])
+
 ADDED_IN_2: dict[str, Json] = {
     "features.version": 1,
     "join.uts46": False,
+    **{
+        f"{it}.{key}": value
+        for it in ("input", "label_input")
+        for key, value in _NO_MAPPING.items()
+    },
+    "input.preset": None,
+    "input.keep": None,
+    "input.features": [],
+    "input.registry": None,
     "join.weights": {},
     "join.caps": {"*": 1e6},
     "join.learn_entries": False,
@@ -81,6 +93,7 @@ def _progress_from_1(old: Json) -> Json:
         "relearning": {"later": []} | old["relearning"],
         "evicted_through": old["room"]["passed"],
         "crowded_at": None,
+        "left_out": 0,
         "warming_up": False,
         "good_learned": 0,  # only a warm-up reads it
         "indirect_news": False,

@@ -62,6 +62,7 @@ class RoundCounts(NamedTuple):
     oldest_entries: int
     good_learned: int
     indirect_news: int  # verdicts that the next round must apply
+    left_out: int = 0  # records that a mapping did not take
 
     @staticmethod
     def sum(counts: Sequence["RoundCounts"]) -> "RoundCounts":
@@ -129,6 +130,7 @@ class Progress:
     good_learned: int = 0
     mistakes: int = 0  # against real labels, not assumed ones
     rejected: int = 0
+    left_out: int = 0
 
     @classmethod
     def new(cls, settings: PipelineSettings, trained: bool = False) -> Self:
@@ -166,6 +168,7 @@ class Progress:
             good_learned=stored.good_learned,
             mistakes=stored.mistakes,
             rejected=stored.rejected,
+            left_out=stored.left_out,
         )
 
     def stored(self) -> StoredProgress:
@@ -194,6 +197,7 @@ class Progress:
             good_learned=self.good_learned,
             mistakes=self.mistakes,
             rejected=self.rejected,
+            left_out=self.left_out,
         )
 
     def copy(self) -> Self:
@@ -321,6 +325,7 @@ class Progress:
             raise AssertionError(f"the ledger does not balance after round {plan.round}: {totals}")
         self.ledger = totals.tolist()
         self.rejected += rejected
+        self.left_out += counts.left_out
         self.good_learned += counts.good_learned
         self.indirect_news = counts.indirect_news > 0
         self.pace.count(counts.newest_entries, counts.oldest_entries, counts.good_learned)

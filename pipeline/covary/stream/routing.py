@@ -18,12 +18,14 @@ class Parcel(NamedTuple):
 
     examples: pa.RecordBatch
     labels: pa.RecordBatch
+    left_out: int = 0  # the first shard is told
 
 
 def route(records: Records, join: JoinSettings, shards: int) -> list[Parcel]:
     """A parcel for each shard."""
     examples, labels = keyed_examples(records.examples, join), keyed_labels(records.labels, join)
-    return list(map(Parcel, _split(examples, shards), _split(labels, shards)))
+    left_out = [records.left_out] + [0] * (shards - 1)
+    return list(map(Parcel, _split(examples, shards), _split(labels, shards), left_out))
 
 
 def gather(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:

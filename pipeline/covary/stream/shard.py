@@ -117,6 +117,7 @@ class Shard:
             oldest,
             good_learned=int(np.count_nonzero(joined.joins["label"][new] == 0)),
             indirect_news=0 if verdicts is None else verdicts["news"].true_count,
+            left_out=sum(parcel.left_out for parcel in parcels),
         )
         report = ShardReport(arrivals, outcomes, held_back, counts, len(window))
         updates = to_learn.propose(self.model, scorer.controls.learners_since)
@@ -154,5 +155,5 @@ def _to_keep(examples: pa.RecordBatch, scored: Scored) -> pa.RecordBatch:
         "parts": as_lists(np.hstack([s.parts for s in scores])),
         **{name: scored.predictions[name] for name in DECIDED_BY.names},
     }
-    given = examples.drop_columns(["label", "weight"])
+    given = examples.drop_columns(["label", "weight", "context"])
     return pa.record_batch([*given.columns, *kept.values()], [*given.schema.names, *kept])

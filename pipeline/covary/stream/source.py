@@ -8,6 +8,7 @@ import pyarrow as pa
 from covary.messages import Reject
 from covary.partitions import Cursor, Partition, Positions, Span
 from covary.rows import Array
+from covary.settings.pipeline import PipelineSettings
 
 SKIPPED = "skipped: it crashed its round repeatedly"
 
@@ -30,12 +31,14 @@ class Records(NamedTuple):
     examples: pa.RecordBatch
     labels: pa.RecordBatch
     rejects: list[Reject]
+    left_out: int = 0  # records that a mapping did not take
 
 
 class Log(Protocol):
     """Reads some of a source's partitions, at the positions that its caller gives."""
 
-    labels_topic: str  # as rejects name it
+    def configure(self, settings: PipelineSettings) -> None:
+        """Decode as these say from now on. Under a join by id, a label with no id is a reject."""
 
     def offer(self, positions: Positions, limit: int, wait: float) -> list[Offer]:
         """One offer for each partition: up to `limit` records, or a byte budget.

@@ -72,13 +72,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     count = None if watched else SECONDS * natural
     if arguments.files:
-        files, name = replay.files_of(arguments, rate), ", ".join(arguments.files)
+        files, name = replay.files_of(arguments, config, rate), ", ".join(arguments.files)
     elif arguments.blocklist:
         feed = GeneratedBlocklist(count=count)
-        files = replay.files_of(arguments, rate, feed.traffic, feed.entries)
+        files = replay.files_of(arguments, config, rate, feed.traffic, feed.entries)
         name = "generated traffic with no labels, and a late, incomplete blocklist"
     else:
-        files = replay.files_of(arguments, rate, lambda: GeneratedFeed().chunks(count))
+        files = replay.files_of(arguments, config, rate, lambda: GeneratedFeed().chunks(count))
         name = "a generated feed, with late labels of which a few are wrong"
     log.info("playing %s, at %s examples a second", name, f"{rate:,.12g}")
     note = f"Demo on {name if arguments.files or arguments.blocklist else 'a generated feed'}"

@@ -1,9 +1,13 @@
 """The arguments that every command which reads files shares."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from covary.inputs.options import FORMATS, ROLES, ReadOptions
 from covary_workers.cli.values import parse_count
+
+if TYPE_CHECKING:
+    from covary.settings.pipeline import PipelineSettings
 
 
 def add_input_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
@@ -38,12 +42,16 @@ def add_input_arguments(parser: argparse.ArgumentParser, required: bool = True) 
         add(flag, type=_words, action="extend", default=[], metavar="A,B", help=meaning)
 
 
-def read_options(arguments: argparse.Namespace) -> ReadOptions:
+def read_options(
+    arguments: argparse.Namespace, settings: "PipelineSettings | None" = None
+) -> ReadOptions:
     given = vars(arguments)
-    columns = {role: name for role in ROLES if (name := given[f"{role}_column"])}
-    fields = {name: given[name] for name in ReadOptions.__struct_fields__ if name != "columns"}
+    fields = {name: given[name] for name in ReadOptions.__struct_fields__ if name in given}
     fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
-    return ReadOptions(columns=columns, **fields)
+    fields["columns"] = {role: name for role in ROLES if (name := given[f"{role}_column"])}
+    if settings:
+        fields |= {"input": settings.input, "label_input": settings.label_input}
+    return ReadOptions(**fields)
 
 
 def _words(text: str) -> list[str]:

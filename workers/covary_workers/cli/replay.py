@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from covary.errors import ConfigError, InputError
 from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.options import add_pipeline_arguments, configure
@@ -12,6 +14,7 @@ from covary_workers.cli.values import parse_delay
 
 if TYPE_CHECKING:
     from covary.inputs.reader import Chunk
+    from covary.settings.pipeline import PipelineSettings
     from covary.stream.sink import Sink
     from covary.stream.source import Source
 
@@ -38,12 +41,13 @@ def run(arguments: argparse.Namespace) -> None:
     from covary_workers.cli.summary import run_with_progress
     from covary_workers.runtime.launch import launched
 
-    with launched(config, *files_of(arguments), arguments.init_model) as coordinator:
+    with launched(config, *files_of(arguments, config), arguments.init_model) as coordinator:
         run_with_progress(coordinator, arguments.json)
 
 
 def files_of(
     arguments: argparse.Namespace,
+    settings: "PipelineSettings",
     rate: float = 0,
     examples: "Callable[[], Iterator[Chunk]] | None" = None,
     entries: "Callable[[], Iterator[Chunk]] | None" = None,
@@ -54,7 +58,8 @@ def files_of(
     from covary_workers.connectors.files.sink import FileSink
     from covary_workers.connectors.files.source import FileSource
 
-    options, delay = read_options(arguments), arguments.label_delay or Delay()
+    options = replace(read_options(arguments, settings), join_by_id=settings.join.key == "id")
+    delay = arguments.label_delay or Delay()
     inputs = [*arguments.files, *(arguments.labels or ())]
     _refuse_overwriting(inputs, [arguments.predictions, arguments.rejects])
     readings = 0

@@ -16,14 +16,19 @@ def run(arguments: argparse.Namespace) -> None:
     fallbacks = {"state": DEFAULT_STATE, "http": "auto"}
     config = configure(arguments, fallbacks, **{"kafka.servers": arguments.kafka})
 
+    from covary.settings import seconds
     from covary_workers.cli.summary import run_with_progress
     from covary_workers.connectors.kafka.sink import KafkaSink
     from covary_workers.connectors.kafka.source import KafkaSource
     from covary_workers.runtime.launch import launched
 
-    kafka = config.kafka
+    kafka, registry = config.kafka, config.input.registry
+    if registry:
+        from covary_workers.connectors.kafka.registry import Registry
+
+        Registry(registry, seconds(kafka.timeout)).wait()
     with launched(
-        config, KafkaSource(kafka), KafkaSink(kafka), arguments.init_model
+        config, KafkaSource(kafka, registry), KafkaSink(kafka), arguments.init_model
     ) as coordinator:
         logging.getLogger("covary").info(
             "reading %s and %s from %s; the state is in %s",

@@ -70,6 +70,8 @@ def _overview(status: Status) -> Iterator[tuple[str, str]]:
         yield "delay", f"{_quantiles(status.label_delay)}, from example to label"
     if status.rejected:
         yield "rejected", counts(status.rejects)
+    if status.left_out:
+        yield "left out", f"{status.left_out:,} records with no URL, or not taken by `only`"
     if assumed := (everything := status.windows["all"].overall).assumed:
         flagged = percent(everything.assumed_flagged / assumed)
         yield "assumed", f"{assumed:,} good, of which {flagged} were flagged"

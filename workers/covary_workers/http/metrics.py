@@ -134,6 +134,7 @@ def _totals(status: Status) -> Iterator[Metric]:
     yield _one("labels_total", "Labels received", status.ledger["labels"]["received"])
     yield _family("source_examples_total", "Examples scored", status.sources, "source")
     yield _family("rejects_total", "Records that could not be used", rejects, "kind")
+    yield _one("left_out_total", "Records that a mapping did not take", status.left_out)
 
 
 def _model(status: Status) -> Iterator[Metric]:

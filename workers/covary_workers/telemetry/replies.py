@@ -78,6 +78,7 @@ class Status(Struct, frozen=True):
     round: int
     examples: int
     rejected: int
+    left_out: int  # records that `[input]` or `[label_input]` did not take
     mistakes: int
     error_rate: float | None
     alarms: list[Alarm]

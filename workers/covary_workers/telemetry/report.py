@@ -104,6 +104,7 @@ class Report:
             round=progress.round,
             examples=ledger[ACCEPTED],
             rejected=progress.rejected,
+            left_out=progress.left_out,
             mistakes=progress.mistakes,
             error_rate=monitor.error_rate(progress),
             alarms=list(({a.name: a for a in self.alarms} | monitor.notes.alarms).values()),

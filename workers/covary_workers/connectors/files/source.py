@@ -14,6 +14,7 @@ from covary.inputs.timeline import Step
 from covary.messages import Reject, quote
 from covary.partitions import FILES, Cursor, Partition, Positions, Span
 from covary.rows import Array
+from covary.settings.pipeline import PipelineSettings
 from covary.stream.source import SKIPPED, Offer, Records
 from covary_workers.connectors.files.fingerprint import Fingerprint, digest, sizes
 
@@ -64,7 +65,6 @@ class FileSource:
     """
 
     read_by_shards, finite, trusted_timestamps = False, True, True
-    labels_topic = "labels"
 
     def __init__(self, steps: Callable[[], Iterator[Step]], terms: str, rate: float = 0) -> None:
         self._new_steps = steps
@@ -87,6 +87,9 @@ class FileSource:
 
     def open_log(self) -> Self:
         return self
+
+    def configure(self, settings: PipelineSettings) -> None:
+        """The options with which the files are read have said it all."""
 
     def continues(self, topic: str) -> bool:
         return topic.startswith(FILES)

@@ -2,26 +2,31 @@
 
 from collections.abc import Collection, Sequence
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from covary import codec
-from covary.batches import EXAMPLES, placed
+from covary.batches import placed
 from covary.codec import ipc
+from covary.codec.topics import TopicDecoder
 from covary.messages import Reject, quote
 from covary.partitions import Partition
 from covary.stream.source import SKIPPED
 from covary_workers.connectors.kafka.tail import RECORD, Slice
 
+if TYPE_CHECKING:
+    from covary_workers.connectors.kafka.registry import Registry
+
 
 def decode(
-    topic: str,
-    schema: pa.Schema,
+    decoder: TopicDecoder,
+    registry: "Registry | None",
     slices: Sequence[tuple[Partition, Slice]],
     skip: Collection[tuple[Partition, int]],
-) -> tuple[pa.RecordBatch, list[Reject]]:
-    """The rows keep the records' order, and gain the `PLACE` columns."""
+) -> tuple[pa.RecordBatch, list[Reject], int]:
+    """Rows in the records' order, with the `PLACE` columns; rejects; the count left out."""
+    topic = decoder.topic
     records = np.concatenate([np.empty(0, RECORD), *(part.records for _, part in slices)])
     values = list(chain.from_iterable(part.values for _, part in slices))
     numbers = np.array([partition.number for partition, _ in slices], np.int32)
@@ -37,12 +42,13 @@ def decode(
     # All the JSON is decoded at once, wherever it lies among the batches.
     singles = np.flatnonzero(wanted & ~is_batch)
     json = values if len(singles) == len(values) else [values[i] for i in singles.tolist()]
-    found = codec.decode_examples(json) if schema is EXAMPLES else codec.decode_labels(json)
-    problems += [(int(singles[position]), reason) for position, reason in found.problems]
-    batches, sources, rows = [found.batch], [singles[found.kept]], [np.full(len(found.kept), -1)]
+    json, unread = registry.as_json(json) if registry else (json, {})
+    read = decoder.decode(json, numbers[singles], offsets[singles])
+    problems += [(int(singles[at]), unread.get(at, reason)) for at, reason in read.problems]
+    batches, sources, rows = [read.batch], [singles[read.owners]], [read.rows]
 
     for position in np.flatnonzero(wanted & is_batch).tolist():
-        found = ipc.decode_batch(values[position], schema)
+        found = decoder.joinable(ipc.decode_batch(values[position], decoder.schema))
         for row, reason in found.problems:
             problems.append((position, reason if row == ipc.WHOLE else f"{reason} (row {row})"))
         batches.append(found.batch)
@@ -54,7 +60,7 @@ def decode(
     if len(batches) > 1 and len(singles):
         order = np.argsort(source, kind="stable")
         batch, source, row_of = batch.take(order), source[order], row_of[order]
-    row_column = pa.array(row_of, mask=row_of < 0) if len(batches) > 1 else None
+    row_column = pa.array(row_of, mask=row_of < 0) if (row_of >= 0).any() else None
     batch = placed(
         batch, numbers[source], offsets[source], records["timestamp"][source], row_column
     )
@@ -65,4 +71,4 @@ def decode(
         )
         for i, why in sorted(problems, key=lambda problem: problem[0])
     ]
-    return batch, rejects
+    return batch, rejects, read.left_out

@@ -8,9 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from covary.batches import EXAMPLES, LABELS
+from covary.codec.topics import TopicDecoder
 from covary.errors import UnavailableError
 from covary.partitions import Partition, Positions, Span
 from covary.settings import seconds
+from covary.settings.pipeline import JoinSettings, PipelineSettings
 from covary.stream.source import Offer, Records
 from covary_workers.connectors.kafka.clients import library
 from covary_workers.connectors.kafka.clients.base import (
@@ -36,9 +38,21 @@ _GIVE_UP_AFTER = 3.0  # seconds without records, before taking the partition's l
 class KafkaLog:
     """A `Log`. It connects when first used, and fetches a bounded way ahead of its caller."""
 
-    def __init__(self, settings: KafkaSettings) -> None:
-        self._settings, self.labels_topic = settings, settings.labels_topic
+    def __init__(self, settings: KafkaSettings, registry: str | None = None) -> None:
+        self._settings, self._registry_address = settings, registry
         self._tails: dict[Partition, Tail] = {}
+        self.configure(PipelineSettings(join=JoinSettings(key="url")))
+
+    def configure(self, settings: PipelineSettings) -> None:
+        topics = (self._settings.features_topic, EXAMPLES), (self._settings.labels_topic, LABELS)
+        self._decoders = [TopicDecoder(topic, schema, settings) for topic, schema in topics]
+        self._registry = None
+        if stored := settings.input.registry:
+            from covary_workers.connectors.kafka.registry import Registry  # an extra
+
+            # This run's address comes first, in case the registry has moved.
+            address = self._registry_address or stored
+            self._registry = Registry(address, seconds(self._settings.timeout))
 
     @cached_property
     def _consumer(self) -> Consumer:
@@ -65,12 +79,11 @@ class KafkaLog:
         spans = [span for span in spans if span.start < span.end]
         self._seek({span.partition: span.start for span in reversed(spans)})
         slices = [(span.partition, self._fetch(span)) for span in spans]
-        features, labels = self._settings.features_topic, self._settings.labels_topic
-        (examples, bad_examples), (label_rows, bad_labels) = (
-            decode(topic, schema, [part for part in slices if part[0].topic == topic], skip)
-            for topic, schema in ((features, EXAMPLES), (labels, LABELS))
+        examples, labels = (
+            decode(it, self._registry, [part for part in slices if part[0].topic == it.topic], skip)
+            for it in self._decoders
         )
-        return Records(examples, label_rows, bad_examples + bad_labels)
+        return Records(examples[0], labels[0], examples[1] + labels[1], examples[2] + labels[2])
 
     def close(self) -> None:
         self._tails.clear()

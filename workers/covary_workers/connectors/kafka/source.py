@@ -35,10 +35,10 @@ class KafkaSource:
 
     read_by_shards, finite, trusted_timestamps = True, False, False
 
-    def __init__(self, settings: KafkaSettings) -> None:
+    def __init__(self, settings: KafkaSettings, registry: str | None = None) -> None:
         self._settings = settings
         self.topics: Collection[str] = settings.features_topic, settings.labels_topic
-        self.open_log = functools.partial(KafkaLog, settings)
+        self.open_log = functools.partial(KafkaLog, settings, registry)
         self._survey = _Survey(0.0, {}, {}, {})
         self._answering = False
         self._read: Positions = {}

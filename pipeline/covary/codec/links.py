@@ -1,0 +1,70 @@
+"""Makes URLs from the fields in which logs keep their parts."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.codec.checks import Problems
+from covary.limits import MAX_LINKS
+from covary.rows import Array
+
+_UNSET = ("", "-", "(empty)", "*")
+_ABSOLUTE = re.compile(r"[a-z][a-z0-9+.-]{0,20}(:|\[:\])//", re.IGNORECASE)
+_USUAL_HOST = r"^[0-9A-Za-z_]"
+
+
+def whole_url(host: str | None, path: str | None, query: str | None = None) -> str | None:
+    """None if there is no host. A proxy's `path` is a whole URL, or for a tunnel HOST:PORT.
+
+    >>> whole_url("a.example", "/b", "c=1"), whole_url("a.example", "a.example:443")
+    ('a.example/b?c=1', 'a.example')
+    >>> whole_url("proxy.example", "http://a.example/b"), whole_url(None, "/b")
+    ('http://a.example/b', None)
+    """
+    host, path, query = ("" if it is None or it in _UNSET else it for it in (host, path, query))
+    path, named = path.strip(), host.strip().removeprefix("*.")
+    if path.startswith(("/", "?")):
+        url = named and named.removesuffix("/") + path
+    elif not path:
+        url = named
+    elif not named or _ABSOLUTE.match(path) or re.split("[:/]", path)[0] == named.split(":")[0]:
+        url = path.removesuffix(":443") if "/" not in path else path
+    else:
+        url = f"{named}/{path}"
+    if url and query and "?" not in url:
+        url += "/" * ("/" not in url) + "?" + query.removeprefix("?")
+    return url or None
+
+
+def whole_urls(hosts: pa.Array, paths: pa.Array | None, queries: pa.Array | None) -> pa.Array:
+    """`whole_url` for columns. Python sees only the unusual rows."""
+    parts = [pa.nulls(len(hosts), pa.string()) if c is None else c for c in (hosts, paths, queries)]
+    urls = pc.binary_join_element_wise(hosts, parts[1].fill_null(""), "")
+    usual = pc.match_substring_regex(hosts, _USUAL_HOST)
+    if paths is not None:
+        usual = pc.and_(usual, pc.invert(pc.ends_with(hosts, "/")))
+        usual = pc.and_(usual, pc.starts_with(paths, "/").fill_null(True))
+    odd = pc.or_(pc.invert(usual).fill_null(False), parts[2].is_valid())
+    odd = pc.or_(odd, pc.and_(hosts.is_null(), parts[1].is_valid()))
+    if not odd.true_count:
+        return urls
+    mended = map(whole_url, *(part.filter(odd).to_pylist() for part in parts))
+    return pc.replace_with_mask(urls, odd, pa.array(mended, pa.string()))
+
+
+def spread(values: list[Any], problems: Problems) -> tuple[list[Any], Array]:
+    """Each distinct link, and the position of its record. One with no link still has a row."""
+    links, counts = [], []
+    for position, value in enumerate(values):
+        some = [value]
+        if type(value) is list and all(type(it) is str or it is None for it in value):
+            some = list(dict.fromkeys(it.removeprefix("*.") for it in value if it)) or [None]
+            if len(some) > MAX_LINKS:
+                problems.setdefault(position, f"limit: over {MAX_LINKS:,} links")
+                some = [None]
+        links += some
+        counts.append(len(some))
+    return links, np.repeat(np.arange(len(values)), counts)

@@ -1,0 +1,58 @@
+"""Decodes one topic's JSON records as the pipeline's settings say."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.batches import EXAMPLES
+from covary.codec.checks import Decoded, usable_rows, with_ids_only
+from covary.codec.decode import decode_examples, decode_labels
+from covary.codec.mapping import Mapper, with_ids
+from covary.rows import Array
+from covary.settings.pipeline import PipelineSettings
+
+
+class TopicRows(NamedTuple):
+    batch: pa.RecordBatch
+    owners: Array  # the position of each row's record
+    rows: Array  # its number among that record's links, or −1 if it is alone
+    problems: list[tuple[int, str]]  # by the record's position
+    left_out: int = 0
+
+
+class TopicDecoder:
+    def __init__(self, topic: str, schema: pa.Schema, settings: PipelineSettings) -> None:
+        self.topic, self.schema = topic, schema
+        mapping = settings.input if schema is EXAMPLES else settings.label_input
+        self._mapper = Mapper(mapping, schema) if mapping.given else None
+        self._needs_id = schema is not EXAMPLES and settings.join.key == "id"
+
+    def decode(
+        self, records: Sequence[bytes | None], partitions: Array, offsets: Array
+    ) -> TopicRows:
+        if not (self._mapper and records):
+            decode = decode_examples if self.schema is EXAMPLES else decode_labels
+            batch, kept, problems = self.joinable(decode(records))
+            return TopicRows(batch, kept, np.full(len(kept), -1), problems)
+
+        mapped = self._mapper.map(records)
+        columns, owners = mapped.columns, mapped.owners
+        if self.schema is EXAMPLES:
+            columns = with_ids(mapped, lambda: self._places(partitions[owners], offsets[owners]))
+        found = usable_rows(self.schema, len(owners), columns, mapped.problems)
+        batch, kept, problems = self.joinable(found)
+        rows = np.full(len(owners), -1) if mapped.links is None else mapped.links.fill_null(-1)
+        by_record = {int(owners[row]): reason for row, reason in problems}
+        return TopicRows(
+            batch, owners[kept], np.asarray(rows)[kept], list(by_record.items()), mapped.left_out
+        )
+
+    def joinable(self, found: Decoded) -> Decoded:
+        return with_ids_only(found) if self._needs_id else found
+
+    def _places(self, partitions: Array, offsets: Array) -> pa.Array:
+        numbers = (pa.array(column).cast(pa.string()) for column in (partitions, offsets))
+        return pc.binary_join_element_wise(self.topic, *numbers, ":")
