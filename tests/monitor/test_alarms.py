@@ -2,21 +2,28 @@
 
 import itertools
 import logging
+import time
+from typing import get_args
 
 import numpy as np
 import pytest
 
 from benchmarks.error_alarm import labels_until, raised
+from covary.commands import Pause
 from covary.errors import StoreError, UnavailableError
 from covary.inputs.options import ReadOptions
 from covary.inputs.reader import read_examples
 from covary.inputs.timeline import Delay, ticks
 from covary.learners.ensemble import Ensemble
+from covary.monitor.advice import ADVICE
 from covary.monitor.detectors import ErrorAlarm, OneClassAlarm
 from covary.monitor.monitor import Monitor
+from covary.monitor.shapes import AlarmName
 from covary.monitor.tally import Tally
+from covary_workers.cli import main
 from covary_workers.connectors.files.sink import FileSink
 from covary_workers.connectors.files.source import FileSource
+from covary_workers.connectors.generated import GeneratedFeed
 from covary_workers.runtime import recovery
 from covary_workers.runtime.round import Rounds
 from covary_workers.runtime.snapshots import Snapshotter
@@ -86,6 +93,71 @@ def test_the_error_alarm_names_a_source_gone_bad(tmp_path, caplog, monkeypatch):
     assert "'vendor'" in events[0].detail
     assert f"alarm error_rate: {events[0].detail}" in caplog.messages
     assert "alarm error_rate has cleared" in caplog.messages
+
+
+@pytest.mark.parametrize("poisoned", [False, True])
+def test_an_alarm_stays_true_and_blames_no_source_for_a_campaign(tmp_path, poisoned):
+    """A vendor reports new bad URLs, which the paused model misses. Or it inverts its labels."""
+    topics, settings = MemoryTopics(), {"rounds.size": 200}
+
+    def alarm_after(numbers, wrong, *requests):
+        for i in numbers:
+            vendor = i % 11 < 4
+            flip = vendor and wrong and (poisoned or i % 5 >= 2)
+            send_labelled(topics, [i], flip, source="vendor" if vendor else "analyst")
+        drain(coordinator := local_coordinator(topics, tmp_path, settings), *requests)
+        status = Report.stored(coordinator.store).status()
+        return status.alarms, status.windows["1k"].overall
+
+    assert not alarm_after(range(2000), False)[0]
+    [first], _ = alarm_after(range(2000, 2500), True, Pause())
+    [later], counts = alarm_after(range(2500, 2900), True)
+    assert first.since == later.since and first.detail != later.detail
+    assert f"{counts.false_negatives} missed and {counts.false_positives} wrongly" in later.detail
+    assert ("vendor" in later.detail) == ("rollback" in later.advice) == poisoned
+
+
+def test_every_alarm_has_advice():
+    assert ADVICE.keys() == set(get_args(AlarmName))
+
+
+def test_a_restart_and_a_lost_broker_are_outages_and_idleness_is_not(tmp_path):
+    topics, now = MemoryTopics(), [time.time()]
+
+    def run(numbers):
+        send_labelled(topics, numbers)
+        coordinator, reporter = watched(topics, tmp_path, clock=lambda: now[0])
+        drain(coordinator)
+        return coordinator, reporter
+
+    run(range(20))
+    now[0] += 600
+    coordinator, reporter = run(range(20, 40))
+    coordinator.stats.state = "running"
+    for lag in [0] * 9 + [None] * 9 + [0]:
+        now[0], coordinator.stats.lag = now[0] + 5, lag
+        reporter(coordinator)
+    lengths = [it.end - it.start for it in reporter.latest.timeline(10).outages]
+    assert lengths == [pytest.approx(600, abs=120), pytest.approx(50)]
+    assert run(range(40, 60))[1].latest.outages[0] == reporter.latest.outages[0]
+
+
+@pytest.mark.parametrize("interval", ["0ms", "1h"])
+def test_status_tells_a_finished_file_from_a_stopped_one(tmp_path, capsys, interval):
+    def steps():
+        return ticks(GeneratedFeed().chunks(100), None, Delay(5))
+
+    for finished in False, True:
+        source, sink = FileSource(steps, "", 0), FileSink(None, None)
+        settings = {"snapshots.interval": interval}
+        coordinator = local_coordinator(source, tmp_path, settings, sink=sink)
+        if not finished:
+            coordinator.watchers.append(lambda it: it.epoch.progress.round and it.stop())
+        coordinator.watchers.append(reporter := Reporter(publish=True))
+        coordinator.run()
+        assert reporter.latest.status().finished == finished
+        assert main(["status", f"--state={tmp_path}"]) == 0
+        assert ("finished" in capsys.readouterr().out) == finished
 
 
 def test_a_steady_real_feed_raises_no_alarm(data, tmp_path):

@@ -128,7 +128,7 @@ def test_sources_and_text_are_bounded(rng):
     assert slices[OTHER].labels == 1000 - 2 * (len(slices) - 1)
     mistakes = monitor.examples().mistakes
     assert (len(mistakes), mistakes[0].id) == (50, "e2.499")
-    assert mistakes[0].url == "é" * LONGEST_TEXT
+    assert mistakes[0].url == "é" * (LONGEST_TEXT - 1) + "…"
 
 
 def test_rejects_are_counted_by_a_fixed_set_of_kinds(rng):

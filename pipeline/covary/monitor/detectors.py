@@ -16,6 +16,8 @@ _CEILING = 1.5 * _LIMIT  # so that the time to clear does not grow with the time
 _MEMORY = 20_000  # labels
 _HOUR, _DAY = 3_600_000, 86_400_000
 
+_STANDS_OUT = 3.0  # standard errors
+
 _SHORTEST_RUN = 500
 _MISSED = 20  # labels of the other class that the run should have held
 
@@ -79,19 +81,27 @@ class StoppedAlarm(Struct, forbid_unknown_fields=True):
 
 
 def suspect(sources: Mapping[str, Quality]) -> str | None:
-    """The label source with more mistakes than chance would give it, by four standard errors."""
-    labels, mistakes = (
-        sum(getattr(q, n) for q in sources.values()) for n in ("labels", "mistakes")
-    )
-    rate = mistakes / max(labels, 1)
+    """The label source that contradicts the model more than the others do, in both classes.
 
-    def excess(name: str) -> float:
-        own = sources[name]
-        variance = own.labels * rate * (1 - rate) * (1 - own.labels / labels)
-        return (own.mistakes - own.labels * rate) / math.sqrt(variance + 1)
+    One class would prove nothing: a source that reports a new campaign has many misses, and one
+    that reviews what was flagged has many false positives.
+    """
+    bad = _excesses({name: (q.false_negatives, q.true_positives) for name, q in sources.items()})
+    good = _excesses({name: (q.false_positives, q.true_negatives) for name, q in sources.items()})
+    suspects = [name for name in sources if min(bad[name], good[name]) > _STANDS_OUT]
+    return max(suspects, key=lambda name: bad[name] + good[name], default=None)
 
-    worst = max(sources, key=excess, default=None)
-    return worst if worst is not None and excess(worst) > 4 else None
+
+def _excesses(counts: Mapping[str, tuple[int, int]]) -> dict[str, float]:
+    """From the wrong and the right of each: its mistakes above its share, in standard errors."""
+    labels = max(sum(map(sum, counts.values())), 1)
+    rate = sum(wrong for wrong, _ in counts.values()) / labels
+
+    def excess(wrong: int, right: int) -> float:
+        own = wrong + right
+        return (wrong - own * rate) / math.sqrt(own * rate * (1 - rate) * (1 - own / labels) + 1)
+
+    return {name: excess(*it) for name, it in counts.items()}
 
 
 class OneClassAlarm(Struct, forbid_unknown_fields=True):

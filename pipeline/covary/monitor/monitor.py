@@ -1,7 +1,6 @@
 """Follows the results of rounds. Its state is part of every snapshot."""
 
 import math
-from collections.abc import Iterator
 
 import msgspec
 import numpy as np
@@ -14,9 +13,10 @@ from covary.join.ledger import ACCEPTED, JOINED, WAITING
 from covary.join.outcomes import OUTCOMES
 from covary.kpca.shift import ShiftAlarm
 from covary.kpca.tables import from_table, to_table
+from covary.monitor.advice import ADVICE, SUSPECT_SOURCE
 from covary.monitor.detectors import ErrorAlarm, OneClassAlarm, StoppedAlarm, SurgeAlarm, suspect
 from covary.monitor.history import History, Totals
-from covary.monitor.recent import LONGEST_TEXT, Recent
+from covary.monitor.recent import Recent, shortened
 from covary.monitor.shapes import (
     WINDOWS,
     Alarm,
@@ -43,6 +43,7 @@ REJECT_KINDS = (*KINDS, "skipped", "other")
 _MAP_COLUMNS = ("id", "url", "x", "y", "novelty", "probability", "label")
 _MAP_POINTS = 800
 _MAP_POINTS_A_ROUND = 24
+_BRIEF = 300  # characters of text on the map and in events
 _MISTAKES = 50
 _HELD_BACK = 20
 _EVENTS = 200
@@ -58,7 +59,8 @@ class Notes(Struct, forbid_unknown_fields=True):
     one_class: OneClassAlarm = field(default_factory=OneClassAlarm)
     surge: SurgeAlarm = field(default_factory=SurgeAlarm)
     stopped: StoppedAlarm = field(default_factory=StoppedAlarm)
-    alarms: dict[AlarmName, Alarm] = {}
+    alarms: dict[AlarmName, Alarm] = {}  # as they were raised
+    suspect: str | None = None  # when error_rate was raised: the model soon learns to agree with it
     held_back: list[HeldBack] = []
     events: list[Event] = []
     rejects: dict[str, int] = {}  # by kind
@@ -72,7 +74,7 @@ class Monitor:
         self._settings = settings
         self.tally = Tally(state.get("tally"), settings.join.key)
         self.history = History(state.get("history"))
-        self._map = Recent(ARRIVALS, _MAP_COLUMNS, _MAP_POINTS, state.get("map"))
+        self._map = Recent(ARRIVALS, _MAP_COLUMNS, _MAP_POINTS, state.get("map"), _BRIEF)
         self._mistakes = Recent(
             OUTCOMES, Mistake.__struct_fields__, _MISTAKES, state.get("mistakes")
         )
@@ -161,7 +163,7 @@ class Monitor:
     def _add_held_back(self, batch: pa.RecordBatch, time: float) -> None:
         latest = {(it.url, it.source): it for it in self.notes.held_back}
         for row in batch[-_HELD_BACK:].to_pylist():
-            url, source = row["url"][:LONGEST_TEXT], row["source"][:LONGEST_TEXT]
+            url, source = shortened(row["url"]), shortened(row["source"], _BRIEF)
             latest.pop((url, source), None)
             latest[url, source] = HeldBack(time, url, source, row["good"], row["narrowed"])
         self.notes.held_back = list(latest.values())[-_HELD_BACK:]
@@ -180,38 +182,51 @@ class Monitor:
         }
         for name, now in firing.items():
             if now and name not in notes.alarms:
-                detail = "; ".join(self._reasons(name))
-                notes.alarms[name] = Alarm(name, self.history.last.time, detail)
-                self._record("raised", name, detail)
+                if name == "error_rate":
+                    notes.suspect = suspect(self.tally.window(WINDOWS["1k"]).by_label_source)
+                notes.alarms[name] = self._alarm(name, self.history.last.time)
+                self._record("raised", name, notes.alarms[name].detail)
             elif not now and name in notes.alarms:
                 del notes.alarms[name]
                 self._record("cleared", name, "")
 
-    def _reasons(self, name: AlarmName) -> Iterator[str]:
+    def alarms(self) -> list[Alarm]:
+        """Those that are firing, in words that are true now."""
+        return [self._alarm(it.name, it.since) for it in self.notes.alarms.values()]
+
+    def _alarm(self, name: AlarmName, since: float) -> Alarm:
+        notes, advice = self.notes, ADVICE[name]
         match name:
             case "error_rate":
-                mistakes = "mistakes" if self.tally.fair else "misses of listed URLs"
-                yield f"{mistakes} are well above their usual {self.notes.errors.usual:.1%}"
-                recent = self.tally.window(WINDOWS["1k"]).by_label_source
-                if (source := suspect(recent)) is not None:
-                    rate = recent[source].mistakes / recent[source].labels
-                    yield f"labels from {source!r} stand out, at {rate:.1%}"
+                recent = self.tally.window(WINDOWS["1k"])
+                it, mistakes = recent.overall, "mistakes" if self.tally.fair else "misses"
+                detail = (
+                    f"{mistakes} rose well above their usual {notes.errors.usual:.1%}; the last "
+                    f"{it.labels:,} labelled examples hold {it.false_negatives:,} missed and "
+                    f"{it.false_positives:,} wrongly flagged"
+                )
+                source = suspect(recent.by_label_source) if notes.suspect is None else notes.suspect
+                if source is not None:
+                    detail += f"; labels from {source!r} contradicted the model in both classes"
+                    advice = SUSPECT_SOURCE
             case "input_shift":
-                yield "recent examples are more novel than those before them"
+                detail = "recent examples are more novel than those before them"
             case "labels_silent":
-                yield f"no label has come for {self._settings.join.silence}"
+                detail = f"no label has come for over {self._settings.join.silence}"
             case "labels_one_class":
-                run = self.notes.one_class
-                yield f"{run.run:,} labels in a row are {'bad' if run.label else 'good'}"
+                run = notes.one_class
+                detail = f"{run.run:,} labels in a row are {'bad' if run.label else 'good'}"
             case "flagging_stopped":
-                yield f"the model has flagged none of {self.notes.stopped.run:,} new URLs in a row"
+                detail = f"the model has flagged none of {notes.stopped.run:,} new URLs in a row"
             case "flagging_surge":
-                usual = self.notes.surge.usual
-                yield f"the model flags far more than its usual {usual:.2%} of new URLs"
-            case "evicting":
-                most = self._settings.join.max_examples
-                yield "examples or labels leave the join window before their time"
-                yield f"raise join.max_examples, which is {most:,}"
+                usual = notes.surge.usual
+                detail = f"the share of new URLs that are flagged rose far above {usual:.2%}"
+            case _:
+                detail = (
+                    "examples or labels have left the join window before their time; "
+                    f"raise join.max_examples, which is {self._settings.join.max_examples:,}"
+                )
+        return Alarm(name, since, detail, advice)
 
     def _record(self, kind: EventKind, name: str, detail: str) -> None:
         now = self.history.last
@@ -231,7 +246,7 @@ class Monitor:
     def examples(self) -> Examples:
         points = zip(*self._map.table().to_pydict().values(), strict=True)
         novel = [
-            Novel(**it | {name: it[name] and it[name][:LONGEST_TEXT] for name in ("id", "url")})
+            Novel(**it | {name: it[name] and shortened(it[name]) for name in ("id", "url")})
             for it in self.shift.evidence
         ]
         mistakes = [Mistake(**row) for row in reversed(self._mistakes.table().to_pylist())]
@@ -256,4 +271,4 @@ def _in_words(command: Command) -> tuple[str, str]:
         return name, "restarted with other settings"
     given = {k: v for k, v in fields.items() if v or type(v) is int}
     detail = ", ".join(f"{k} {msgspec.json.encode(v).decode()}" for k, v in given.items())
-    return name, detail[:LONGEST_TEXT]
+    return name, shortened(detail, _BRIEF)

@@ -129,7 +129,8 @@ class Alarm(Struct, frozen=True):
 
     name: AlarmName
     since: float
-    detail: str
+    detail: str  # as things stand now; the event that raised it tells how they stood then
+    advice: str = ""  # what to do next
 
 
 class Event(Struct, frozen=True):
@@ -190,10 +191,14 @@ class Mistake(Struct, frozen=True):
     label: int
     probability: float
     round: int  # in which it was scored
+    override: str | None = None  # the rule that caused it
 
 
 class Examples(Struct, frozen=True):
-    """Long text is cut short. All of it comes from the feed, and must be shown as inert text."""
+    """All text comes from the feed, and must be shown as inert text.
+
+    Text of 2,048 characters or more, or 300 on the map, is cut to that length and ends in "…".
+    """
 
     map: list[MapPoint]  # oldest first
     novel: list[Novel]  # most novel first

@@ -52,12 +52,14 @@ def run(arguments: argparse.Namespace) -> None:
 def _overview(status: Status) -> Iterator[tuple[str, str]]:
     model, controls, snapshot, run = status.model, status.controls, status.snapshot, status.runtime
     problem = f": {run.problem}" if run and run.problem else ""
-    yield "state", f"{status.state}, round {status.round}{problem}"
+    finished = "; finished: its input was read to the end" if status.finished else ""
+    yield "state", f"{status.state}, round {status.round}{problem}{finished}"
     silence = snapshot.time + snapshot.age - status.time  # by the pipeline's clock alone
     if run and silence > _STALE_SECONDS:
         yield "STALE", f"all this is {duration(silence)} old: one step is taking long"
     for alarm in status.alarms:
         yield "ALARM", f"{alarm.name} since {local_time(alarm.since)}: {alarm.detail}"
+        yield "", alarm.advice
     if not status.alarms:
         yield "alarms", "none"
     if controls.warming_up:
@@ -137,7 +139,7 @@ def _tables(status: Status, chosen: str) -> Iterator[str]:
 def _held_back(labels: list[HeldBack]) -> str:
     rows = [
         (
-            f"  {it.url[:80]}",
+            f"  {it.url}",
             it.source[:30] or "(unnamed)",
             f"{it.good:,}",
             "its URL alone" if it.narrowed else "nothing",

@@ -96,6 +96,7 @@ class Status(Struct, frozen=True):
     runtime: Runtime | None  # null for a stored state
     first_seen: FirstSeenFigures | None = None
     held_back: list[HeldBack] = []  # the latest, oldest first
+    finished: bool = False  # its files were read to their end
 
 
 class Pulse(Struct, frozen=True):
@@ -106,12 +107,20 @@ class Pulse(Struct, frozen=True):
     latency_p99: float | None
 
 
+class Outage(Struct, frozen=True):
+    """A stretch in which the pipeline could not score: it was down, recovering or waiting."""
+
+    start: float
+    end: float
+
+
 class Timeline(Struct, frozen=True):
     """Oldest first. It survives restarts. The pulse covers the last hour of running."""
 
     points: list[Point]
     events: list[Event]
     pulse: list[Pulse]
+    outages: list[Outage] = []  # those that have ended
 
 
 class Snapshot(Struct, frozen=True):

@@ -25,6 +25,7 @@ from covary_workers.telemetry.replies import (
     ControlStatus,
     ModelStatus,
     NoveltyStatus,
+    Outage,
     Pulse,
     Runtime,
     Snapshot,
@@ -40,6 +41,11 @@ T = TypeVar("T")
 def stored_rows(tables: State, name: str, kind: type[T]) -> list[T]:
     rows = tables[name].to_pylist() if name in tables else []
     return [msgspec.convert(row, kind) for row in rows]
+
+
+def finished_mark(manifest: Manifest) -> str:
+    """An empty file, since the last snapshot may be written before the input is known to end."""
+    return f"{manifest.folder}/finished"
 
 
 @dataclass(frozen=True)
@@ -77,6 +83,8 @@ class Report:
     alarms: tuple[Alarm, ...] = ()  # these and the events are the run's, beside the monitor's
     events: tuple[Event, ...] = ()
     pulse: tuple[Pulse, ...] = ()
+    outages: tuple[Outage, ...] = ()
+    finished: bool = False
 
     @staticmethod
     def stored(store: Store) -> "Report":
@@ -86,7 +94,8 @@ class Report:
                 manifest.settings.join, read_state(store, manifest.tables, "threshold")
             )
             figures = replace(figures, first_seen=first_seen(tracker, figures.progress))
-            return Report("stored", manifest.time, figures, manifest)
+            finished = finished_mark(manifest) in store.names(manifest.folder)
+            return Report("stored", manifest.time, figures, manifest, finished=finished)
 
         return open_snapshot(store, load)
 
@@ -107,7 +116,7 @@ class Report:
             left_out=progress.left_out,
             mistakes=progress.mistakes,
             error_rate=monitor.error_rate(progress),
-            alarms=list(({a.name: a for a in self.alarms} | monitor.notes.alarms).values()),
+            alarms=list({it.name: it for it in (*self.alarms, *monitor.alarms())}.values()),
             windows=self.figures.windows,
             ledger=named(ledger),
             sources=monitor.tally.arrived,
@@ -139,6 +148,7 @@ class Report:
             runtime=self.runtime,
             first_seen=self.figures.first_seen,
             held_back=monitor.notes.held_back,
+            finished=self.finished,
         )
 
     def timeline(self, points: int, seconds: float | None = None) -> Timeline:
@@ -149,6 +159,7 @@ class Report:
             monitor.history.points(points, start, monitor.tally.fair),
             [event for event in events if event.time >= start],
             pulse[:: -(len(pulse) // points + 1)][::-1],
+            [outage for outage in self.outages if outage.end >= start],
         )
 
 

@@ -11,12 +11,13 @@ import msgspec
 import pyarrow as pa
 
 from covary.join.ledger import ACCEPTED, RECEIVED
+from covary.monitor.advice import ADVICE
 from covary.monitor.first_seen import first_seen
 from covary.monitor.shapes import Alarm, AlarmName, Event
 from covary.settings import seconds
 from covary_workers.runtime.coordinator import Coordinator
-from covary_workers.telemetry.replies import Pulse, Runtime, ShardStatus
-from covary_workers.telemetry.report import Figures, Report, stored_rows
+from covary_workers.telemetry.replies import Outage, Pulse, Runtime, ShardStatus
+from covary_workers.telemetry.report import Figures, Report, finished_mark, stored_rows
 
 log = logging.getLogger("covary")
 
@@ -25,6 +26,7 @@ _RATE_SAMPLES = 20  # so that rates are over about five seconds
 _PULSE_SECONDS = 2.0
 _PULSES = 1800
 _EVENTS = 100
+_OUTAGE_SECONDS = 10  # the shortest that is noted
 _LAG_SECONDS = 120
 _LAG_FLOOR = 1000  # records
 
@@ -52,6 +54,8 @@ class Reporter:
         self._samples: deque[_Sample] = deque(maxlen=_RATE_SAMPLES)
         self._pulse: deque[Pulse] = deque(maxlen=_PULSES)
         self._events: deque[Event] = deque(maxlen=_EVENTS)
+        self._outages: deque[Outage] = deque(maxlen=_EVENTS)
+        self._up_at = 0.0  # when it was last able to score, in this run or an earlier one
         self._alarms: dict[AlarmName, Alarm] = {}  # the run's own
         self._logged: set[AlarmName] = set()
 
@@ -62,7 +66,7 @@ class Reporter:
         if self._publish:  # /score, commands and the health checks all need a current report
             epoch, last = coordinator.epoch, self.latest
             figures = Figures(epoch.settings, epoch.booked, last.figures.tables if last else {})
-            alarm = Alarm("monitoring_failing", now, stats.monitoring_problem or "")
+            alarm = _alarm("monitoring_failing", now, stats.monitoring_problem or "")
             alarm = self._alarms.setdefault(alarm.name, alarm)
             self.latest = Report(stats.state, now, figures, epoch.manifest, alarms=(alarm,))
 
@@ -72,6 +76,9 @@ class Reporter:
             self._restored = True
             self._events.extend(stored_rows(epoch.reporter_tables, "events", Event))
             self._pulse.extend(stored_rows(epoch.reporter_tables, "pulse", Pulse))
+            self._outages.extend(stored_rows(epoch.reporter_tables, "outages", Outage))
+            up = (it.time for it in self._pulse if it.lag is not None)
+            self._up_at = max([epoch.monitor.history.last.time, *up])
         shown = coordinator.stats.state, epoch.manifest.folder, epoch.progress.controls
         if shown != self._shown or abs(now - self._samples[-1].time) >= _INTERVAL:
             self._report(coordinator, now, changed=shown != self._shown)
@@ -79,17 +86,30 @@ class Reporter:
         self._log(self._alarms | epoch.monitor.notes.alarms)
 
     def _report(self, coordinator: Coordinator, now: float, changed: bool) -> None:
-        epoch, runtime = coordinator.epoch, self._runtime(coordinator, now)
+        epoch, stats, runtime = (
+            coordinator.epoch,
+            coordinator.stats,
+            self._runtime(coordinator, now),
+        )
         beat = not self._pulse or abs(now - self._pulse[-1].time) >= _PULSE_SECONDS
         if beat:
             rates = runtime.examples_per_second, runtime.labels_per_second
             latency = runtime.latency.p99 if runtime.latency else None
             self._pulse.append(Pulse(now, runtime.lag, *rates, latency))
         self._check_alarms(coordinator, now)
+        if stats.state == "recovering":  # the rounds that it repeats came before the outage
+            self._up_at = max(self._up_at, epoch.monitor.history.last.time)
+        elif stats.state == "running" and stats.lag is not None:
+            if self._up_at and now - self._up_at > _OUTAGE_SECONDS:
+                self._outages.append(Outage(self._up_at, now))
+            self._up_at = now
+        saved = epoch.manifest.round == epoch.progress.round
+        if finished := stats.finished and stats.state == "stopped" and saved:
+            coordinator.store.write(finished_mark(epoch.manifest), b"")
         if beat:
-            kept = {"events": list(self._events), "pulse": list(self._pulse)}
+            kept = {"events": self._events, "pulse": self._pulse, "outages": self._outages}
             epoch.reporter_tables = {
-                name: pa.Table.from_pylist(msgspec.to_builtins(rows))
+                name: pa.Table.from_pylist(msgspec.to_builtins([*rows]))
                 for name, rows in kept.items()
                 if rows
             }
@@ -106,7 +126,9 @@ class Reporter:
             seen = first_seen(epoch.first_seen, epoch.progress)
             figures, self._seen_stale = dataclasses.replace(figures, first_seen=seen), False
         live = tuple(self._alarms.values()), tuple(self._events), tuple(self._pulse)
-        self.latest = Report(coordinator.stats.state, now, figures, epoch.manifest, runtime, *live)
+        self.latest = Report(
+            stats.state, now, figures, epoch.manifest, runtime, *live, (*self._outages,), finished
+        )
 
     def _runtime(self, coordinator: Coordinator, now: float) -> Runtime:
         stats, epoch = coordinator.stats, coordinator.epoch
@@ -158,9 +180,9 @@ class Reporter:
             reasons["monitoring_failing"] = stats.monitoring_problem
         # Stream time stands still when nothing at all arrives, so the monitor cannot see this.
         if not coordinator.source.finite and now - self._labelled_at > seconds(silence):
-            reasons["labels_silent"] = f"no label has come for {silence}"
+            reasons["labels_silent"] = f"no label has come for over {silence}"
         if lag_grows(self._pulse, firing="lag_growing" in self._alarms):
-            reasons["lag_growing"] = "records are coming faster than they are scored"
+            reasons["lag_growing"] = "records have come faster than they are scored"
 
         place = now, epoch.progress.round, ledger[ACCEPTED]
         for name in [name for name in self._alarms if name not in reasons]:
@@ -168,8 +190,9 @@ class Reporter:
             self._events.append(Event(*place, "cleared", name, ""))
         for name, detail in reasons.items():
             if name not in self._alarms:
-                self._alarms[name] = Alarm(name, now, detail)
                 self._events.append(Event(*place, "raised", name, detail))
+            since = self._alarms[name].since if name in self._alarms else now
+            self._alarms[name] = _alarm(name, since, detail)
 
     def _log(self, alarms: dict[AlarmName, Alarm]) -> None:
         if alarms.keys() == self._logged:
@@ -179,6 +202,10 @@ class Reporter:
         for name in sorted(self._logged - alarms.keys()):
             log.info("alarm %s has cleared", name)
         self._logged = set(alarms)
+
+
+def _alarm(name: AlarmName, since: float, detail: str) -> Alarm:
+    return Alarm(name, since, detail, ADVICE[name])
 
 
 def lag_grows(pulse: Sequence[Pulse], firing: bool) -> bool:
