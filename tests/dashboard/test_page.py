@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from covary.commands import Pause
+from covary.commands import Override, Pause, Threshold
 from tests.dashboard.pipeline import TOKEN, Pipeline, generated
 from tests.http.live import eventually
 from tests.monitor.test_first_seen import BLOCKLIST, blocklist_traffic
@@ -13,6 +13,7 @@ from tests.monitor.test_first_seen import BLOCKLIST, blocklist_traffic
 MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)"><a href="//evil.example">'
 ODD_URL = f"https://www.odd.example/{MARKUP}\u202efdp.exe\x1b[2J\u200b"
 AS_SHOWN = f"https://www.odd.example/{MARKUP}\\u{{202E}}fdp.exe\\u{{1B}}[2J\\u{{200B}}"
+LONG_URL = f"https://www.long.example/{'0123456789' * 150}.exe"
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +23,7 @@ def taught(browser, tmp_path_factory):
         pipeline.play(generated(2000))
         odd = {"url": ODD_URL, "source": MARKUP}
         both = [odd | {"id": f"odd{label}", "label": label} for label in (0, 1)]
+        both += [{"id": f"long{label}", "url": LONG_URL, "label": label} for label in (0, 1)]
         pipeline.play([*both, {"id": "c", "url": "c.example", "source": "constructor", "label": 0}])
         yield pipeline
 
@@ -63,8 +65,9 @@ def try_url(page, url):
 def test_it_shows_the_pipelines_figures(opened, taught):
     shown = float(figure(opened, "Error rate").inner_text().removesuffix("%"))
     assert shown == pytest.approx(100 * taught.status().windows["1k"].overall.error_rate, abs=0.05)
-    expect(figure(opened, "Examples")).to_have_text("2,003")
-    expect(opened.locator("#ledger")).to_contain_text("2,003 received")
+    expect(figure(opened, "Examples")).to_have_text("2,005")
+    expect(opened.locator("#figures .window")).to_contain_text(["1,000", *["2,005"] * 3, "start"])
+    expect(opened.locator("#ledger")).to_contain_text("2,005 received")
     expect(opened.locator("#sources")).to_contain_text(re.compile("proxy.*constructor.*analyst"))
     expect(opened.locator("#learners tbody tr")).to_contain_text(["cw-diag", "pa"])
     expect(opened.locator("#shards tbody tr")).to_contain_text(["shard 0", "shard 1", "compaction"])
@@ -89,6 +92,7 @@ def test_a_url_is_explained_by_tokens_that_sum_to_its_score(opened):
     try_url(opened, "http://paywell-login.bamo.test/verify/account.php")
     verdict = opened.locator(".verdict")
     expect(verdict).to_contain_text("Flagged")
+    expect(opened.get_by_role("button", name="Score")).to_be_focused()
     score = re.search(r"score (\S+),", verdict.inner_text())[1]
     shares = opened.locator("#explanation td.number").all_inner_texts()
     assert len(shares) == 8
@@ -100,10 +104,73 @@ def test_a_url_is_explained_by_tokens_that_sum_to_its_score(opened):
     expect(opened.locator("#explanation")).to_contain_text("Not scored")
 
 
-@pytest.mark.parametrize("width", [340, 900])
+@pytest.mark.parametrize("width", [320, 900])
 def test_it_fits_a_narrow_window(opened, width):
     opened.set_viewport_size({"width": width, "height": 800})
     opened.wait_for_function("() => document.documentElement.scrollWidth <= innerWidth")
+    cut = "all => all.filter(it => it.scrollWidth > it.clientWidth + 1).map(it => it.innerText)"
+    assert opened.locator(".scroll, th, .choices button").evaluate_all(cut) == []
+    heights = opened.locator("button:visible").evaluate_all(
+        "(all) => all.map((b) => b.offsetHeight)"
+    )
+    assert min(heights) >= (44 if width == 320 else 24)
+
+
+def test_a_url_is_read_and_copied_whole_by_keyboard(opened):
+    opened.context.grant_permissions(["clipboard-read"])
+    for url, shown in (LONG_URL, LONG_URL), (ODD_URL, AS_SHOWN):
+        button = opened.locator("#mistakes").get_by_role("button", name=shown[:40])
+        button.press("Enter")
+        expect(opened.locator("#whole")).to_have_text(shown)
+        opened.keyboard.press("Enter")
+        expect(opened.locator("#copied")).to_have_text("Copied")
+        assert opened.evaluate("navigator.clipboard.readText()") == url
+        opened.keyboard.press("Escape")
+        expect(button).to_be_focused()
+
+
+def test_a_list_holds_still_while_it_is_read_and_all_else_goes_on(page, tmp_path):
+    with Pipeline(tmp_path).running() as pipeline, pipeline.serving() as address:
+        examples = generated(600)
+        pipeline.play(examples[:300])
+        page.goto(f"http://{address}/")
+        mistakes, still = page.locator("#mistakes"), page.locator(".still:visible")
+        expect(mistakes.locator("table")).to_be_visible()
+        figure(page, "Examples").select_text()
+        mistakes.hover()
+        expect(still).to_have_count(1)
+        before = mistakes.inner_text()
+
+        pipeline.coordinator.submit(Override("block", "domain", "zaze.example")).result()
+        pipeline.coordinator.submit(Threshold(0.9999)).result()
+        pipeline.play([*examples[300:], {"id": "z", "url": "http://zaze.example/a", "label": 0}])
+        expect(figure(page, "Examples")).to_have_text("601")
+        expect(page.locator("#rules")).to_contain_text(re.compile("zaze.example.*block"))
+        expect(page.locator("#model")).to_contain_text("threshold 0.9999")
+        assert mistakes.inner_text() == before
+        page.mouse.move(0, 0)
+        expect(mistakes).to_contain_text("by override: block domain zaze.example")
+        expect(still).to_have_count(0)
+
+
+def test_charts_show_an_outage_as_a_gap_and_mark_a_cleared_alarm(opened):
+    def history(outages, events=()):
+        """One point a second, of which the middle half is missing."""
+        times = [*range(1000, 1050), *range(1150, 1200)]
+        point = {"recent_error_rate": 0.1, "total_error_rate": None, "novelty": None}
+        points = [point | {"time": time} for time in times]
+        reply = {"points": points, "pulse": [], "events": events, "outages": outages}
+        opened.route("**/api/history*", lambda route: route.fulfill(json=reply))
+
+    def settles(condition):
+        eventually(lambda: opened.wait_for_timeout(50) or condition())
+
+    history([], [{"time": 1020, "kind": "cleared", "name": "error_rate"}])
+    settles(lambda: pixels(opened, "#error-chart", "good") > 50)
+    unbroken = pixels(opened, "#error-chart", "accent")
+    history([{"start": 1049, "end": 1150}])
+    settles(lambda: pixels(opened, "#error-chart", "good") == 0)
+    assert pixels(opened, "#error-chart", "accent") == pytest.approx(unbroken / 2, rel=0.2)
 
 
 def test_it_says_when_contact_is_lost_and_finds_it_again(page, taught):
@@ -128,9 +195,9 @@ def test_off_loopback_it_asks_for_the_token(page, taught):
         expect(page.locator("#login")).to_contain_text("That token was refused")
         expect(page.locator("main")).to_be_hidden()
         enter(TOKEN)
-        expect(figure(page, "Examples")).to_have_text("2,003")
+        expect(figure(page, "Examples")).to_have_text("2,005")
         page.reload()
-        expect(figure(page, "Examples")).to_have_text("2,003")
+        expect(figure(page, "Examples")).to_have_text("2,005")
         assert TOKEN not in page.url
 
 
@@ -152,6 +219,7 @@ def test_it_follows_a_pipeline_from_its_start_to_an_alarm(page, tmp_path):
             pipeline.coordinator.submit(Pause())
             expect(page.locator("#notices")).to_contain_text("Learning is paused")
             expect(page.locator("#notices")).to_contain_text(re.compile("Error rising.*<script>"))
+            expect(page.locator("#notices")).to_contain_text("recent mistakes")
             expect(page).to_have_title(re.compile("alarm"))
             assert pixels(page, "#error-chart", "bad") > 50
         expect(page.locator("#state")).to_contain_text("Stopped")

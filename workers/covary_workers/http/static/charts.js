@@ -43,26 +43,29 @@ function shares(points, counted) {
   });
 }
 
-/** Chart marks for raised alarms and for commands. With `only`, for just that alarm. */
+const MARK_TONES = { raised: "bad", cleared: "good", command: "other" };
+
+/** Chart marks for alarms and commands. With `only`, for just that alarm. */
 function marks(events, place, only) {
   return events
-    .filter(({ kind, name }) => kind !== "cleared" && (!only || name === only))
+    .filter(({ name }) => !only || name === only)
     .map((event) => ({
       place: event[place],
-      name: event.kind === "raised" ? alarmTitle(event.name) : event.name,
-      tone: event.kind === "raised" ? "bad" : "other",
+      name: event.kind === "cleared" ? `${alarmTitle(event.name)}: cleared` : alarmTitle(event.name),
+      tone: MARK_TONES[event.kind],
     }));
 }
 
-export function showHistory(status, { points, events, pulse }, byExample) {
+export function showHistory(status, { points, events, pulse, outages }, byExample) {
   const [along, place] = byExample ? ["total_examples", "examples"] : ["time", "time"];
+  const how = { byExample, outages };
   const blocklist = isBlocklist(status);
   $("error-title").hidden = $("error-chart").hidden = blocklist;
   $("flag-title").hidden = $("flag-chart").hidden = !blocklist;
   if (blocklist) {
     const flagged = shares(points, (it) => Math.round(it.flagged_share * it.examples));
     const missed = shares(points, (it) => it.false_negatives);
-    flags.show([...columns(points, along), flagged, missed], marks(events, place), { byExample });
+    flags.show([...columns(points, along), flagged, missed], marks(events, place), how);
   } else {
     const all = status.windows.all.overall;
     const why = whyNoErrorRate(all);
@@ -70,17 +73,18 @@ export function showHistory(status, { points, events, pulse }, byExample) {
     error.show(
       columns(why ? [] : points, along, "recent_error_rate", "total_error_rate"),
       marks(events, place),
-      { byExample, whyEmpty: why ? withheld : "No labels in this span" },
+      { ...how, whyEmpty: why ? withheld : "No labels in this span" },
     );
   }
   novelty.show(
     columns(points, along, "novelty", "flagged_share"),
     marks(events, place, "input_shift"),
-    { byExample },
+    how,
   );
   flow.show(
     columns(pulse, "time", "examples_per_second", "lag"),
     marks(events, "time", "lag_growing"),
+    { outages },
   );
 }
 

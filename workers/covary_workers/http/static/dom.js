@@ -11,13 +11,19 @@ export function el(selector, ...children) {
   return element;
 }
 
-/** Replaces the children, unless nothing has changed or the reader is selecting text in them. */
+/** Sets the children. Only what differs is touched, so that a selection or the focus survives. */
 export function fill(element, ...children) {
-  const selection = getSelection();
-  if (!selection.isCollapsed && element.contains(selection.anchorNode)) return;
-  const fresh = element.cloneNode(false);
-  fresh.append(...present(children));
-  if (!fresh.isEqualNode(element)) element.replaceChildren(...fresh.childNodes);
+  patch(element, [...el("div", ...children).childNodes]);
+}
+
+function patch(parent, children) {
+  for (const extra of [...parent.childNodes].slice(children.length)) extra.remove();
+  children.forEach((fresh, i) => {
+    const old = parent.childNodes[i];
+    if (!old) parent.append(fresh);
+    else if (!old.cloneNode().isEqualNode(fresh.cloneNode())) old.replaceWith(fresh);
+    else patch(old, [...fresh.childNodes]);
+  });
 }
 
 const present = (children) => children.flat().filter((child) => child != null && child !== false);
@@ -28,11 +34,10 @@ const UNSEEN = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]
 export const spelled = (text) =>
   text.replace(UNSEEN, (c) => `\\u{${c.codePointAt(0).toString(16).toUpperCase()}}`);
 
-/** Text from a feed, on one line and in the order of its characters, whatever their script. */
+/** Text from a feed, in the order of its characters, whatever their script. */
 export function inert(text) {
   const element = el("bdo.feed", spelled(text));
   element.dir = "ltr";
-  element.title = element.textContent;
   return element;
 }
 
@@ -51,7 +56,11 @@ export function table(headings, rows, whenEmpty) {
   const line = (tag, cells) =>
     el(
       "tr",
-      cells.map((c, i) => el(`${tag}.${headings[i][1] ?? ""}`, c)),
+      cells.map((content, i) => {
+        const cell = el(`${tag}.${headings[i][1] ?? ""}`, content);
+        cell.dataset.heading = headings[i][0]; // shown beside it, where a row has to be stacked
+        return cell;
+      }),
     );
   const head = el(
     "thead",

@@ -11,7 +11,8 @@ export function offerToExplain() {
   const button = $("try").querySelector("button");
   $("try").addEventListener("submit", async (event) => {
     event.preventDefault();
-    button.disabled = true;
+    if (button.ariaDisabled === "true") return;
+    button.ariaDisabled = true; // `disabled` would drop the focus
     show(el("p.empty", "Scoring…"));
     try {
       const prediction = await post(`score?tokens=${TOKENS}`, { url: $("url").value.trim() });
@@ -19,7 +20,7 @@ export function offerToExplain() {
     } catch (error) {
       show(el("p.empty.bad", spelled(`Not scored: ${error.message}`)));
     }
-    button.disabled = false;
+    button.ariaDisabled = false;
   });
 }
 

@@ -11,6 +11,8 @@ const STATES = {
   recovering: ["Recovering", "warn"],
   waiting: ["Waiting", "bad"],
   stopped: ["Stopped", "quiet"],
+  finished: ["Finished", "good"],
+  silent: ["Silent", "warn"],
 };
 
 const ALARMS = {
@@ -40,7 +42,8 @@ export function showHeadlines(status) {
   const { model, controls, snapshot } = status;
   // By the server's clock alone, since the browser's may be wrong.
   const silence = status.state === "stopped" ? 0 : snapshot.time + snapshot.age - status.time;
-  const [name, tone] = silence > SILENT_SECONDS ? ["Silent", "warn"] : STATES[status.state];
+  const state = status.finished ? "finished" : silence > SILENT_SECONDS ? "silent" : status.state;
+  const [name, tone] = STATES[state];
   showState(name, tone, status.alarms.length);
   const budget = controls.budget ? ` for ${percent(controls.budget)} false positives` : "";
   fill($("note"), spelled(status.runtime.note ?? ""));
@@ -54,12 +57,18 @@ export function showHeadlines(status) {
   fill($("figures"), figures(status));
 }
 
-function* notices({ alarms, controls, runtime, state, examples }, silence) {
-  const notice = (tone, title, detail) =>
-    el(`p.notice.${tone}`, el("b", title), el("span", spelled(detail)));
-  for (const { name, since, detail } of alarms) {
-    yield notice("bad", alarmTitle(name), `raised at ${clock(since)}: ${detail}`);
+function* notices({ alarms, controls, runtime, state, examples, finished }, silence) {
+  const notice = (tone, title, detail, advice) =>
+    el(
+      `p.notice.${tone}`,
+      el("b", title),
+      el("span", spelled(detail)),
+      advice ? el("small", advice.split("`").map((it, i) => (i % 2 ? el("code", it) : it))) : null,
+    );
+  for (const { name, since, detail, advice } of alarms) {
+    yield notice("bad", alarmTitle(name), `since ${clock(since)}: ${detail}`, advice);
   }
+  if (finished) yield notice("good", "Finished", "the input has ended, and these figures are final");
   if (silence > SILENT_SECONDS) {
     yield notice("warn", "Silent", `the coordinator has not reported for ${duration(silence)}`);
   }
@@ -78,13 +87,13 @@ function* notices({ alarms, controls, runtime, state, examples }, silence) {
   if (!examples) yield notice("quiet", "No data yet", "no example has arrived");
 }
 
-const figure = (title, value, first, second, tone = "") =>
+const figure = (title, window, value, lines, tone = "") =>
   el(
     "div.card",
-    el("h2.quiet", title),
+    el("h2", title),
+    el("small.window", window),
     el(`b.${tone}`, value),
-    el("small", first),
-    el("small", second),
+    lines.map((line) => el("small", line)),
   );
 
 const toneOf = ({ alarms }, ...names) => (alarms.some((it) => names.includes(it.name)) ? "bad" : "");
@@ -96,18 +105,24 @@ function figures(status) {
     ...(isBlocklist(status) ? atFirstSight(status) : againstLabels(status)),
     figure(
       "Examples",
+      "since the start",
       examples < 1e7 ? count(examples) : compact(examples),
-      `${percent(all.labelled_share)} have a label`,
-      all.assumed ? `${count(all.assumed)} more assumed good` : `${count(all.mistakes)} mistakes`,
+      [
+        `${percent(all.labelled_share)} have a label`,
+        all.assumed ? `${count(all.assumed)} more assumed good` : `${count(all.mistakes)} mistakes`,
+      ],
       toneOf(status, "evicting"),
     ),
     figure(
       "Examples a second",
+      "last few seconds",
       count(state === "stopped" ? 0 : runtime.examples_per_second),
-      runtime.lag == null ? "lag unknown" : `lag ${count(runtime.lag)} records`,
-      runtime.latency
-        ? `99% scored in ${duration(runtime.latency.p99)}`
-        : `last round ${duration(runtime.round_seconds)}`,
+      [
+        runtime.lag == null ? "lag unknown" : `lag ${count(runtime.lag)} records`,
+        runtime.latency
+          ? `99% scored in ${duration(runtime.latency.p99)}`
+          : `last round ${duration(runtime.round_seconds)}`,
+      ],
       toneOf(status, "lag_growing"),
     ),
   ];
@@ -118,25 +133,23 @@ function atFirstSight(status) {
   const estimate = (rate) => (rate == null ? "" : "~") + percent(rate);
   const sample = recent.followed_share < 1 ? ", sampled" : "";
   const rate = (title, name) =>
-    figure(
-      title,
-      estimate(recent[name]),
+    figure(title, `last ${count(recent.judged)} new URLs${sample}`, estimate(recent[name]), [
       recent[name] == null
         ? `withheld: ${TOO_FEW}${name === "precision" ? " or flags" : ""}`
-        : `estimated on ${count(recent.judged)} new URLs${sample}`,
+        : "estimated from bad labels",
       name === "recall" && recent.judged === urls.judged
         ? "any warm-up included"
         : `${estimate(urls[name])} since the start`,
-    );
+    ]);
   return [
     rate("Recall at first sight", "recall"),
     rate("Precision", "precision"),
     rate("False positives", "false_positive_rate"),
     figure(
       "New URLs flagged",
+      `since the start${sample}`,
       count(urls.flagged),
-      `of ${count(urls.examples)} new URLs${sample}`,
-      `${count(urls.already_listed)} were already listed`,
+      [`of ${count(urls.examples)} new URLs`, `${count(urls.already_listed)} were already listed`],
       toneOf(status, "flagging_stopped", "flagging_surge"),
     ),
   ];
@@ -146,40 +159,32 @@ function againstLabels(status) {
   const [latest, recent, all] = ["1k", "10k", "all"].map((name) =>
     fitToShow(status.windows[name].overall),
   );
-  const why = (it) => (it.labels ? `withheld: ${whyNoErrorRate(it) ?? TOO_FEW}` : "no labels yet");
-  const over = (it, name) =>
-    it[name] == null ? why(it) : `last ${count(it.distinct_labels)} labels`;
+  const rate = (title, it, name, format, lines, tone) => {
+    const window = it.labels ? `last ${count(it.distinct_labels)} labels` : "no labels yet";
+    const why = (name !== "recall" && whyNoErrorRate(it)) || TOO_FEW;
+    const withheld = it.labels && it[name] == null ? [lines[0], `withheld: ${why}`] : null;
+    return figure(title, window, format(it[name]), withheld ?? lines, tone);
+  };
   const good = recent.false_positives + recent.true_negatives;
   const bad = recent.false_negatives + recent.true_positives;
   return [
-    figure(
+    rate(
       "Error rate",
-      percent(latest.error_rate),
-      `${percent(all.error_rate)} since the start`,
-      over(latest, "error_rate"),
+      latest,
+      "error_rate",
+      percent,
+      [`${percent(all.error_rate)} since the start`],
       toneOf(status, "error_rate"),
     ),
-    figure(
-      "False positives",
-      percent(recent.false_positive_rate),
+    rate("False positives", recent, "false_positive_rate", percent, [
       `${count(recent.false_positives)} of ${count(good)} good flagged`,
-      over(recent, "false_positive_rate"),
-    ),
-    figure(
-      "Recall",
-      percent(recent.recall),
+    ]),
+    rate("Recall", recent, "recall", percent, [
       `${count(recent.false_negatives)} of ${count(bad)} bad missed`,
-      recent.recall != null
-        ? `precision ${percent(recent.precision)}`
-        : recent.labels
-          ? `withheld: ${TOO_FEW}`
-          : why(recent),
-    ),
-    figure(
-      "AUC",
-      probability(recent.auc),
+      `precision ${percent(recent.precision)}`,
+    ]),
+    rate("AUC", recent, "auc", probability, [
       `calibration off by ${percent(recent.calibration_error)}`,
-      over(recent, "auc"),
-    ),
+    ]),
   ];
 }

@@ -2,11 +2,13 @@
 
 import { Failure, get, token } from "./api.js";
 import { showExamples, showHistory } from "./charts.js";
+import { offerDetails } from "./details.js";
 import { $, el, fill } from "./dom.js";
 import { offerToExplain } from "./explain.js";
 import { clock } from "./format.js";
 import { showHeadlines, showState } from "./headlines.js";
-import { showLists, showTables } from "./tables.js";
+import { showLists, showOverrides } from "./lists.js";
+import { showTables } from "./tables.js";
 
 const POLL_MS = 1000;
 // The charts' span is kept in the URL's fragment, so that a link can choose it.
@@ -22,6 +24,7 @@ let usualSpan = "#1h";
 let heardAt = null;
 let timer;
 let turn = 0;
+let overrides = {};
 
 const span = () => SPANS[location.hash] ?? SPANS[usualSpan];
 
@@ -32,6 +35,7 @@ async function poll() {
   const history = `api/history?points=300${seconds ? `&seconds=${seconds}` : ""}`;
   try {
     const replies = await Promise.all(["api/status", history, "api/examples"].map(get));
+    await fetchOverrides(...replies);
     if (mine !== turn) return;
     show(...replies);
   } catch (error) {
@@ -42,12 +46,20 @@ async function poll() {
   timer = setTimeout(poll, POLL_MS);
 }
 
+/** There may be thousands, so they are fetched only after a command. */
+async function fetchOverrides({ controls, runtime }, { events }) {
+  const command = events.findLast(({ kind }) => kind === "command");
+  const version = [runtime.started, controls.overrides, command?.round].join();
+  if (version !== overrides.version) overrides = { version, rules: await get("api/overrides") };
+}
+
 function show(status, history, examples) {
   heardAt = Date.now() / 1000;
   setContact("live");
   showHeadlines(status);
   showTables(status);
   showLists(status, examples);
+  showOverrides(overrides.rules);
   // A note marks a feed that is played back, not live, so chart it by example, not by time.
   usualSpan = status.runtime.note ? "#examples" : "#1h";
   for (const button of $("spans").children) button.ariaPressed = SPANS[button.value] === span();
@@ -102,4 +114,5 @@ for (const [hash, { title }] of Object.entries(SPANS)) {
 addEventListener("hashchange", poll);
 
 offerToExplain();
+offerDetails();
 poll();

@@ -1,5 +1,6 @@
 // Recent examples at their first two kernel PCA coordinates. Older ones are fainter.
 
+import { showDetails } from "./details.js";
 import { colour, fill, inert } from "./dom.js";
 import { Plot, axis, key, rem } from "./plot.js";
 
@@ -22,6 +23,10 @@ export class ExampleMap {
       hooks: { draw: [(chart) => this.#draw(chart)], setCursor: [() => this.#describe()] },
     };
     this.plot = new Plot(holder, options, [[], []]);
+    this.plot.chart.over.addEventListener("click", ({ offsetX, offsetY }) => {
+      const point = this.#nearest(offsetX, offsetY);
+      if (point) showDetails(point.url ?? point.id, point.id);
+    });
   }
 
   /** Oldest first. */
@@ -65,13 +70,17 @@ export class ExampleMap {
     ctx.restore();
   }
 
-  #describe() {
-    const { chart, legend } = this.plot;
-    const { left, top } = chart.cursor;
+  #nearest(left, top) {
+    const { chart } = this.plot;
     const away = ({ x, y }) =>
       Math.hypot(chart.valToPos(x, "x") - left, chart.valToPos(y, "y") - top);
     const near = left >= 0 ? this.#points.filter((point) => away(point) < REACH) : [];
-    const [nearest] = near.sort((a, b) => away(a) - away(b));
+    return near.sort((a, b) => away(a) - away(b))[0];
+  }
+
+  #describe() {
+    const { chart, legend } = this.plot;
+    const nearest = this.#nearest(chart.cursor.left, chart.cursor.top);
     if (nearest) fill(legend, inert(nearest.url ?? nearest.id));
     else
       fill(legend, key("accent", "passed"), key("bad", "flagged"), key("warn.ring", "most novel"));

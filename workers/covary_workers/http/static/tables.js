@@ -1,7 +1,8 @@
 // The ledger, and the tables.
 
-import { $, bar, el, fill, inert, part, table } from "./dom.js";
-import { count, duration, fixed, percent, signed } from "./format.js";
+import { $, bar, el, fill, part, table } from "./dom.js";
+import { count, duration, percent, signed } from "./format.js";
+import { sourceName } from "./lists.js";
 import { key } from "./plot.js";
 import { fitToShow, whyNoErrorRate } from "./withheld.js";
 
@@ -43,8 +44,6 @@ export function showTables(status) {
     listEntries(status.ledger.labels),
     footnote(status),
   );
-  $("held-back").hidden = !status.held_back.length;
-  fill($("held-labels"), heldBack(status.held_back));
   fill($("sources"), sources(status));
   fill($("learners"), learners(status));
   fill($("shards"), shards(status));
@@ -75,7 +74,7 @@ function listEntries({ entries_learned, entries_waiting, entries_dropped }) {
     entries_learned + entries_waiting + entries_dropped > 0 &&
     el(
       "div.account",
-      el("p", "List entries", el("span.quiet", "labels that met no example")),
+      el("p", "List entries", el("span.quiet", "met no example")),
       el(
         "div.legend",
         key("accent", "learned", count(entries_learned)),
@@ -85,22 +84,6 @@ function listEntries({ entries_learned, entries_waiting, entries_dropped }) {
     )
   );
 }
-
-function heldBack(labels) {
-  return table(
-    [["Label", "rest"], ["Source"], ["Good examples", "number"], ["Applied to"]],
-    labels
-      .toReversed()
-      .map(({ url, source, good, narrowed }) => [
-        inert(url),
-        sourceName(source),
-        count(good),
-        narrowed ? "its URL alone" : "nothing",
-      ]),
-  );
-}
-
-const sourceName = (source) => (source ? inert(source) : el("span.quiet", "(not named)"));
 
 function footnote({ label_delay: delay, rejected, rejects }) {
   const kinds = Object.entries(rejects).map(([kind, n]) => `${count(n)} ${kind}`);
@@ -185,28 +168,4 @@ function shards({ runtime, round }) {
     ]),
     el("small", `Round ${count(round)}. Recoveries in this run: ${count(runtime.recoveries)}.`),
   ];
-}
-
-export function showLists({ novelty, windows }, { novel, mistakes }) {
-  const example = ({ url, id }) => inert(url ?? id);
-  fill(
-    $("novel"),
-    table(
-      [
-        ["Example", "rest"],
-        ["Novelty", "number"],
-      ],
-      novel.map((each) => [example(each), fixed(each.novelty)]),
-      novelty ? "No novelties yet" : "Novelty is switched off",
-    ),
-  );
-  const kind = ({ label }) => (label ? el("span.bad", "missed") : el("span.warn", "false alarm"));
-  fill(
-    $("mistakes"),
-    table(
-      [["Example", "rest"], ["Was"], ["P(bad)", "number"]],
-      mistakes.map((each) => [example(each), kind(each), fixed(each.probability, 2)]),
-      windows.all.overall.labels ? "No mistakes yet" : "No labels yet",
-    ),
-  );
 }

@@ -1,4 +1,4 @@
-// Figures over time, with the moments at which alarms were raised.
+// Figures over time, with the moments at which alarms were raised and cleared.
 
 import { colour, el, fill } from "./dom.js";
 import { clock, compact, count } from "./format.js";
@@ -54,13 +54,15 @@ export class Timeline {
 
   /**
    * `columns` are the places along the axis, then each line's values. A place is a time, or a
-   * count if `byExample`. A mark is `{ place, name, tone }`.
+   * count if `byExample`. A mark is `{ place, name, tone }`. Over time, `outages` leave gaps.
    */
-  show(columns, marks, { byExample = false, whyEmpty = "No data yet" } = {}) {
-    this.#marks = marks;
+  show(columns, marks, { byExample = false, outages = [], whyEmpty = "No data yet" } = {}) {
+    const gaps = byExample ? [] : outages;
+    const named = gaps.map(({ end }) => ({ place: end, name: "Outage", tone: "quiet" }));
+    this.#marks = [...marks, ...named].sort((a, b) => a.place - b.place);
     this.#byExample = byExample;
     const enough = columns.slice(1).some((values) => values.some((value) => value != null));
-    this.plot.draw(columns, !enough && whyEmpty);
+    this.plot.draw(withGaps(columns, gaps), !enough && whyEmpty);
     this.#describe();
   }
 
@@ -111,13 +113,24 @@ export class Timeline {
   }
 }
 
+/** uPlot draws on past undefined, as for a round with no novelty, and breaks the line at null. */
+function withGaps(columns, outages) {
+  const rows = columns[0]
+    .map((_, i) => columns.map((values) => values[i] ?? undefined))
+    .filter(([at]) => !outages.some(({ start, end }) => start < at && at < end));
+  const breaks = outages
+    .map(({ start, end }) => columns.map((_, i) => (i ? null : (start + end) / 2)))
+    .filter(([at]) => at > rows[0]?.[0]);
+  const all = [...rows, ...breaks].sort(([a], [b]) => a - b);
+  return columns.map((_, i) => all.map((row) => row[i]));
+}
+
 function series({ tone, filled, dashed, right }) {
   return {
     scale: right ? "right" : "y",
     stroke: () => colour(tone),
     fill: filled ? () => `${colour(tone)}22` : undefined,
     width: filled ? 2 : 1.25,
-    spanGaps: true, // a round of labels alone has no novelty
     dash: dashed ? [5, 4] : undefined,
     points: { show: (chart) => chart.data[0].length < 3, fill: () => colour(tone) },
   };

@@ -1,0 +1,91 @@
+// The lists of URLs. Each holds still while it is read, and says so.
+
+import { opener } from "./details.js";
+import { $, el, fill, inert, table } from "./dom.js";
+import { count, fixed, probability } from "./format.js";
+
+const MOST_OVERRIDES = 200;
+
+export const sourceName = (source) => (source ? inert(source) : el("span.quiet", "(not named)"));
+
+export function isBeingRead(list) {
+  const selection = getSelection();
+  const selected = !selection.isCollapsed && list.contains(selection.anchorNode);
+  const inUse = selected || list.matches(":hover, :focus-within, :has(.opened)");
+  return inUse && list.querySelector("table") != null;
+}
+
+function fillList(id, ...children) {
+  const held = isBeingRead($(id));
+  $(id).closest(".card").querySelector(".still").hidden = !held;
+  if (!held) fill($(id), ...children);
+}
+
+export function showLists({ novelty, windows, held_back }, { novel, mistakes }) {
+  const example = ({ url, id }) => opener(url ?? id, id);
+  fillList(
+    "novel",
+    table(
+      [
+        ["Example", "rest"],
+        ["Novelty", "number"],
+      ],
+      novel.map((each) => [example(each), fixed(each.novelty)]),
+      novelty ? "No novelties yet" : "Novelty is switched off",
+    ),
+  );
+  fillList(
+    "mistakes",
+    table(
+      [["Example", "rest"], ["Was"], ["P(bad)", "number"]],
+      mistakes.map((each) => [
+        el("div", example(each), blame(each)),
+        each.label ? el("span.bad", "missed") : el("span.warn", "false alarm"),
+        probability(each.probability, 2),
+      ]),
+      windows.all.overall.labels ? "No mistakes yet" : "No labels yet",
+    ),
+  );
+  $("held-back").hidden = !held_back.length;
+  fillList(
+    "held-labels",
+    table(
+      [["Label", "rest"], ["Source"], ["Good examples", "number"], ["Applied to"]],
+      held_back
+        .toReversed()
+        .map(({ url, source, good, narrowed }) => [
+          opener(url),
+          sourceName(source),
+          count(good),
+          narrowed ? "its URL alone" : "nothing",
+        ]),
+    ),
+  );
+}
+
+const blame = ({ override, label_source }) => [
+  override && el("small.warn.under", "by override: ", inert(override)),
+  label_source && el("small.under", "labelled by ", inert(label_source)),
+].filter(Boolean);
+
+export function showOverrides(overrides) {
+  const rules = ["domain", "url"].flatMap((kind) =>
+    Object.entries(overrides[kind]).map(([value, action]) => [value, kind, action]),
+  );
+  const more = rules.length - MOST_OVERRIDES;
+  $("overrides").hidden = !rules.length;
+  fillList(
+    "rules",
+    table(
+      [["Name", "rest"], ["Covers"], ["Action"]],
+      rules
+        .slice(0, MOST_OVERRIDES)
+        .map(([value, kind, action]) => [
+          opener(value),
+          kind === "url" ? "this URL" : "the domain",
+          el(action === "block" ? "span.bad" : "span.good", action),
+        ]),
+    ),
+    more > 0 && el("small", `And ${count(more)} more: run `, el("code", "covary override list")),
+  );
+}
