@@ -18,6 +18,7 @@ from covary.settings import DURATION, Settings
 from covary.settings.pipeline import PipelineSettings
 from covary.settings.snapshots import SnapshotSettings
 from covary_workers.connectors.kafka.settings import KafkaSettings
+from covary_workers.telemetry.settings import AlarmSettings
 
 
 class Config(PipelineSettings, frozen=True):
@@ -36,6 +37,7 @@ class Config(PipelineSettings, frozen=True):
     ] = None
     kafka: KafkaSettings = KafkaSettings()
     snapshots: SnapshotSettings = SnapshotSettings()
+    alarms: AlarmSettings = AlarmSettings()
 
     @property
     def pipeline(self) -> PipelineSettings:
@@ -139,7 +141,8 @@ def _checked(name: str, value: Any, place: str) -> Any:
         return msgspec.convert(value, _KEYS[name].kind)
     except msgspec.ValidationError:
         wanted = allowed(inspect.type_info(_KEYS[name].kind))
-        raise ConfigError(f"{place}{name} must be {wanted}, not {value!r}") from None
+        given = "" if name == "alarms.webhook" else f", not {value!r}"  # that one is a secret
+        raise ConfigError(f"{place}{name} must be {wanted}{given}") from None
 
 
 def _unknown(name: str) -> str:

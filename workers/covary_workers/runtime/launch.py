@@ -47,7 +47,12 @@ def launched(
 
         # The server comes first: a port that is taken is told at once, and health checks answer.
         setting = None if config.http == "off" else config.http
-        reporter = Reporter(publish=bool(setting), note=note)
+        notify = None
+        if config.alarms.webhook:
+            from covary_workers.telemetry.webhook import Webhook
+
+            notify = stack.enter_context(Webhook(config.alarms.webhook, str(store))).send
+        reporter = Reporter(publish=bool(setting), note=note, notify=notify)
         if setting:
             from covary_workers.http.server import serving
 

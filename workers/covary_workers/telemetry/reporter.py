@@ -43,11 +43,17 @@ class Reporter:
     """`latest` is replaced and never changed, so any thread may read it."""
 
     def __init__(
-        self, *, publish: bool, note: str | None = None, clock: Callable[[], float] = time.time
+        self,
+        *,
+        publish: bool,
+        note: str | None = None,
+        notify: Callable[[Alarm, bool], None] | None = None,
+        clock: Callable[[], float] = time.time,
     ) -> None:
+        """`notify` hears of each alarm as it is raised (True) and cleared. It must not block."""
         self.latest: Report | None = None
         self._publish, self._clock = publish, clock
-        self._note = note
+        self._note, self._notify = note, notify
         self._started = self._labelled_at = clock()
         self._labels, self._seen_stale, self._restored = -1, True, False
         self._shown: tuple[object, ...] = ()
@@ -57,17 +63,18 @@ class Reporter:
         self._outages: deque[Outage] = deque(maxlen=_EVENTS)
         self._up_at = 0.0  # when it was last able to score, in this run or an earlier one
         self._alarms: dict[AlarmName, Alarm] = {}  # the run's own
-        self._logged: set[AlarmName] = set()
+        self._announced: dict[AlarmName, Alarm] = {}
 
     def __call__(self, coordinator: Coordinator) -> None:
         now, stats = self._clock(), coordinator.stats
         with stats.surviving_monitoring_faults():
             return self._follow(coordinator, now)
+        alarm = _alarm("monitoring_failing", now, stats.monitoring_problem or "")
+        alarm = self._alarms.setdefault(alarm.name, alarm)
+        self._announce(self._announced | {alarm.name: alarm})
         if self._publish:  # /score, commands and the health checks all need a current report
             epoch, last = coordinator.epoch, self.latest
             figures = Figures(epoch.settings, epoch.booked, last.figures.tables if last else {})
-            alarm = _alarm("monitoring_failing", now, stats.monitoring_problem or "")
-            alarm = self._alarms.setdefault(alarm.name, alarm)
             self.latest = Report(stats.state, now, figures, epoch.manifest, alarms=(alarm,))
 
     def _follow(self, coordinator: Coordinator, now: float) -> None:
@@ -83,7 +90,10 @@ class Reporter:
         if shown != self._shown or abs(now - self._samples[-1].time) >= _INTERVAL:
             self._report(coordinator, now, changed=shown != self._shown)
             self._shown = shown
-        self._log(self._alarms | epoch.monitor.notes.alarms)
+        if coordinator.stats.state == "recovering":  # it repeats rounds, and so their alarms
+            self._announce(self._alarms | self._announced)
+        else:
+            self._announce(self._alarms | epoch.monitor.notes.alarms)
 
     def _report(self, coordinator: Coordinator, now: float, changed: bool) -> None:
         epoch, stats, runtime = (
@@ -194,14 +204,15 @@ class Reporter:
             since = self._alarms[name].since if name in self._alarms else now
             self._alarms[name] = _alarm(name, since, detail)
 
-    def _log(self, alarms: dict[AlarmName, Alarm]) -> None:
-        if alarms.keys() == self._logged:
-            return
-        for name in sorted(alarms.keys() - self._logged):
-            log.warning("alarm %s: %s", name, alarms[name].detail)
-        for name in sorted(self._logged - alarms.keys()):
-            log.info("alarm %s has cleared", name)
-        self._logged = set(alarms)
+    def _announce(self, alarms: dict[AlarmName, Alarm]) -> None:
+        for name in sorted(alarms.keys() ^ self._announced.keys()):
+            if firing := name in alarms:
+                log.warning("alarm %s: %s", name, alarms[name].detail)
+            else:
+                log.info("alarm %s has cleared", name)
+            if self._notify:
+                self._notify(alarms[name] if firing else self._announced[name], firing)
+        self._announced = alarms
 
 
 def _alarm(name: AlarmName, since: float, detail: str) -> Alarm:
