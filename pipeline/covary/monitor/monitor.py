@@ -246,7 +246,12 @@ class Monitor:
     def examples(self) -> Examples:
         points = zip(*self._map.table().to_pydict().values(), strict=True)
         novel = [
-            Novel(**it | {name: it[name] and shortened(it[name]) for name in ("id", "url")})
+            Novel(
+                shortened(it["id"]),
+                it["url"] and shortened(it["url"]),
+                it["novelty"],
+                it["example"],
+            )
             for it in self.shift.evidence
         ]
         mistakes = [Mistake(**row) for row in reversed(self._mistakes.table().to_pylist())]

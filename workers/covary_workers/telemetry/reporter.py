@@ -117,9 +117,9 @@ class Reporter:
         if finished := stats.finished and stats.state == "stopped" and saved:
             coordinator.store.write(finished_mark(epoch.manifest), b"")
         if beat:
-            kept = {"events": self._events, "pulse": self._pulse, "outages": self._outages}
+            kept = {"events": [*self._events], "pulse": [*self._pulse], "outages": [*self._outages]}
             epoch.reporter_tables = {
-                name: pa.Table.from_pylist(msgspec.to_builtins([*rows]))
+                name: pa.Table.from_pylist(msgspec.to_builtins(rows))
                 for name, rows in kept.items()
                 if rows
             }
