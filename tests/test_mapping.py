@@ -138,7 +138,8 @@ def test_context_reaches_predictions_and_the_state_but_not_the_model(tmp_path):
 
     predictions, manifest = run("kept")
     assert predictions[0]["context"] == {"uid": "C1", "id.orig_h": "10.0.0.5"}
-    stored = pq.read_table(tmp_path / "kept/segments/examples")["context"].to_pylist()
+    files = [tmp_path / "kept" / it.file.name for it in manifest.segments if it.kind == "examples"]
+    stored = pq.read_table(files)["context"].to_pylist()
     assert list(map(json.loads, stored)) == [predictions[0]["context"]] * 40
     bare, other = run("bare", **{"input.keep": []})
     assert "context" not in bare[0] and manifest.model_version > 0

@@ -50,7 +50,7 @@ def test_an_explanation_sums_to_the_score():
 @pytest.mark.parametrize(
     "x, y, w",
     [
-        ({"a": float("nan")}, 1, 1),
+        ({"a": float("inf")}, 1, 1),
         ({"a": [1]}, 1, 1),
         ({"features": "a"}, 1, 1),
         ({"indices": [-1]}, 1, 1),

@@ -1,9 +1,12 @@
 """What must hold for any bytes at all. The property tests and fuzz/files.py share it."""
 
+import json
+
 from covary.codec import KINDS
 from covary.errors import InputError
 from covary.inputs.options import ReadOptions
 from covary.inputs.reader import read_bytes
+from tests.logs import SAMPLES
 
 SEEDS = {
     "csv": [
@@ -12,15 +15,34 @@ SEEDS = {
         b'html\tlabel\tweight\tdate\ttime\n"<p>a\n""b"""\t-1\t2\t13 Feb 2025\t1:02 PM\n',
         "sep=,\n1,é.example,13/02/25\n2,b.example,01/02/25\n".encode("utf-16"),
     ],
-    "urls": [b'url\n0.0.0.0 a.example # c\n||b.example^\n"http://c.example/\xe9"\r10.0.0.1:80\n'],
+    "zeek": [
+        b"#separator \\x09\n#unset_field\t-\n#path\thttp\n#fields\tts\tuid\thost\turi\n"
+        b"1.5\tC1\ta.example\t/x\n2\tC2\t-\t-\n#fields\tts\t_path\tquery\n3\tdns\tb.example\n"
+    ],
+    "squid": [
+        b"1760000000.123 5 10.0.0.5 TCP_TUNNEL/200 4 CONNECT a.example:443 - HIER_NONE/- -\n",
+        b'10.0.0.5 - kim [09/Oct/2025:08:53:20 +0000] "GET http://a.example/ HTTP/1.1" 200 5\n',
+    ],
+    "urls": [
+        b"[Adblock Plus]\n||a.example^$all\n@@||b.example^\nc.example##.ad\n",
+        b"$ORIGIN z.\n@ SOA a. b. (\n1 )\n*.a.example 1h IN CNAME .\nb.example.z. A 0.0.0.0\n",
+        b"address=/a.example/b.example/#\nserver=/c.example/\n",
+        b'server:\nlocal-zone: "a.example." refuse\nlocal-data: "b.example A 0.0.0.0"\n',
+        b'url\n0.0.0.0 a.example # c\n||b.example^\n"http://c.example/\xe9"\r10.0.0.1:80\n',
+    ],
     "svmlight": [b"+1 qid:3 0:1 7:1\t18446744073709551615:-2.5e-3 # c\n-1\n3:0,5 2:.5\n"],
     "vw": [b"1 2 0 'tag|a:0.5 x y:2e1 |b:1e1 7\n-1 t| z:1.5\n|a \xc3\xa9\n"],
     "jsonl": [
         b'{"id":1,"features":{"a":1},"time":1.7e9,"label":1}\n{"id":"b","indices":[1],"values":[2]}',
         b'{"URL":"a.example","class":"spam","date":"13/02/2025","x":{"y":[1]},"weight":"2"}\n',
+        *(b"\n".join(json.dumps(it).encode() for it, _ in some[:2]) for some in SAMPLES.values()),
+        b'{"message_id":"m","urls":["a.example","b.example"]}\n{"urls":[]}',
         b'{"a":1.5,"b":"red","c":true,"label":"0"}\n{"d":2,"label":true}\n',
     ],
     "json": [
+        b'{"Event":{"Object":[{"Attribute":[{"type":"url","to_ids":true,"value":"a.example"}]}]}}',
+        b'{"type":"bundle","id":"bundle--1","objects":[{"type":"indicator","id":"indicator--1",'
+        b"\"pattern\":\"[url:value = 'a.example' OR domain-name:value='b.example']\"}]}",
         b'[{"url":"a.example","label":1},\n"b.example",{"text":"\\"]}"}]',
         b'{"meta":{"n":1},"data":[{"html":"<p>","id":2.0}]}',
         b'{\n"url":"a.example"\n}\n{\n"url":"b.example"\n}',

@@ -74,12 +74,21 @@ def test_vowpal_wabbit(read):
 
 @pytest.mark.parametrize(
     "line, kind",
-    [("1 a b", "syntax"), ("1 2 3 4 | a", "syntax"), ("1 | a:b", "value"), ("1 x | a", "value"),
+    [("1 a b", "syntax"), ("1 2 3 4 | a", "syntax"), ("1 | a:1b", "value"),
+     ("1 | a:-Inf", "value"), ("1 x | a", "value"),
      (f"1 |{'n' * 300} a", "limit")],
 )  # fmt: skip
 def test_a_bad_vowpal_wabbit_row(read, line, kind):
     result = read(f"1 | a\n{line}\n-1 | b\n")
     assert (result["features"], result.faults) == ([[("a", 1)], [("b", 1)]], [(2, kind)])
+
+
+def test_words_as_values_and_features_with_no_name(read):
+    line = "1 |a:2 x:red x:-blue:1 :3 y" + " :1" * 10 + " |a :5 | :7\n"
+    counted = [(f"a^{n}", 2) for n in range(1, 11)]
+    assert read(line, format="vw")["features"] == [
+        [("a^x^red", 2), ("a^x^-blue:1", 2), ("a^0", 6), ("a^y", 2), *counted, ("a^0", 5), ("0", 7)]
+    ]
 
 
 def test_names_may_outgrow_the_text(read):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
+from msgspec.structs import replace
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
@@ -14,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from covary.api.learning import PortableLearner, learner_settings
 from covary.errors import ConfigError, InputError
 from covary.features.hashing import hash_numbers
+from covary.inputs.labels import usual_class
 from covary.learners.base import LabelledBatch, Scores
 from covary.rows import Array, Rows
 
@@ -130,6 +132,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
             )
         bits = max(1, (self.n_features_in_ - (not self.fit_intercept)).bit_length())
         settings = learner_settings(self.learner, self.settings or {})
+        if settings.bad_weight != settings.good_weight and not _second_is_bad(classes):
+            if not _second_is_bad(classes[::-1]):
+                raise ConfigError(
+                    f"bad_weight and good_weight cannot tell which of {classes.tolist()} is the "
+                    "bad class: give class_weight instead"
+                )
+            settings = replace(
+                settings, bad_weight=settings.good_weight, good_weight=settings.bad_weight
+            )
         self.classes_, self._core = classes, PortableLearner(settings, bits)
 
     def _labelled(self, X: Any, y: Array, weight: Array) -> LabelledBatch:
@@ -159,6 +170,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
         return self._core.learner.score(self._rows(X), variance=variance)
+
+
+def _second_is_bad(classes: Array) -> bool:
+    """By the words that files use. The learner's positive class is always `classes_[1]`."""
+    first, second = (usual_class(str(label)) for label in classes)
+    return (first, second) == (0, 1)
 
 
 def _weights(given: Any, size: int) -> Array:

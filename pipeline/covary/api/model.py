@@ -1,5 +1,6 @@
 """A learner with its featuriser, for examples that are dicts. River accepts it as a classifier."""
 
+import copy
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -9,11 +10,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from covary.api.learning import learner_settings
+from covary.api.learning import is_missing, learner_settings, named_features
 from covary.batches import EXAMPLES
-from covary.errors import InputError
+from covary.errors import ConfigError, InputError
 from covary.learners.base import LabelledViews
 from covary.model.archive import load_model, save_model
 from covary.model.controls import Controls
@@ -31,7 +32,7 @@ Example = Mapping[Any, Any] | str
 _CONTENT = pa.schema(
     [EXAMPLES.field(name) for name in ("url", "html", "text", "features", "indices", "values")]
 )
-_NOT_CONTENT = ("id", "time", "source", "label", "weight")
+_NOT_CONTENT = ("id", "time", "source", "label", "weight", "context")
 
 
 class Score(NamedTuple):
@@ -57,7 +58,10 @@ class Model:
     _supervised, _multiclass = True, False  # River asks
 
     def __init__(self, learner: str = "blend", *, bits: int = 22, **settings: Any) -> None:
-        alone = _alone(learner_settings(learner, settings), FeatureSettings(bits=bits))
+        self._start(learner_settings(learner, settings), FeatureSettings(bits=bits))
+
+    def _start(self, learner: LearnerSettings, features: FeatureSettings) -> None:
+        alone = _alone(learner, features)
         self._scorer = self._to_save = Scorer(PublishedModel(alone), Controls.of(alone), 0.5)
 
     @classmethod
@@ -82,6 +86,28 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, with the threshold and overrides of the pipeline that it came from."""
         save_model(os.fspath(path), self._to_save)
+
+    def clone(
+        self, new_params: Mapping[str, Any] | None = None, include_attributes: bool = False
+    ) -> Self:
+        """As in River: a model with the same settings that has learned nothing.
+
+        `new_params` are arguments to change. `include_attributes` keeps what has been learned.
+        """
+        if include_attributes:
+            if new_params:
+                raise ConfigError("a clone that keeps what was learned cannot have other settings")
+            return copy.deepcopy(self)
+        settings = self._get_params() | dict(new_params or {})
+        features = replace(self._scorer.model.settings.features, bits=settings.pop("bits"))
+        model = type(self).__new__(type(self))
+        model._start(learner_settings(settings.pop("learner"), settings), features)
+        return model
+
+    def _get_params(self) -> dict[str, Any]:
+        settings = self._scorer.model.settings
+        params = asdict(settings.learner)
+        return {"learner": params.pop("name"), "bits": settings.features.bits} | params
 
     @property
     def threshold(self) -> float:
@@ -183,7 +209,7 @@ def _message(example: Example) -> dict[str, Any]:
     message = {
         key: example[key]
         for key in _CONTENT.names
-        if example.get(key) is not None and not isinstance(example[key], Real)
+        if not is_missing(example.get(key)) and not isinstance(example[key], Real)
     }
     if "indices" in message:
         message.setdefault("values", np.ones(np.size(message["indices"])))
@@ -192,14 +218,5 @@ def _message(example: Example) -> dict[str, Any]:
         raise InputError(f"features is a dict of names and values, not {type(named).__name__}")
     skipped = {*message, *_NOT_CONTENT} if message else ()  # a message's label must not leak in
     loose = [item for item in example.items() if item[0] not in skipped]
-    pairs = [_feature(*item) for item in (*named.items(), *loose) if item[1] is not None]
+    pairs = named_features([*named.items(), *loose])
     return message | {"features": pairs or None}
-
-
-def _feature(name: Any, value: Any) -> tuple[str, float]:
-    if isinstance(value, str):
-        return f"{name}={value}", 1.0
-    try:
-        return str(name), float(value)
-    except (TypeError, OverflowError):
-        raise InputError(f"feature {name!r} is neither a string nor a finite number") from None

@@ -1,14 +1,17 @@
 """The featuriser as a scikit-learn transformer."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from itertools import islice
 from typing import Any, Literal, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 
+from covary.api.learning import is_missing, named_features
 from covary.batches import EXAMPLES
 from covary.errors import ConfigError, InputError
 from covary.features.featuriser import Featuriser
@@ -66,7 +69,7 @@ class HashingFeaturiser(TransformerMixin, BaseEstimator):
         return self.fit()
 
     def transform(self, X: Iterable[Any]) -> csr_matrix:
-        """One row for each item, not scaled. None gives an empty row."""
+        """One row for each item, not scaled. None or NaN gives an empty row."""
         featuriser, items = self._featuriser(), iter(self._items(X))
         parts: list[Rows] = []
         while chunk := list(islice(items, _BATCH)):
@@ -118,22 +121,29 @@ class HashingFeaturiser(TransformerMixin, BaseEstimator):
         if self.kind != "example":
             return pa.record_batch({self.kind: _column(self.kind, items, first)})
         for number, item in enumerate(items, first):
-            if item is not None and not (isinstance(item, Mapping) and item.keys() & _CONTENT):
+            if not is_missing(item) and not (isinstance(item, Mapping) and item.keys() & _CONTENT):
                 raise InputError(f"item {number} is not a dict with any of {', '.join(_CONTENT)}")
-        columns = {name: [item and item.get(name) for item in items] for name in _CONTENT}
+        columns = {
+            name: [it.get(name) if isinstance(it, Mapping) else None for it in items]
+            for name in _CONTENT
+        }
         return pa.record_batch({name: _column(name, columns[name], first) for name in _CONTENT})
 
 
 def _column(name: str, items: list[Any], first: int) -> pa.Array:
-    try:
-        return pa.array(items, EXAMPLES.field(name).type)
-    except (pa.ArrowException, TypeError, ValueError, OverflowError):
-        mended = [_mended(name, item, number) for number, item in enumerate(items, first)]
-        return pa.concat_arrays(mended)
+    with contextlib.suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+        column = pa.array(items, EXAMPLES.field(name).type)
+        if name != "features" or not pc.is_nan(column.items).fill_null(True).true_count:
+            return column
+    return pa.concat_arrays([_mended(name, item, at) for at, item in enumerate(items, first)])
 
 
 def _mended(name: str, item: Any, number: int) -> pa.Array:
     """One item, with what UTF-8 cannot hold replaced, or the error that names it."""
+    if is_missing(item):
+        item = None
+    elif name == "features" and isinstance(item, Mapping):
+        item = dict(named_features(item.items()))
     if isinstance(item, str):
         item = item.encode(errors="replace")
     if isinstance(item, bytes):

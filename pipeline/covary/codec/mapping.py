@@ -1,6 +1,6 @@
 """Reads other people's JSON records as examples or labels, by an `[input]` table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,6 +21,8 @@ from covary.settings.input import InputSettings, MappingSettings
 ReadCells = Callable[[pa.Array, Problems], pa.Array]
 """Turns a column of text into labels or times."""
 
+MAPPED_ROLES = ("id", "time", "source", "label")
+
 _NONE = type(None)
 
 
@@ -35,17 +37,16 @@ class Mapped(NamedTuple):
 
 
 class Mapper:
-    """With no `url` in the mapping, records are messages, of which it overrules some fields."""
+    """Reads the fields of records, and makes columns from them."""
 
     def __init__(
         self,
         settings: MappingSettings,
-        schema: pa.Schema,
         read_labels: ReadCells | None = None,
         read_times: ReadCells | None = None,
     ) -> None:
         mapping = with_preset(InputSettings(**msgspec.structs.asdict(settings)))
-        self.mapping, self._schema = mapping, schema
+        self.mapping = mapping
         self._url, self._id = parts_of(mapping.url), parts_of(mapping.id)
         self._keep = {name_of(path): path for path in mapping.keep or ()}
         self._context = struct_of(list(self._keep))
@@ -53,19 +54,15 @@ class Mapper:
         roles = [mapping.time, mapping.source, mapping.label, *self._keep.values()]
         paths = [*self._url, *self._id, *roles, *mapping.features, *mapping.only]
         wrappers = PRESETS[mapping.preset].wrappers if mapping.preset else ()
-        self._reader = PathReader([path for path in paths if isinstance(path, str)], wrappers)
-        overruled = [
-            n for n in ("id", "time", "source", "label") if getattr(mapping, n) is not None
-        ]
-        self._messages = None if self._url else decode.message_decoder(schema, overruled)
+        self.paths = [path for path in paths if isinstance(path, str)]
+        self.read = PathReader(self.paths, wrappers).read
 
-    def map(self, records: Sequence[bytes | None]) -> Mapped:
-        size, problems = len(records), Problems()
-        found = self._reader.read(records, problems)
+    def map(self, found: dict[str, Values], own: Columns, problems: Problems, size: int) -> Mapped:
+        """`own` and `problems` have been read in some other way; the mapping overrules `own`."""
         unreadable, taken = list(problems), np.ones(size, bool)
         for path, values in self.mapping.only.items():
             taken &= matching(found[path], values)
-        columns = self._columns(records, found, problems)
+        columns = self._columns(found, own, problems, size)
 
         owners = np.arange(size)
         if self._url:
@@ -95,12 +92,10 @@ class Mapper:
         return Mapped(columns, Problems(by_row), owners, _numbers(owners), size - int(taken.sum()))
 
     def _columns(
-        self, records: Sequence[bytes | None], found: dict[str, Values], problems: Problems
+        self, found: dict[str, Values], own: Columns, problems: Problems, size: int
     ) -> Columns:
         """All but the URL, with a row for each record."""
-        mapping, columns = self.mapping, {}
-        if self._messages:
-            columns = decode.message_columns(records, self._messages, self._schema, problems)
+        mapping, columns = self.mapping, dict(own)
         if self._id:
             columns["id"] = pc.binary_join_element_wise(*(texts(found[p]) for p in self._id), ":")
         if mapping.time:
@@ -110,17 +105,15 @@ class Mapper:
         if isinstance(mapping.label, str):
             columns["label"] = self._read_labels(texts(found[mapping.label]), problems)
         elif mapping.label is not None:
-            columns["label"] = pa.array(np.full(len(records), mapping.label, np.int8))
+            columns["label"] = pa.array(np.full(size, mapping.label, np.int8))
         if self._keep:
             kept = map(self._context, *(found[path] for path in self._keep.values()))
             columns["context"] = contexts_of(list(kept))
         if mapping.features:
             names = list(map(name_of, mapping.features))
-            own = (
-                columns["features"].to_pylist() if "features" in columns else [None] * len(records)
-            )
-            rows = zip(own, *(found[path] for path in mapping.features), strict=True)
-            named = [dict(had or ()) | dict(zip(names, row, strict=True)) for had, *row in rows]
+            had = own["features"].to_pylist() if "features" in own else [None] * size
+            rows = zip(had, *(found[path] for path in mapping.features), strict=True)
+            named = [dict(old or ()) | dict(zip(names, row, strict=True)) for old, *row in rows]
             columns["features"] = decode.with_categories(named, problems)
         return columns
 

@@ -36,9 +36,9 @@ class PathReader:
         for wrapper in self._wrappers:
             if inner := top.get(wrapper):
                 for key in self._keys:
-                    top[key] = _first([top.get(key), _children(inner, key)], size)
+                    top[key] = first_given([top.get(key), _children(inner, key)], size)
         return {
-            path: _first(
+            path: first_given(
                 (_below(top[key], rest) for it in some for key, rest in _cuts(it) if key in top),
                 size,
             )
@@ -67,7 +67,7 @@ def _below(values: Values, path: str) -> Values:
     if not path or is_blank(values):
         return values
     found = (_below(_children(values, key), rest) for key, rest in _cuts(path))
-    return _first(found, len(values))
+    return first_given(found, len(values))
 
 
 def _children(values: Values, key: str) -> Values:
@@ -82,7 +82,7 @@ def _of_items(value: Any, key: str) -> Values:
     return found
 
 
-def _first(columns: Iterable[Values | None], size: int) -> Values:
+def first_given(columns: Iterable[Values | None], size: int) -> Values:
     found: Values = []
     for column in columns:
         if column and not is_blank(column):

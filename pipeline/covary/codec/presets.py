@@ -24,7 +24,7 @@ PRESETS: dict[Preset, KnownLog] = {
             # Logs of software and of known hosts also have a `host`, but no connection.
             only={"_path": ("http", "dns", "ssl", "quic", ""), "uid|id.orig_h|uri|query": "*"},
         ),
-        marks=("ts", "uid|id.orig_h"),
+        marks=("ts", "id.orig_h|_path|trans_depth"),
         wrappers=("http", "dns", "ssl", "quic"),
     ),
     "suricata": KnownLog(
@@ -53,6 +53,7 @@ PRESETS: dict[Preset, KnownLog] = {
             keep=("source.ip", "user.name"),
         ),
         marks=("@timestamp", "ecs.version|url.full|url.domain|url.original|dns.question.name"),
+        wrappers=("_source",),
     ),
     "ocsf": KnownLog(
         "OCSF",
@@ -79,8 +80,9 @@ PRESETS: dict[Preset, KnownLog] = {
 
 def with_preset(mapping: InputSettings) -> InputSettings:
     """The mapping, with what it leaves unset taken from its preset."""
-    if not mapping.preset:
-        return mapping
-    preset = PRESETS[mapping.preset].mapping
+    return with_base(mapping, PRESETS[mapping.preset].mapping) if mapping.preset else mapping
+
+
+def with_base(mapping: InputSettings, base: InputSettings) -> InputSettings:
     given = {name: value for name, value in asdict(mapping).items() if value is not None}
-    return replace(preset, **given | {"only": preset.only | mapping.only})
+    return replace(base, **given | {"only": base.only | mapping.only})

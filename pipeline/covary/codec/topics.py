@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.batches import EXAMPLES
-from covary.codec.checks import Decoded, usable_rows, with_ids_only
-from covary.codec.decode import decode_examples, decode_labels
-from covary.codec.mapping import Mapper, with_ids
+from covary.codec.checks import Decoded, Problems, usable_rows, with_ids_only
+from covary.codec.decode import decode_examples, decode_labels, message_columns, message_decoder
+from covary.codec.mapping import MAPPED_ROLES, Mapper, with_ids
 from covary.rows import Array
 from covary.settings.pipeline import PipelineSettings
 
@@ -27,7 +27,11 @@ class TopicDecoder:
     def __init__(self, topic: str, schema: pa.Schema, settings: PipelineSettings) -> None:
         self.topic, self.schema = topic, schema
         mapping = settings.input if schema is EXAMPLES else settings.label_input
-        self._mapper = Mapper(mapping, schema) if mapping.given else None
+        self._mapper = Mapper(mapping) if mapping.given else None
+        self._messages = None
+        if self._mapper and not self._mapper.mapping.url:  # then records are mostly messages
+            overruled = [name for name in MAPPED_ROLES if getattr(mapping, name) is not None]
+            self._messages = message_decoder(schema, overruled)
         self._needs_id = schema is not EXAMPLES and settings.join.key == "id"
 
     def decode(
@@ -38,7 +42,11 @@ class TopicDecoder:
             batch, kept, problems = self.joinable(decode(records))
             return TopicRows(batch, kept, np.full(len(kept), -1), problems)
 
-        mapped = self._mapper.map(records)
+        faults = Problems()
+        fields, own = self._mapper.read(records, faults), {}
+        if self._messages:
+            own = message_columns(records, self._messages, self.schema, faults)
+        mapped = self._mapper.map(fields, own, faults, len(records))
         columns, owners = mapped.columns, mapped.owners
         if self.schema is EXAMPLES:
             columns = with_ids(mapped, lambda: self._places(partitions[owners], offsets[owners]))

@@ -1,5 +1,7 @@
 """Normalises URLs, and finds their registered domains. Any string is accepted."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 
@@ -20,6 +22,8 @@ from covary.features.url_parser import (
 )
 from covary.jit import kernel
 from covary.rows import Array
+
+_BRACKETED_SCHEME = re.compile(rb"\s*([a-z\[\]]{3,12}?)(?:://|\[:\]//|\[://\])", re.IGNORECASE)
 
 
 def normalise(urls: pa.StringArray, uts46: bool = True) -> pa.StringArray:
@@ -48,17 +52,41 @@ def registered_domains(urls: pa.StringArray, uts46: bool = True) -> pa.StringArr
 def parse(
     source: Array, starts: Array, ends: Array, uts46: bool = True
 ) -> tuple[Array, Array, Array]:
-    """As `parse_urls`, but URLs with a `RARE` host go through `respell` and are parsed again."""
+    """As `parse_urls`, but URLs with a `RARE` host go through `respell` and are parsed again.
+
+    Without `uts46`, both are as in version 1 of the features.
+    """
     text, marks, kinds = parse_urls(source, starts, ends)
     rare = np.flatnonzero(kinds == RARE)
     if len(rare):
-        respelt = pa.array([_with_plain_host(text, marks[i], uts46) for i in rare], pa.string())
+        respelt = pa.array(
+            [
+                (uts46 and _with_plain_scheme(source[starts[i] : ends[i]]))
+                or _with_plain_host(text, marks[i], uts46)
+                for i in rare
+            ],
+            pa.string(),
+        )
         more_text, more_marks, more_kinds = parse_urls(*string_buffers(respelt))
         bracketed = np.append(more_text, 0)[more_marks[:, HOST]] == ord("[")
         marks[rare] = more_marks + len(text)
         kinds[rare] = np.where(more_kinds == RARE, np.where(bracketed, ADDRESS, NAME), more_kinds)
         text = np.concatenate([text, more_text])
     return frozen(text), marks, kinds
+
+
+def _with_plain_scheme(url: Array) -> str | None:
+    """A scheme that is defanged with brackets, as in h[tt]p://, would be taken for the host."""
+    given = url.tobytes()
+    match = _BRACKETED_SCHEME.match(given)
+    if not (match and b"[" in match[1]):
+        return None
+    plain = match[1].translate(None, b"[]") + b"://" + given[match.end() :]
+    text, marks, kinds = parse_urls(
+        *string_buffers(pa.array([plain], pa.binary()).view(pa.string()))
+    )
+    rare = kinds[0] == RARE
+    return _with_plain_host(text, marks[0], True) if rare else plain.decode(errors="replace")
 
 
 def _with_plain_host(text: Array, marks: Array, uts46: bool) -> str:

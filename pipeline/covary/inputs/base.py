@@ -15,6 +15,9 @@ from covary.messages import Reject
 
 log = logging.getLogger("covary")
 
+WARNING = "warning: "
+"""The start of a note that is logged as one."""
+
 CHUNK_ROWS = 4096
 CHUNK_BYTES = 4 << 20
 
@@ -41,6 +44,7 @@ class Reading:
     wants_labels: bool = False  # its rows are labels, not examples
     shares_flags: bool = False  # the same flags serve other files, whose columns may differ
     quiet: bool = False
+    label_words: dict[str, int] = field(default_factory=dict)  # those met so far, with their class
 
 
 class TextBlock(NamedTuple):
@@ -80,6 +84,7 @@ class ParsedRows:
     lines: np.ndarray  # the line on which each record starts
     record: Callable[[int], bytes | str]  # the text of the record at a position, for a reject
     problems: Problems = field(default_factory=Problems)
+    left_out: int = 0  # other records among them, which hold no example and are not bad
 
     @classmethod
     def of_block(
@@ -101,6 +106,11 @@ class Parser(Protocol):
     def finish(self) -> Iterable[ParsedRows]:
         """Parse what has been held back, though a quote is still open. More blocks may follow."""
         return ()
+
+
+def say(path: str, note: str) -> None:
+    level = logging.WARNING if note.startswith(WARNING) else logging.INFO
+    log.log(level, "%s: %s", path, note.removeprefix(WARNING))
 
 
 def line_ends(data: bytes) -> np.ndarray:

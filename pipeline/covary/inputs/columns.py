@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+from covary.codec.mapping import MAPPED_ROLES, parts_of
 from covary.errors import InputError
-from covary.inputs.base import NoExamplesError, Reading, shown
+from covary.inputs.base import WARNING, NoExamplesError, Reading, shown
 from covary.inputs.dates import are_serials, is_clock, is_date
 from covary.inputs.labels import BAD_WORDS, GOOD_WORDS, MISSING, LabelReader
 from covary.inputs.numbers import is_number
 from covary.inputs.url_list import is_url
+from covary.settings.input import InputSettings
 
 CONTENT = ("url", "html", "text")
 
@@ -25,16 +27,26 @@ _NAMES = {  # the likeliest first
     "weight": "sampleweight labelweight",
 }
 _WEAK_NAMES = {  # names that count only if the cells agree
-    "url": "link domain domains domainname hostname host fqdn website site indicator ioc iocvalue",
+    "url": "link links domain domains domainname hostname host fqdn website site "
+    "indicator ioc iocvalue",
     "text": "message body content review",
     "label": "status type result verdict target category classification y phishing malicious spam",
-    "id": "eventid exampleid uuid",
+    "id": "eventid exampleid messageid uuid",
     "time": "date ts eventtime dateadded submissiontime firstseen firstseenutc createdat created",
     "weight": "weight",
 }
 _ROW_NUMBERS = ("", "unnamed0", "index", "indexlevel0")
+_HOST_NAMES = ("host", "hostname", "domain", "fqdn", "servername")
+_PATH_NAMES = ("path", "uri", "url", "uristem")
+_ADDRESS = re.compile(r"[0-9.]+(:[0-9]+)?|[^/@]+@[^/]+")
+_WORDS = re.compile(r"[^/\s]+\s+[^/\s]")
+_PATH = re.compile(r"/($|[^/])")
 
 Kind = Literal["empty", "number", "date", "url", "class", "other"]
+
+
+def _has_slash(cell: str) -> bool:
+    return "/" in cell
 
 
 def plain_name(name: str) -> str:
@@ -65,16 +77,30 @@ def usual_kind(cells: Sequence[str]) -> Kind:
 
 
 def choose_columns(
-    reading: Reading, names: list[str] | None, samples: list[list[str]], vectors: bool = False
+    reading: Reading,
+    names: list[str] | None,
+    samples: list[list[str]],
+    vectors: bool,
+    mapping: InputSettings,
 ) -> tuple[dict[str, int], list[int]]:
     """The position of each role's column, and those of the features. It tells the user too.
 
-    The role "clock" is a time of day beside a date. `vectors` means that rows have features.
+    The role "clock" is a time of day beside a date, and "path" goes after a "url" that is a host.
+    `vectors` means that rows have features. What the `mapping` reads is left to it.
     """
     choice = _ColumnChooser(reading, names, samples)
     choice.by_flag()
+    choice.leave_to(mapping)
+    if mapping.url:  # as on a topic, nothing else is guessed; but a file may well have labels
+        choice.decided |= {*_NAMES} - {"label"}
+        choice.by_strong_name()
+        if choice.roles:
+            choice.free.clear()
+            choice.describe([])
+        return choice.roles, []
     choice.by_name(vectors)
     choice.by_cells(vectors)
+    choice.check_url()
     features = choice.features(vectors)
     choice.describe(features)
     return choice.roles, features
@@ -92,9 +118,10 @@ class _ColumnChooser:
             [cell for cell in cells if cell.lower() not in MISSING] for cells in samples
         ]
         self.kinds = [usual_kind(cells[:50]) for cells in self.samples]
-        self.labels = LabelReader(reading.options)
+        self.labels = LabelReader(reading)
         self.roles: dict[str, int] = {}
         self.free = dict.fromkeys(range(len(samples)))
+        self.mapped: set[int] = set()
         self.decided = set(reading.options.columns)
 
     def take(self, role: str, at: int) -> None:
@@ -133,7 +160,15 @@ class _ColumnChooser:
                     f"has no column {shown(name)} for --{role}-column; its columns are {listed}"
                 )
 
-    def by_name(self, vectors: bool) -> None:
+    def leave_to(self, mapping: InputSettings) -> None:
+        settings = {role: getattr(mapping, role) for role in MAPPED_ROLES}
+        self.decided |= {role for role, setting in settings.items() if setting is not None}
+        paths = [*mapping.features, *(mapping.keep or ()), *mapping.only]
+        paths += [path for it in settings.values() if type(it) is not int for path in parts_of(it)]
+        wanted = {name for path in paths for name in path.split("|")}
+        self.mapped = {at for at, name in enumerate(self.names) if name in wanted}
+
+    def by_strong_name(self) -> None:
         if self.reading.wants_labels:
             for at in self.named("retract")[:1]:
                 self.take("retract", at)
@@ -152,6 +187,9 @@ class _ColumnChooser:
                         f"give the number of one with --{role}-column"
                     )
                 self.take(role, found[0])
+
+    def by_name(self, vectors: bool) -> None:
+        self.by_strong_name()
         for role, names in _WEAK_NAMES.items():
             if role in self.decided or (role in CONTENT and self.has_content(vectors, role)):
                 continue
@@ -202,11 +240,60 @@ class _ColumnChooser:
     def of_kind(self, kind: Kind) -> list[int]:
         return [at for at in self.free if self.kinds[at] == kind]
 
+    def url_like(self) -> list[int]:
+        return [at for at in self.of_kind("url") if "filename" not in self.plain[at]]
+
+    def likely_urls(self) -> list[int]:
+        """Not IP or mail addresses, which are usually those of the sender and the receiver."""
+        return [at for at in self.url_like() if not self.mostly(at, _ADDRESS.fullmatch)]
+
+    def is_host_of(self, at: int, other: int) -> bool:
+        if self.mostly(at, _has_slash) or not self.mostly(other, _has_slash):
+            return False
+        hosts = "\n".join(cell.split("//", 1)[-1].partition("/")[0] for cell in self.samples[other])
+        return self.mostly(at, hosts.__contains__)
+
+    def check_url(self) -> None:
+        """Give a path its host and a host its path, and warn of any rival for the role."""
+        if (url := self.roles.get("url")) is None:
+            return
+        flagged = "url" in self.reading.options.columns
+        if self.mostly(url, _WORDS.match) and not self.has_documents():
+            raise NoExamplesError(
+                f"has several words, and not a URL, in each cell of the column {self.title(url)}, "
+                f"such as {shown(self.samples[url][0])}. If spaces separate its columns, give "
+                "--separator space"
+            )
+        if self.mostly(url, _PATH.match):
+            hosts = [at for at in self.of_kind("url") if self.plain[at].endswith(_HOST_NAMES)]
+            if len(hosts) == 1:
+                self.take("path", url)
+                self.take("url", hosts[0])
+            elif not self.has_documents():
+                raise NoExamplesError(
+                    f"has paths, and not URLs, in the column {self.title(url)}; name the host's "
+                    f"column too, as in --set input.url=HOST,{self.names[url]:.40}"
+                )
+        elif not (flagged or self.mostly(url, _has_slash)):
+            paths = [at for at in self.free if self.plain[at].endswith(_PATH_NAMES)]
+            if len(paths := [at for at in paths if self.mostly(at, _PATH.match)]) == 1:
+                self.take("path", paths[0])
+        url = self.roles["url"]
+        rivals = [at for at in self.likely_urls() if not self.is_host_of(at, url)]
+        if not flagged and (rivals := [at for at in rivals if at not in self.mapped]):
+            self.reading.note(
+                f"{WARNING}the URL is taken from the column {self.title(url)}, but could be in "
+                f"{self.listing(rivals)}; --url-column chooses"
+            )
+
+    def has_documents(self) -> bool:
+        return "html" in self.roles or "text" in self.roles
+
     def by_cells(self, vectors: bool) -> None:
         if not self.has_content(vectors):
-            urls = [at for at in self.of_kind("url") if "filename" not in self.plain[at]]
-            full = [at for at in urls if self.mostly(at, lambda cell: "/" in cell)]
-            self.take_only("url", full or urls)
+            urls = self.likely_urls() or self.url_like()
+            urls = [at for at in urls if not any(self.is_host_of(at, other) for other in urls)]
+            self.take_only("url", [0] if 0 in urls and not self.headed else urls)
         if self.reading.label is None and (found := self.of_kind("class")) and not vectors:
             self.take_only("label", found)
         if self.headed:
@@ -239,10 +326,17 @@ class _ColumnChooser:
         if self.has_content(vectors):
             return []
         skipped = self.named(" ".join(_ROW_NUMBERS)) + [0] * (self.plain[:1] == [""])
+        skipped += self.mapped
         found = [at for at in self.free if at not in skipped and self.kinds[at] != "date"]
         numeric = any(self.kinds[at] == "number" for at in found)
         filled = sum(kind != "empty" for kind in self.kinds)
         if not found or not ("label" in self.roles or (numeric and filled > 1)):
+            if filled == 1 and not self.headed:
+                raise NoExamplesError(
+                    "has no URL, and is no known log or list: it starts with "
+                    f"{shown(next(cells for cells in self.samples if cells)[0])}. "
+                    "If each line is a text to score, give --text-column 1"
+                )
             raise NoExamplesError(
                 f"has no URL, HTML, text or features among its columns {every}; "
                 "name one with --url-column, --html-column or --text-column"
@@ -264,8 +358,8 @@ class _ColumnChooser:
             parts.append(f"features from {self.listing(features)}")
             if words := [at for at in features if self.kinds[at] not in ("number", "empty")]:
                 parts.append(f"{self.listing(words)} taken as categories")
-        elif self.free:
-            parts.append(f"not using {column}{self.listing(list(self.free))}")
+        if unused := sorted(self.free.keys() - {*features, *self.mapped}):
+            parts.append(f"not using {column}{self.listing(unused)}")
         if "label" not in self.decided and self.reading.label is None and not wants_labels:
             parts.append("no labels (--label-column, FILE=1 or FILE=0 gives them)")
         self.reading.note(("" if self.headed else "no header; ") + "; ".join(parts))

@@ -34,7 +34,11 @@ _COMPACT = re.compile(r"((?:19|20)[0-9]{6})([0-9]{6})")
 def is_date(cell: str) -> bool:
     """Whether a cell is written as a date, which a bare number is not."""
     match = len(cell) < 80 and _WRITTEN.fullmatch(cell.lower())
-    return bool(match and (len(match[1]) == 4 or len(match[4]) > 1))
+    if not match or not match[4].isdigit():  # a domain may have three parts too
+        return False
+    words = [part for part in match.group(1, 3) if part.isalpha()]
+    month = len(words) < 2 and all(word[:3] in _MONTHS for word in words)
+    return month and (len(match[1]) == 4 or len(match[4]) > 1)
 
 
 def are_serials(cells: list[str]) -> bool:

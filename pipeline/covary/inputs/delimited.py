@@ -152,5 +152,5 @@ class DelimitedParser(Parser):
             problems = Problems({at - gone[at]: reason for at, reason in problems.items()})
         if len(lines) and _TOTAL.fullmatch(columns[0][-1].as_py() or ""):
             problems[len(lines) - 1] = "shape: a row of totals is not an example"
-        found = self._table.convert(dict(enumerate(columns)), len(lines), problems)
-        return ParsedRows.of_block(block, found, lines, problems)
+        rows = ParsedRows.of_block(block, {}, lines, problems)
+        return self._table.convert(dict(enumerate(columns)), rows)

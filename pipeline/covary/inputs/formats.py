@@ -6,6 +6,7 @@ from covary.features.heap import keep_freed_pages
 from covary.inputs.base import ParsedRows, Parser, Reading, TextBlock
 from covary.inputs.delimited import DelimitedParser
 from covary.inputs.json_text import JsonLinesParser, read_document
+from covary.inputs.logs import SquidParser, ZeekParser
 from covary.inputs.options import Format
 from covary.inputs.pages import read_html, read_warc
 from covary.inputs.sniff import HEAD_BYTES
@@ -14,7 +15,7 @@ from covary.inputs.unpacking import ByteStream
 from covary.inputs.url_list import UrlListParser
 
 READ_BYTES = 1 << 20
-LINE_FORMATS = ("csv", "jsonl", "urls", "svmlight", "vw")
+LINE_FORMATS = ("csv", "jsonl", "urls", "svmlight", "vw", "zeek", "squid")
 
 
 def _line_parser(format: Format, reading: Reading, head: TextBlock) -> Parser:
@@ -28,6 +29,8 @@ def _line_parser(format: Format, reading: Reading, head: TextBlock) -> Parser:
         return VowpalParser(reading)
     if format == "csv":
         return DelimitedParser(reading, head)
+    if format in ("zeek", "squid"):
+        return ZeekParser(reading) if format == "zeek" else SquidParser(reading, head)
     return JsonLinesParser(reading) if format == "jsonl" else UrlListParser(reading)
 
 

@@ -1,7 +1,7 @@
 """Reads a text file that is still being written."""
 
 from covary.errors import InputError
-from covary.inputs.base import Chunk, NoExamplesError, Reading, log
+from covary.inputs.base import Chunk, NoExamplesError, Reading, say
 from covary.inputs.formats import LINE_FORMATS, READ_BYTES, LineReader
 from covary.inputs.options import ReadOptions
 from covary.inputs.sniff import HEAD_BYTES, sniff
@@ -45,7 +45,7 @@ class GrowingFile:
                 self._parse(self._lines, data, final) if self._lines else self._start(data, final)
             )
         while self._lines and self._notes:
-            log.info("%s: %s", self._reading.name, self._notes.pop(0))
+            say(self._reading.name, self._notes.pop(0))
         return chunks
 
     def _start(self, data: bytes, final: bool) -> list[Chunk]:
@@ -59,7 +59,8 @@ class GrowingFile:
                 raise InputError(f"is {format}; only a format of lines can be followed")
             lines = LineReader(self._reading, format, head)
             chunks = self._parse(lines, head, final)
-            self._validator.finish()
+            if self._validator.usable or self._validator.left_out < 50:  # else the format is plain
+                self._validator.finish()
         except NoExamplesError:
             if len(head) > MAX_RECORD_BYTES or head.count(b"\n") > 100:
                 raise

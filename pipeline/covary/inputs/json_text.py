@@ -22,6 +22,7 @@ _SKIP = re.compile(_INNER)
 _TOKEN = re.compile(rb'%s|(?:#|//|```)[^\n]*+|[^\s,:"\[\]{}]++|[^\s,:]' % _STRING)
 _COMMENTS = (b"#", b"//", b"```")
 _RECORD_KEYS = {b"id", b"label", b"html", b"features", b"indices"}
+_RECORD_KEYS |= {b"uid", b"event_type", b"@timestamp", b"class_uid", b"message_id"}  # of logs
 _CONTENT_KEYS = {b"url", b"text", b"domain", b"link"}
 
 
@@ -38,9 +39,8 @@ class JsonLinesParser(Parser):
             for number, line in enumerate(lines, block.first)
             if line and not line.startswith(_COMMENTS)
         }
-        problems = Problems()
-        columns = self._objects.convert(list(records.values()), problems)
-        yield ParsedRows.of_block(block, columns, list(records), problems)
+        rows = ParsedRows.of_block(block, {}, list(records), Problems())
+        yield self._objects.convert(list(records.values()), rows)
 
 
 def wraps_records(head: bytes) -> bool:
@@ -58,7 +58,7 @@ def wraps_records(head: bytes) -> bool:
             if b"{" in head[match.end() :]:
                 return False
             break
-    if keys & _RECORD_KEYS:
+    if keys & _RECORD_KEYS and not (b"objects" in keys and b'"bundle' in head):  # STIX has an id
         return False
     return b"{" in listed or (b'"' in listed and not keys & _CONTENT_KEYS)
 
@@ -70,9 +70,9 @@ def read_document(reading: Reading, pieces: Iterable[bytes]) -> Iterator[ParsedR
         found = cutter.feed(data)
         for at in range(0, len(found), CHUNK_ROWS):
             lines, records = zip(*found[at : at + CHUNK_ROWS], strict=True)
-            problems = Problems()
-            columns = objects.convert(list(records), problems)
-            yield ParsedRows(columns, np.array(lines), records.__getitem__, problems)
+            yield objects.convert(
+                list(records), ParsedRows({}, np.array(lines), records.__getitem__)
+            )
         if cutter.fault:
             raise InputError(f"line {cutter.line}: {cutter.fault}")
     if cutter.open or cutter.text.strip():

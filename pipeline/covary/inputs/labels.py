@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from covary.codec.checks import Columns, Problems
 from covary.errors import InputError
-from covary.inputs.base import flag_rows, shown
+from covary.inputs.base import Reading, flag_rows, shown
 from covary.inputs.options import ReadOptions
 
 BAD_WORDS = frozenset(
@@ -39,6 +40,11 @@ def spelling(label: str) -> str:
     return word if not match else "0" if match[2] == "0" else match[1] + match[2]
 
 
+def usual_class(label: str) -> int | None:
+    word = spelling(label)
+    return 1 if word in BAD_WORDS | _BAD_FLAGS else 0 if word in GOOD_WORDS | _GOOD_FLAGS else None
+
+
 def label_terms(cells: Columns, problems: Problems) -> Columns:
     """The `scope` and `retract` of labels, if they are among these columns of text."""
     found = {}
@@ -54,10 +60,25 @@ def label_terms(cells: Columns, problems: Problems) -> Columns:
     return found
 
 
+def how_labels_were_read(words: dict[str, int], counts: Sequence[int], options: ReadOptions) -> str:
+    """Several well-known data sets have 1 for the good class, and nothing in them shows it."""
+    good, bad = (sorted(word for word, its in words.items() if its == label) for label in (0, 1))
+    said = "; ".join(
+        f"{', '.join(map(shown, some[:5]))} read as {name}, in {count:,} row{'s' * (count != 1)}"
+        for some, name, count in ((bad, "bad", counts[1]), (good, "good", counts[0]))
+        if some
+    )
+    if _BAD_FLAGS.isdisjoint(bad) or options.bad_labels or options.good_labels:
+        return f"label {said}"
+    flags = f"--bad-labels={','.join(good) or 0} --good-labels={','.join(bad)}"
+    return f"label {said}. If it is the other way round, give {flags}"
+
+
 class LabelReader:
     """Turns one file's labels into 1, 0 or null, and stops if they are not the usual ones."""
 
-    def __init__(self, options: ReadOptions) -> None:
+    def __init__(self, reading: Reading) -> None:
+        options, self._met = reading.options, reading.label_words
         bad, good = set(map(spelling, options.bad_labels)), set(map(spelling, options.good_labels))
         if both := bad & good:
             raise InputError(f"{shown(min(both))} is in both --bad-labels and --good-labels")
@@ -93,6 +114,10 @@ class LabelReader:
         meanings = np.array([self.words.get(word, self._others) for word in words], np.int8)
         indices = encoded.indices.to_numpy()
         labels = meanings[indices]
+        if len(self._met) < 100:
+            self._met |= {
+                w: m for w, m in zip(words[:100], meanings.tolist(), strict=False) if m >= 0
+            }
         if len(self._known) < 2:
             counts = np.bincount(np.delete(indices, list(problems)), minlength=len(words))
             self._check(words, meanings.tolist(), counts.tolist())

@@ -1,5 +1,6 @@
 """Turns JSON records into examples, by rewriting each as a message for the topics' own decoder."""
 
+import functools
 from collections import Counter
 from typing import Any
 
@@ -7,21 +8,31 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from covary.codec import decode_examples
 from covary.codec.checks import Columns, Problems
-from covary.inputs.base import NoExamplesError, Reading
+from covary.codec.context import contexts_of
+from covary.codec.mapping import MAPPED_ROLES
+from covary.codec.paths import PathReader, is_blank
+from covary.codec.presets import PRESETS
+from covary.inputs.base import NoExamplesError, ParsedRows, Reading, shown
 from covary.inputs.columns import CONTENT, choose_columns
 from covary.inputs.dates import DateReader
+from covary.inputs.indicators import indicators, kind_of_feed
 from covary.inputs.labels import LabelReader, label_terms
+from covary.inputs.mappings import FileMapper, choose_mapping
 from covary.inputs.options import ROLES
 from covary.inputs.table import SAMPLE_ROWS
 from covary.inputs.url_list import is_url
 from covary.limits import MAX_DEPTH, too_deep
+from covary.settings.input import InputSettings
 
 VECTORS = ("features", "indices", "values")
 
 _LABEL_TERMS = ("scope", "retract")
+_CONTEXT = PathReader(["context"])
+_WRAPPERS = [key for known in PRESETS.values() for key in known.wrappers]
 _DOCUMENTS = ("html", "text")
 _FLAT = msgspec.json.Decoder(dict[str, str | int | float | bool | None])
 _NO_ID = "\0"  # stands in for a missing id, which the decoder would reject
@@ -31,23 +42,71 @@ _MOST_KEYS = 2000  # only the commonest keys can get a role; the rest can only b
 class ObjectReader:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._labels = LabelReader(reading.options)
+        self._labels = LabelReader(reading)
         self._dates = DateReader(reading.options.date_order)
         self._keys: dict[str, str] = {}  # from a message's field to the record's
         self._not_features: set[str] | None = None  # None unless other keys are features
         self._messages = False  # whether the records can be decoded as they are
+        self._are_messages = False
+        self._mapping = InputSettings()
+        self._mapper: FileMapper | None = None
+        self._feed: str | None = None  # the kind of threat feed
+        self._started = self._rows_read = False
 
-    def convert(self, records: list[bytes], problems: Problems) -> Columns:
-        if self._messages:
+    def convert(self, records: list[bytes], rows: ParsedRows) -> ParsedRows:
+        """Fill in `rows`, which has a line for each record, or make others."""
+        if not self._started:
+            self._start(records)
+        if self._feed:
+            return _indicator_rows(records, rows)
+        if not self._mapping.url:
+            rows.columns = self._columns(records, rows.problems)
+        if not self._mapper:
+            return rows
+        return self._mapper.apply(rows, self._mapper.read(records, rows.problems))
+
+    def _start(self, records: list[bytes]) -> None:
+        """Choose how to read the file, from the first records that can be parsed."""
+        reading = self._reading
+        if not (sample := [found for it in records if (found := _parse(it, 0, Problems()))]):
+            return
+        self._started = True
+        own_url = any(isinstance(found.get("url"), str) for found in sample)
+        if not (own_url or "url" in reading.options.columns):
+            feeds = (kind_of_feed(_decoded(it, 0, Problems())) for it in records[:SAMPLE_ROWS])
+            self._feed = next(filter(None, feeds), None)
+        if self._feed:
+            return reading.note(self._feed)
+
+        @functools.cache
+        def has(path: str) -> bool:
+            return not is_blank(PathReader([path], _WRAPPERS).read(records, Problems())[path])
+
+        labelled = any("label" in found for found in sample)
+        mapping = choose_mapping(reading, has, own_url, mixed=not labelled)
+        flag = reading.options.columns.get("url")
+        if flag and not any(flag in found for found in sample) and has(flag):  # inside a list
+            mapping = replace(mapping, url=flag)
+        if not mapping.url:
+            mapping = self._choose_fields(sample, mapping)
+        elif labelled and mapping.label is None:
+            mapping = replace(mapping, label="label")
+        for role, name in reading.options.columns.items() if mapping.url else ():
+            if name != "none" and not (has(name) or self._keys or reading.shares_flags):
+                raise NoExamplesError(f"has no field {shown(name)} for --{role}-column")
+        if mapping.given:
+            self._mapping, self._mapper = mapping, FileMapper(reading, mapping, has)
+
+    def _columns(self, records: list[bytes], problems: Problems) -> Columns:
+        if self._messages and self._rows_read:  # the first ones show how labels are written
             batch, _, faults = decode_examples(records)
             if not faults:
                 return _filled(batch)
+        self._rows_read = True
         objects = [_parse(record, at, problems) for at, record in enumerate(records)]
         if not any(objects):
             problems.flag(np.ones(len(objects)), "content: the record is empty")
             return {}
-        if not self._keys:
-            self._choose_fields([found for found in objects if found])
         messages = [self._message(found) for found in objects]
         labels = pa.array([_text(message.pop("label", None)) for message in messages], pa.string())
         dates = [
@@ -74,21 +133,33 @@ class ObjectReader:
             columns["time"] = pc.coalesce(batch["time"], written)
         if any(self._keys.get("label") in found for found in objects):
             columns["label"] = self._labels.read(labels, problems)
+        if self._are_messages and any(k.startswith("context.") for it in objects for k in it):
+            columns["context"] = contexts_of(_CONTEXT.read(records, Problems())["context"])
         return columns
 
-    def _choose_fields(self, objects: list[dict[str, Any]]) -> None:
+    def _choose_fields(
+        self, objects: list[dict[str, Any]], mapping: InputSettings
+    ) -> InputSettings:
+        """Returns the mapping, with the fields added if the URLs are in lists or in two parts."""
         options = self._reading.options
         counts = Counter(key for found in objects for key in found)
         vectors = any(key in counts for key in VECTORS[:2])
         are_messages = "id" in counts and (vectors or any(key in counts for key in CONTENT))
         names = [key for key, _ in counts.most_common(_MOST_KEYS) if key not in VECTORS]
         sample = objects[:SAMPLE_ROWS]
-        cells = [[_text(found[name]) or "" for found in sample if name in found] for name in names]
-        roles, features = choose_columns(self._reading, names, cells, vectors or are_messages)
+        cells = [[_cell(found[name]) for found in sample if name in found] for name in names]
+        roles, features = choose_columns(
+            self._reading, names, cells, vectors or are_messages, mapping
+        )
         if features and len(objects) == 1 and "label" not in roles:
             raise NoExamplesError("holds one JSON object, with no URL, HTML, text or features")
         roles.pop("clock", None)
         self._keys = {role: names[at] for role, at in roles.items()}
+        self._are_messages = are_messages
+        url = tuple(self._keys[role] for role in ("url", "path") if role in roles)
+        if url[1:] or (url and any(isinstance(found.get(url[0]), list) for found in objects)):
+            chosen = {role: self._keys[role] for role in MAPPED_ROLES if role in roles}
+            return replace(mapping, url=url, **chosen)
         if features:
             unused = set(names) - {names[at] for at in features}
             self._not_features = unused | set(options.ignore_columns)
@@ -100,6 +171,7 @@ class ObjectReader:
             self._keys = own | self._keys
         plain = self._keys == {field: field for field in (*ROLES, *VECTORS)}
         self._messages = are_messages and plain and not options.bad_labels + options.good_labels
+        return mapping
 
     def _message(self, found: dict[str, Any]) -> dict[str, Any]:
         message = {field: found[key] for field, key in self._keys.items() if key in found}
@@ -119,26 +191,49 @@ class ObjectReader:
         return message
 
 
+def _indicator_rows(records: list[bytes], rows: ParsedRows) -> ParsedRows:
+    found: list[tuple[int, str | None, str | None]] = []
+    problems, left_out = Problems(), 0
+    for at, record in enumerate(records):
+        for some in indicators(_decoded(record, at, rows.problems)):
+            found += [(at, *indicator) for indicator in some]
+            left_out += not some
+        if at in rows.problems:
+            problems[len(found)] = rows.problems[at]
+            found.append((at, None, None))
+    owners, urls, scopes = map(list, zip(*found, strict=True)) if found else ([], [], [])
+    columns = {"url": pa.array(urls, pa.string()), "scope": pa.array(scopes, pa.string())}
+    return ParsedRows(
+        columns, rows.lines[owners], lambda at: rows.record(owners[at]), problems, left_out
+    )
+
+
 def _parse(record: bytes, at: int, problems: Problems) -> dict[str, Any]:
-    """A record's fields, with nested ones named `outer.inner`. A bare string is a URL."""
     try:
         return _FLAT.decode(record)  # a flat record needs no check of its depth
     except (msgspec.DecodeError, UnicodeError):
-        pass
+        found = _decoded(record, at, problems)
+    if not (fields := _fields(found)) and not isinstance(found, dict):
+        problems.setdefault(at, "shape: a record must be an object or a URL")
+    return fields
+
+
+def _decoded(record: bytes, at: int, problems: Problems) -> Any:
     if too_deep(record):
         problems[at] = f"limit: nested over {MAX_DEPTH} deep"
-        return {}
+        return None
     try:
-        found = msgspec.json.decode(record)
+        return msgspec.json.decode(record)
     except (msgspec.DecodeError, UnicodeError) as error:
         problems[at] = f"syntax: {error!s:.200}"
-        return {}
+        return None
+
+
+def _fields(found: Any) -> dict[str, Any]:
+    """A record's fields, with nested ones named `outer.inner`. A bare string is a URL."""
     if isinstance(found, dict):
         return _flattened(found) if dict in map(type, found.values()) else found
-    if isinstance(found, str) and is_url(found):
-        return {"url": found}
-    problems[at] = "shape: a record must be an object or a URL"
-    return {}
+    return {"url": found} if isinstance(found, str) and is_url(found) else {}
 
 
 def _taken_out(messages: list[dict[str, Any]], name: str) -> pa.Array:
@@ -153,11 +248,19 @@ def _taken_out(messages: list[dict[str, Any]], name: str) -> pa.Array:
 def _flattened(found: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in found.items():
-        if isinstance(value, dict) and (prefix or key not in (*ROLES, *VECTORS)):
+        if isinstance(value, dict) and (prefix or key not in VECTORS):
             flat |= _flattened(value, f"{prefix}{key}."[:256])
         else:
             flat[prefix + key] = value
     return flat
+
+
+def _cell(value: Any) -> str:
+    """A list of links is judged by its first."""
+    is_list = isinstance(value, list) and all(isinstance(item, str) for item in value[:1])
+    if is_list and (not value or is_url(value[0])):
+        return value[0] if value else ""
+    return _text(value) or ""
 
 
 def _text(value: Any) -> str | None:

@@ -5,7 +5,9 @@ from typing import Literal, get_args
 from covary.settings import Settings
 from covary.settings.input import InputSettings, LabelInputSettings
 
-Format = Literal["csv", "jsonl", "json", "parquet", "svmlight", "vw", "urls", "warc", "html"]
+Format = Literal[
+    "csv", "jsonl", "json", "parquet", "svmlight", "vw", "urls", "zeek", "squid", "warc", "html"
+]
 FORMATS: tuple[Format, ...] = get_args(Format)
 
 ROLES = ("url", "html", "text", "label", "id", "time", "source", "weight")

@@ -1,8 +1,10 @@
 """Parquet: a table like any other, or one in the layout of the messages."""
 
+import functools
 from collections.abc import Iterator
 from typing import IO
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,10 +14,12 @@ from covary.batches import EXAMPLES
 from covary.codec.checks import BAD_INDEX, Columns, Problems, cells, floats
 from covary.errors import InputError
 from covary.inputs.base import CHUNK_BYTES, CHUNK_ROWS, ParsedRows, Reading, shown
+from covary.inputs.columns import CONTENT
 from covary.inputs.encoding import encoding_of
-from covary.inputs.objects import VECTORS
+from covary.inputs.objects import VECTORS, ObjectReader
 from covary.inputs.table import SAMPLE_ROWS, Table
 from covary.inputs.unpacking import ByteStream, ExpansionLimit
+from covary.inputs.url_list import is_url
 
 _STEP = 64
 """Rows decoded at once. It is small, since a dictionary can give every row one huge cell."""
@@ -30,8 +34,15 @@ def read_parquet(reading: Reading, stream: ByteStream) -> Iterator[ParsedRows]:
 
 
 def _read(reading: Reading, file: IO[bytes]) -> Iterator[ParsedRows]:
-    table, first = None, 1
+    table, objects, first = None, None, 1
     for batch in _batches(file):
+        lines = np.arange(first, first + len(batch))
+        first += len(batch)
+        if objects or (table is None and _has_links(batch)):
+            objects = objects or ObjectReader(reading)
+            records = [msgspec.json.encode(row, enc_hook=str) for row in batch.to_pylist()]
+            yield objects.convert(records, ParsedRows({}, lines, records.__getitem__))
+            continue
         while any(map(pa.types.is_struct, batch.schema.types)):
             batch = batch.flatten()
         columns = [column.combine_chunks() for column in batch.columns]
@@ -49,10 +60,21 @@ def _read(reading: Reading, file: IO[bytes]) -> Iterator[ParsedRows]:
         used = {
             at: c if at in typed and typed[at](c.type) else _as_text(c) for at, c in used.items()
         }
-        found = table.convert(used, len(batch), problems) | _vectors(vectors, problems)
-        lines = np.arange(first, first + len(batch))
-        yield ParsedRows(found, lines, lambda at, used=used: _row(used, at), problems)  # type: ignore[misc]
-        first += len(batch)
+        rows = ParsedRows(
+            _vectors(vectors, problems), lines, functools.partial(_row, used), problems
+        )
+        yield table.convert(used, rows)
+
+
+def _has_links(batch: pa.Table) -> bool:
+    """Whether it has lists of links, for which a table has no place, and no other content."""
+    while any(map(pa.types.is_struct, batch.schema.types)):
+        batch = batch.flatten()
+
+    lists = (pc.list_flatten(it) for it in batch.columns if pa.types.is_list(it.type))
+    cells = (cell for it in lists for cell in it[:5].to_pylist())
+    has_content = {*CONTENT, *VECTORS} & {name.lower() for name in batch.schema.names}
+    return not has_content and any(isinstance(cell, str) and is_url(cell) for cell in cells)
 
 
 def _batches(file: IO[bytes]) -> Iterator[pa.Table]:

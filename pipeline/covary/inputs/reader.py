@@ -7,11 +7,14 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from covary.errors import InputError
 from covary.inputs import order
-from covary.inputs.base import Chunk, NoExamplesError, Reading, log
+from covary.inputs.base import Chunk, NoExamplesError, Reading, log, say
 from covary.inputs.formats import parse
 from covary.inputs.ids import EarlierIds, FileNames
+from covary.inputs.labels import how_labels_were_read
 from covary.inputs.options import ReadOptions
 from covary.inputs.sniff import HEAD_BYTES, is_not_data, sniff
 from covary.inputs.unpacking import InputFile, check_exists, find_files, naming, split_label, unpack
@@ -80,11 +83,14 @@ class _Reader:
     names: FileNames = field(default_factory=FileNames)
     earlier: EarlierIds = field(default_factory=EarlierIds)
     said: set[str] = field(default_factory=set)
+    label_words: dict[str, int] = field(default_factory=dict)  # of the input being read
+    classes: np.ndarray = field(init=False)  # how many of its rows are good, and bad
 
     def read_input(
         self, path: str, files: Iterable[InputFile], label: int | None
     ) -> Iterator[Chunk]:
         found, skipped, first_cause = False, 0, ""
+        self.label_words, self.classes = {}, np.zeros(2, np.int64)
         for file in files:
             with naming(file.path):
                 try:
@@ -102,6 +108,8 @@ class _Reader:
             raise InputError(f"{path}: holds no file that can be read{first_cause}")
         if skipped > _MOST_NOTES and not self.quiet:
             log.info("%s: skipped %d files in all", path, skipped)
+        if self.label_words and label is None and not self.quiet:
+            say(path, how_labels_were_read(self.label_words, self.classes.tolist(), self.options))
 
     def _read_file(self, file: InputFile, label: int | None) -> Iterator[Chunk]:
         if not file.named and is_not_data(file.name):
@@ -121,9 +129,14 @@ class _Reader:
                     self._say(file.path, notes.pop(0))
                 yield chunk
         validator.finish()
+        for note in notes:
+            self._say(file.path, note)
+        if reading.label_words:
+            self.label_words |= reading.label_words
+            self.classes += validator.classes
 
     def _say(self, path: str, note: str) -> None:
         """Log a note once, however many files it applies to."""
         if note not in self.said and len(self.said) < _MOST_NOTES and not self.quiet:
             self.said.add(note)
-            log.info("%s: %s", path, note)
+            say(path, note)

@@ -90,7 +90,7 @@ class ScanningParser(Parser):
 
     def __init__(self, reading: Reading) -> None:
         reading.note(self.NAME)
-        self._labels = LabelReader(reading.options)
+        self._labels = LabelReader(reading)
 
     def parse(self, block: TextBlock) -> Iterator[ParsedRows]:
         text = np.frombuffer(block.data, np.uint8)

@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable
 
 from covary.inputs.base import NoExamplesError, Reading
+from covary.inputs.blocklists import ADBLOCK, HOSTS, syntax_of
 from covary.inputs.columns import kind_of
 from covary.inputs.dialect import Dialect, find_dialect
 from covary.inputs.encoding import known_encoding
 from covary.inputs.json_text import wraps_records
+from covary.inputs.logs import SQUID_LINES, ZEEK_HEADER
 from covary.inputs.options import Format
-from covary.inputs.url_list import COMMENTS, HOSTS_LINE, entries, is_url
+from covary.inputs.url_list import COMMENTS, entry, is_url, tidied
 
 HEAD_BYTES = 1 << 16
 
@@ -52,6 +54,8 @@ def sniff(reading: Reading, head: bytes, growing: bool = False) -> Format:
         raise NoExamplesError("is binary, and not Parquet, WARC or a known archive")
     if suffix in ("html", "htm", "xhtml") or (text.lstrip()[0] == "<" and _MARKUP.search(text)):
         return "html"
+    if ZEEK_HEADER.search(text[:8192]):
+        return "zeek"
     text += "\n"
     lines = [
         line.strip() for line in text.split("\n", 400)[: 400 if len(head) < HEAD_BYTES else -1]
@@ -77,6 +81,11 @@ def _of_lines(reading: Reading, suffix: str, text: str, lines: list[str]) -> For
         return "json" if broken and len(lines) > len(objects) and suffix == "json" else "jsonl"
     if lines[0].startswith('{"'):
         return "json"
+    if any(mostly(re.compile(pattern).search) for pattern in SQUID_LINES):
+        return "squid"
+    tidy = list(filter(None, map(tidied, lines)))
+    if not reading.options.separator and tidy and syntax_of(tidy):
+        return "urls"
     tabular = suffix in ("csv", "psv") or reading.options.separator
     if not tabular and mostly(
         _SVMLIGHT.match, [line for line in lines if ":" in line or " " in line]
@@ -86,10 +95,11 @@ def _of_lines(reading: Reading, suffix: str, text: str, lines: list[str]) -> For
         return "vw"
     if suffix in ("svm", "svmlight", "libsvm"):
         return "svmlight"
-    listed = [found[0] for line in lines if (found := entries(line))]
+    rules = {line for line in tidy if HOSTS.line.match(line) or ADBLOCK.line.match(line)}
+    listed = [found for line in tidy if line not in rules and (found := entry(line))]
     if reading.options.separator or not mostly(is_url, listed):
         return "csv"
-    if any(map(HOSTS_LINE.match, lines)):
+    if rules:
         return "urls"
     return "csv" if _has_columns(find_dialect(reading, text), suffix, len(listed)) else "urls"
 

@@ -5,11 +5,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.codec.checks import Columns, Problems, floats
-from covary.inputs.base import Reading
+from covary.codec.links import whole_urls
+from covary.codec.paths import Values, first_given
+from covary.codec.presets import with_base
+from covary.inputs.base import ParsedRows, Reading
 from covary.inputs.columns import choose_columns, usual_kind
 from covary.inputs.dates import DateReader, are_serials
 from covary.inputs.labels import MISSING, LabelReader, label_terms
+from covary.inputs.mappings import FileMapper, choose_mapping
 from covary.inputs.numbers import NumberReader
+from covary.settings.input import InputSettings
 
 SAMPLE_ROWS = 200
 """How many rows decide what the columns are."""
@@ -29,21 +34,62 @@ class Table:
         *,
         separator: str = "",
         vectors: bool = False,
+        own: InputSettings | None = None,
     ) -> None:
-        self.roles, self.features = choose_columns(reading, names, samples, vectors)
-        self.used = [*self.roles.values(), *self.features]
+        """`own` is the mapping of a format that has one."""
         self._names = [
             names[at] if names and names[at] else str(at + 1) for at in range(len(samples))
         ]
+        self._at = {name: at for at, name in reversed(list(enumerate(self._names)))}
+        mapping = choose_mapping(reading, self._has, bool(own) or "url" in self._at)
+        if own and not mapping.url and "url" not in reading.options.columns:
+            mapping = with_base(mapping, own)
+        self.roles, self.features = choose_columns(reading, names, samples, vectors, mapping)
+        self._mapper = FileMapper(reading, mapping, self._has) if mapping.given else None
+        mapped = (
+            [at for path in self._mapper.paths for at in self._find(path)] if self._mapper else []
+        )
+        self.used = [*self.roles.values(), *self.features, *mapped]
+        self._mapped_kinds = {at: usual_kind(samples[at]) for at in mapped}
         self._kinds = {at: usual_kind(samples[at]) for at in self.features}
         self.numeric = [at for at in self.features if self._kinds[at] == "number"]
-        self._labels = LabelReader(reading.options)
+        self._labels = LabelReader(reading)
         self._numbers = NumberReader(reading.options.decimal, separator)
         serials = "time" in self.roles and are_serials(samples[self.roles["time"]])
         self._dates = DateReader(reading.options.date_order, serials)
 
-    def convert(self, columns: dict[int, pa.Array], size: int, problems: Problems) -> Columns:
+    def convert(self, columns: dict[int, pa.Array], rows: ParsedRows) -> ParsedRows:
         """Columns hold trimmed text; features and weights may be numbers, and times timestamps."""
+        size = len(rows.lines)
+        rows.columns = self._by_role(columns, size, rows.problems) | rows.columns
+        if not self._mapper:
+            return rows
+        fields = {
+            path: first_given(
+                (self._values(columns[at], at, path, rows.problems) for at in self._find(path)),
+                size,
+            )
+            for path in self._mapper.paths
+        }
+        return self._mapper.apply(rows, fields)
+
+    def _find(self, path: str) -> list[int]:
+        return [self._at[name] for name in map(str.strip, path.split("|")) if name in self._at]
+
+    def _has(self, path: str) -> bool:
+        return bool(self._find(path))
+
+    def _values(self, cells: pa.Array, at: int, path: str, problems: Problems) -> Values:
+        """As a JSON record would have them: a feature's cells are numbers if the first ones are."""
+        cells = _nulled(cells.cast(pa.string()), _ABSENT)
+        if self._mapper and path in self._mapper.features:
+            if self._mapped_kinds[at] == "empty":
+                self._mapped_kinds[at] = usual_kind(cells.drop_null()[:SAMPLE_ROWS].to_pylist())
+            if self._mapped_kinds[at] == "number":
+                cells = self._numbers.read([path], cells, problems)
+        return cells.to_pylist()
+
+    def _by_role(self, columns: dict[int, pa.Array], size: int, problems: Problems) -> Columns:
         found = {
             role: _nulled(columns[at], _EMPTY if role in ("id", "html", "text") else _ABSENT)
             for role, at in self.roles.items()
@@ -52,6 +98,8 @@ class Table:
         if (clock := found.pop("clock", None)) is not None:
             day = found["time"].cast(pa.string())
             found["time"] = pc.coalesce(pc.binary_join_element_wise(day, clock, " "), day)
+        if (paths := found.pop("path", None)) is not None:
+            found["url"] = whole_urls(found["url"], paths, None)
         found |= label_terms(found, problems)
         if "time" in found:
             found["time"] = self._dates.read(found["time"], problems)

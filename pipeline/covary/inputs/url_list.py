@@ -1,7 +1,8 @@
-"""Lists with one URL or domain a line, including hosts files."""
+"""Lists with one URL or domain a line, and blocklists in the syntaxes of `blocklists`."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -9,20 +10,21 @@ import pyarrow.compute as pc
 
 from covary.codec.checks import Problems
 from covary.inputs.base import ParsedRows, Parser, Reading, TextBlock, positions, shown
+from covary.inputs.blocklists import ADBLOCK, HOSTS, Syntax, sites, syntax_of
 
 COMMENTS = ("#", "!", ";", "// ", "```")
 
-_HOST = r"(?:[^\s/@,;|\"]{1,200}@)?(?:[^\x00-,./:-@\[-^`{-\x7f]{1,200}(?:\.|\[\.\])){1,100}"
+_HOST = r"(?:[^\s/@,;|\"]{1,200}@)?(?:[^\x00-,./:-@\[-^`{-\x7f]{1,200}\.){1,100}"
+_DEFANGED_DOT = re.compile(r"\[(\.|dot)\]|\((\.|dot)\)|\{(\.|dot)\}", re.IGNORECASE)
 _URL = re.compile(
-    r"[a-z][a-z0-9+.-]{1,20}(?::|\[:\])//\S|(?:data|javascript|mailto|blob):\S|"
-    r"(?://|\*?\.)?(?:(?![0-9]{1,3}(?:\.000)+$)[0-9]{1,3}(?:(?:\.|\[\.\])[0-9]{1,3}){3}|"
+    r"[a-z\[][a-z0-9+.\[\]-]{1,20}(?:://|\[:\]//|\[://\])\S|(?:data|javascript|mailto|blob):\S|"
+    r"(?://|\*?\.)?(?:(?![0-9]{1,3}(?:\.000)+$)[0-9]{1,3}(?:\.[0-9]{1,3}){3}|"
     rf"{_HOST}(?:[^\W\d_]{{2,63}}|xn--[\w-]+))\.?(?::[0-9]+)?(?:[/?#\\]|$)",
     re.IGNORECASE,
 )
 _PLAIN = r"^(?:https?://[!-~]|(?:[a-z0-9][a-z0-9-]*\.)+[a-z]{2,}(?:/|$))[!-~]*$"
 """A subset of `_URL` that needs no tidying, for Arrow to pass at once."""
-HOSTS_LINE = re.compile(r"(?:0\.0\.0\.0|127\.0\.0\.1|255\.255\.255\.255|[a-f0-9]*::[0-9]?\S*)\s+")
-_LOCAL = re.compile(r"local|(localhost|broadcasthost|ip6-\w+)(\.localdomain)?|0\.0\.0\.0")
+_LONGEST_RULE = 32_768
 _HEADING = re.compile(r"(full|phish\w*)?[ _]?(url|uri|link|domain|host|hostname|website)s?", re.I)
 
 
@@ -31,47 +33,86 @@ def is_url(text: str) -> bool:
     >>> [is_url(text) for text in ("a.example/x y", "10.0.0.1:80", "ftp://a", "1.5", "a b.c")]
     [True, True, True, False, False]
     """
-    return bool(_URL.match(text[:2000]))
+    return bool(_URL.match(_DEFANGED_DOT.sub(".", text[:2000])))
 
 
-def entries(line: str) -> list[str]:
-    """What a line lists, without comments and decoration.
-
-    >>> entries("0.0.0.0 a.example b.example # ads"), entries("||c.example^"), entries("URL")
-    (['a.example', 'b.example'], ['c.example'], [])
-    """
+def tidied(line: str) -> str:
+    """Without a spreadsheet's quotes. A comment is empty."""
     line = line.strip()
-    if not line or line.startswith(COMMENTS):
-        return []
     if len(line) > 1 and line[0] == line[-1] == '"' and '"' not in line[1:-1].replace('""', ""):
         line = line[1:-1].replace('""', '"').strip()
+    return "" if line.startswith(COMMENTS) else line
+
+
+def entry(line: str) -> str:
+    """What a tidied line of a plain list holds, if anything.
+
+    >>> entry("a.example # ads"), entry("URL")
+    ('a.example', '')
+    """
     if comment := re.search(r"\s#(\s|$)" if "/" in line else r"\s#", line):
         line = line[: comment.start()].rstrip()
-    if hosts := HOSTS_LINE.match(line):
-        return [host for host in line[hosts.end() :].split()[:100] if not _LOCAL.fullmatch(host)]
-    if rule := re.fullmatch(r"\|\|([^^]+)\^(\$.*)?", line):
-        return [rule[1]]
-    return [] if not line or _HEADING.fullmatch(line) or line.startswith("[Adblock") else [line]
+    return "" if _HEADING.fullmatch(line) else line
 
 
 class UrlListParser(Parser):
+    """A plain list may have Adblock rules and lines of a hosts file among its URLs."""
+
     def __init__(self, reading: Reading) -> None:
-        reading.note("a list of URLs")
+        self._note = reading.note
+        self._started = False
+        self._syntax: Syntax | None = None
+        self._blocked = {it: it.reader() for it in (HOSTS, ADBLOCK)}
+        self._last: list[str] = []
 
     def parse(self, block: TextBlock) -> Iterator[ParsedRows]:
-        if block.data.isspace():
-            return
         urls = pc.ascii_trim_whitespace(block.strings())
-        lines = np.arange(len(urls))
-        problems = Problems()
-        if odd := positions(pc.invert(pc.match_substring_regex(urls, _PLAIN))):
-            listed = [[line] for line in urls.to_pylist()]
-            for at in odd:
-                listed[at] = entries(listed[at][0])
-            lines = np.repeat(lines, list(map(len, listed)))
-            found = [url for some in listed for url in some]
-            for at in np.flatnonzero(np.isin(lines, odd)).tolist():
-                if not is_url(found[at]) or "\t" in found[at]:
-                    problems[at] = f"syntax: {shown(found[at])} is not a URL or a domain"
-            urls = pa.array(found, pa.string())
-        yield ParsedRows.of_block(block, {"url": urls}, lines + block.first, problems)
+        if not (self._started or self._start(urls)):
+            return
+        plain = pc.match_substring_regex(urls, _PLAIN)
+        odd = range(len(urls)) if self._syntax else positions(pc.invert(plain))
+        rows = ParsedRows.of_block(
+            block, {"url": urls}, np.arange(len(urls)) + block.first, Problems()
+        )
+        yield self._read_odd(block, urls.to_pylist(), odd) if odd else rows
+
+    def _start(self, lines: pa.Array) -> bool:
+        first = list(itertools.islice(filter(None, map(tidied, lines.to_pylist())), 200))
+        if first:
+            self._started, self._syntax = True, syntax_of(first)
+            if self._syntax:
+                self._blocked[self._syntax] = self._syntax.reader()
+            self._note(self._syntax.title if self._syntax else "a list of URLs")
+        return self._started
+
+    def _read_odd(self, block: TextBlock, lines: list[str], odd: Iterable[int]) -> ParsedRows:
+        listed, is_site = [[line] for line in lines], np.zeros(len(lines), bool)
+        faults, left_out = {}, 0
+        for at in odd:
+            line = tidied(lines[at])
+            if line and (syntax := self._syntax_of(line)):
+                found = sites(self._blocked[syntax](line)) if len(line) < _LONGEST_RULE else []
+                left_out += not found
+                # A site often has a second rule, for its subdomains or for IPv6.
+                listed[at], is_site[at] = [it for it in found if it not in self._last], True
+                self._last = found
+            else:
+                listed[at] = [line] if (line := entry(line)) else []
+                if line and (not is_url(line) or "\t" in line):
+                    faults[at] = f"syntax: {shown(line)} is not a URL or a domain"
+        owners = np.repeat(np.arange(len(lines)), list(map(len, listed)))
+        problems = Problems({int(np.searchsorted(owners, at)): why for at, why in faults.items()})
+        columns = {
+            "url": pa.array([url for some in listed for url in some], pa.string()),
+            "scope": pc.if_else(is_site[owners], "domain", None),
+        }
+        rows = ParsedRows.of_block(block, columns, owners + block.first, problems)
+        rows.left_out = left_out
+        return rows
+
+    def _syntax_of(self, line: str) -> Syntax | None:
+        """In a hosts file, any other line is read as in a plain list."""
+        if self._syntax not in (None, HOSTS, ADBLOCK):
+            return self._syntax
+        found = next((it for it in (HOSTS, ADBLOCK) if it.line.match(line[:2000])), None)
+        return found or (ADBLOCK if self._syntax is ADBLOCK else None)

@@ -16,6 +16,10 @@ from covary.messages import Reject, quote
 MAX_LEADING_REJECTS = 10_000
 """How many bad rows a file may start with."""
 
+_LEFT_OUT = "they have no URL to take, or block no whole site"
+_NO_URL = r"^(?:[0-9A-Fa-f]{32,128}$|/(?:[^/]|$))"
+_DOCUMENTS = {"html", "text"}
+
 
 class Validator:
     """Makes one file's chunks. Rejects are held back until the file has shown a usable row."""
@@ -27,9 +31,11 @@ class Validator:
         self._rows = 0
         self._held: list[Reject] = []
         self._warned: set[str] = set()
-        self.usable = 0
+        self.usable = self.left_out = 0
+        self.classes = np.zeros(2, np.int64)  # how many usable rows are good, and bad
 
     def validate(self, parsed: ParsedRows) -> Iterator[Chunk]:
+        self.left_out += parsed.left_out
         if not (size := len(parsed.lines)):
             return
         reading = self._reading
@@ -50,6 +56,7 @@ class Validator:
             kind = InputError if self.usable or len(batch) else NoExamplesError
             raise kind(f"line {rejects[0].offset}: {rejects[0].reason}")
         self.usable += readable
+        self.classes += np.bincount(batch["label"].drop_null().to_numpy(), minlength=2)
         self._held += rejects
         if self.usable:
             rejects, self._held = self._held, []
@@ -61,8 +68,11 @@ class Validator:
         if self._held:
             first = self._held[0]
             raise NoExamplesError(f"has no usable row; line {first.offset}: {first.reason}")
+        left_out = f"{self.left_out:,} lines or records left out: {_LEFT_OUT}"
         if not self.usable:
-            raise NoExamplesError("has no rows")
+            raise NoExamplesError("has no rows" + f"; {left_out}" * bool(self.left_out))
+        if self.left_out:
+            self._reading.note(left_out)
 
     def _completed(self, parsed: ParsedRows, schema: pa.Schema) -> Columns:
         reading, size = self._reading, len(parsed.lines)
@@ -77,6 +87,10 @@ class Validator:
             flag_rows(
                 parsed.problems, timeless, "time: there is none to --interleave by; try --shuffle"
             )
+        if "url" in columns and _DOCUMENTS.isdisjoint(columns):
+            reason = "content: {} is a hash or a path, and not a URL"
+            wrong = pc.match_substring_regex(columns["url"], _NO_URL)
+            flag_rows(parsed.problems, wrong, reason, columns["url"])
         is_list = "url" in columns and "label" not in columns
         if reading.wants_labels and not self._rows and self._label is None and is_list:
             self._warn("has no labels, so it is read as a blocklist; FILE=0 marks an allowlist")

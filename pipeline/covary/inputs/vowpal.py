@@ -1,6 +1,7 @@
 """Vowpal Wabbit text: `label weight 'tag|namespace:scale name:value ... |namespace ...`.
 
-A feature is named `namespace^name`, as Vowpal Wabbit prints it, and the tag is the id.
+A feature is named `namespace^name`, as Vowpal Wabbit prints it, and the tag is the id. `name:text`
+is the feature `name^text`, and those with no name are numbered from 0 in their namespace.
 """
 
 import numpy as np
@@ -13,7 +14,9 @@ from covary.inputs.base import strings
 from covary.inputs.scanning import (
     COLON,
     HASH,
+    MINUS,
     ONE,
+    POINT,
     ROW,
     ScanningParser,
     ends_word,
@@ -33,7 +36,9 @@ MAX_NAMESPACE_BYTES = 256
 MAX_NAME_BYTES = 64 << 20
 """Of all the names in a block, each with its namespace in front."""
 
-_BAR, _QUOTE, _CARET = b"|'^"
+_BAR, _QUOTE, _CARET, _PLUS, _COMMA = b"|'^+,"
+_NAN, _INF, _INFINITY = (np.uint64(int.from_bytes(it)) for it in (b"nan", b"inf", b"infinity"))
+_MOST_DIGITS = 10
 _LABEL, _WEIGHT, _BASE, _TAG = range(4)
 _FAULTS = {
     1: "syntax: there is no | before the features",
@@ -49,7 +54,7 @@ class VowpalParser(ScanningParser):
         most = len(text) // 2 + 1
         values, hard = np.empty(most, np.float64), np.empty((most, 4), np.int32)
         name_ends = np.empty(most + 1, np.int32)
-        for room in 2 * len(text), MAX_NAME_BYTES:
+        for room in 2 * len(text) + 2 * _MOST_DIGITS, MAX_NAME_BYTES:
             rows, heads = np.zeros(len(ends), ROW), np.zeros((4, len(ends), 2), np.int32)
             names = np.empty(room, np.uint8)
             found, hards = _scan(text, ends, rows, heads, names, name_ends, values, hard)
@@ -98,11 +103,13 @@ def _scan(
                 if np.isnan(scale):
                     hard[hards, 0], hard[hards, 1], hard[hards, 2] = start, at, count
                     scale, scale_at, hards = 1.0, hards, hards + 1
-            at = skip_gaps(text, at)
+            at, nameless = skip_gaps(text, at), 0
             while not ends_word(text[at], _BAR):
                 start, at = at, _name_end(text, at)
                 size = np.int64(space_end - space)
-                if size > MAX_NAMESPACE_BYTES or np.int64(filled + at - start) + size >= len(names):
+                end = word_end(text, at, _BAR)
+                room = len(names) - np.int64(filled + end - start) - size
+                if size > MAX_NAMESPACE_BYTES or room <= _MOST_DIGITS:
                     row["fault"] = 3
                     break
                 if size:
@@ -111,8 +118,13 @@ def _scan(
                     filled += ONE
                 filled = copy_bytes(text, u(start), u(at), names, filled)
                 value = 1.0
-                if text[at] == COLON:
-                    start, at = at + ONE, word_end(text, at, _BAR)
+                if text[at] == COLON and _is_text(text, at + ONE, end):
+                    names[filled] = _CARET
+                    filled, at = copy_bytes(text, at + ONE, end, names, filled + ONE), end
+                elif text[at] == COLON:
+                    if start == at:
+                        filled, nameless = _write_number(nameless, names, filled), nameless + 1
+                    start, at = at + ONE, end
                     value = short_decimal(text, start, at)
                     if np.isnan(value):
                         hard[hards, 0], hard[hards, 1] = start, at
@@ -149,6 +161,29 @@ def _scan_head(text: Array, at: np.uint64, heads: Array, row: int) -> tuple[np.u
 def _name_end(text: Array, at: np.uint64) -> np.uint64:
     while text[at] != COLON and not ends_word(text[at], _BAR):
         at += ONE
+    return at
+
+
+@inner
+def _is_text(text: Array, at: np.uint64, end: np.uint64) -> bool:
+    """Whether a value is a word, and neither a number, whole or broken, nor nan or inf."""
+    at += u((text[at] == MINUS) | (text[at] == _PLUS))
+    if at >= end or text[at] == POINT or text[at] == _COMMA or 0 <= np.int64(text[at]) - 48 <= 9:
+        return False
+    word = u(0)
+    for place in range(at, min(end, at + u(8))):
+        word = word << u(8) | u(text[place] | 0x20)
+    return end - at > u(8) or word not in (_NAN, _INF, _INFINITY)
+
+
+@inner
+def _write_number(number: int, names: Array, at: np.uint64) -> np.uint64:
+    power = 1
+    while power * 10 <= number:
+        power *= 10
+    while power:
+        names[at] = 48 + number // power % 10
+        at, power = at + ONE, power // 10
     return at
 
 

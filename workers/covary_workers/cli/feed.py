@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from covary.errors import ConfigError, InputError, StateError
+from covary.inputs.options import ReadOptions
 from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.options import add_config_arguments
 from covary_workers.cli.terminal import progress
@@ -80,7 +81,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     flags = {"kafka.servers": arguments.kafka} if arguments.kafka else {}
     config = load_config(arguments.config, dict(arguments.set) | flags)
-    settings, delay, batch = config.kafka, arguments.label_delay, arguments.batch
+    settings, delay, options = config.kafka, arguments.label_delay, read_options(arguments, config)
+    # The pipeline would read JSON messages by its mapping, but it never maps a batch.
+    batch = arguments.batch or config.input.given or config.label_input.given
     source = arguments.source or (RemoteList(arguments.poll).host if arguments.poll else None)
     pace = Pace(
         arguments.rate, delay.examples, delay.milliseconds / 1000, BATCH_ROWS if batch else None
@@ -100,11 +103,11 @@ def run(arguments: argparse.Namespace) -> int:
         _stop_on_signals(feeder)
         try:
             if arguments.poll:
-                _poll(arguments, feeder, destination, config.join)
+                _poll(arguments, options, feeder, destination, config.join)
             elif arguments.follow:
-                _follow(arguments, feeder, destination)
+                _follow(arguments, options, feeder, destination)
             else:
-                _play(arguments, feeder)
+                _play(arguments, options, feeder)
         except (InputError, StateError):  # what came before is still delivered, with its labels
             feeder.stopping = True
             feeder.finish()
@@ -115,17 +118,19 @@ def run(arguments: argparse.Namespace) -> int:
     return 130 if feeder.stopping and not (arguments.poll or arguments.follow) else 0
 
 
-def _play(arguments: argparse.Namespace, feeder: "Feeder") -> None:
+def _play(arguments: argparse.Namespace, options: ReadOptions, feeder: "Feeder") -> None:
     from covary.inputs.reader import read_examples, read_labels
 
     read = read_labels if arguments.role == "labels" else read_examples
-    for chunk in read(arguments.files, read_options(arguments)):
+    for chunk in read(arguments.files, options):
         feeder.put(chunk, whole=False)
         if feeder.stopping:
             return
 
 
-def _follow(arguments: argparse.Namespace, feeder: "Feeder", destination: str) -> None:
+def _follow(
+    arguments: argparse.Namespace, options: ReadOptions, feeder: "Feeder", destination: str
+) -> None:
     from covary.inputs.growing import GrowingFile
     from covary.inputs.unpacking import split_label
     from covary_workers.feeds.follow import follow, follow_pipe
@@ -133,7 +138,7 @@ def _follow(arguments: argparse.Namespace, feeder: "Feeder", destination: str) -
 
     name, label = split_label(arguments.files[0])
     parse = functools.partial(
-        GrowingFile, options=read_options(arguments), labels=arguments.role == "labels", label=label
+        GrowingFile, options=options, labels=arguments.role == "labels", label=label
     )
     if name == "-":
         follow_pipe(sys.stdin.buffer, feeder, parse)
@@ -143,7 +148,11 @@ def _follow(arguments: argparse.Namespace, feeder: "Feeder", destination: str) -
 
 
 def _poll(
-    arguments: argparse.Namespace, feeder: "Feeder", destination: str, join: "JoinSettings"
+    arguments: argparse.Namespace,
+    options: ReadOptions,
+    feeder: "Feeder",
+    destination: str,
+    join: "JoinSettings",
 ) -> None:
     from covary.settings import seconds
     from covary_workers.feeds.fetch import RemoteList
@@ -151,7 +160,7 @@ def _poll(
     from covary_workers.feeds.poll import Poller
 
     remote = RemoteList(arguments.poll, arguments.http_header, arguments.user_agent)
-    options, window = read_options(arguments), seconds(join.window)
+    window = seconds(join.window)
     labels = arguments.role == "labels"
     with remembering(arguments.memory, arguments.poll, destination) as memory:
         retractor = None

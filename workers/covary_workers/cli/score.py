@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from covary_workers.cli.inputs import add_input_arguments, read_options
+from covary_workers.cli.options import add_config_arguments
 from covary_workers.cli.target import add_state_arguments, state_of
 from covary_workers.cli.terminal import progress
 from covary_workers.telemetry.rejects import note_rejects
@@ -15,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--snapshot", type=int, metavar="ROUND", help="a kept snapshot (default: the newest)")
     add("--coordinates", action="store_true", help="add each example's kernel PCA coordinates")
     add("--variance", action="store_true", help="add the score's variance, if the learner has one")
+    add_config_arguments(parser, example="input.keep=user,client")
     add_input_arguments(parser)
 
 
@@ -23,12 +25,16 @@ def run(arguments: argparse.Namespace) -> None:
     from covary.inputs.reader import read_examples
     from covary.model.scorer import SnapshotScorer
     from covary.snapshots.store import Store
+    from covary_workers.config import load_config
 
     scorer = SnapshotScorer.open(Store(state_of(arguments)), arguments.snapshot)
     scorer.include(coordinates=arguments.coordinates, variance=arguments.variance)
+    # Files are read as the pipeline read its records, unless the config says otherwise.
+    config = load_config(arguments.config, dict(arguments.set))
+    options = read_options(arguments, config if config.input.given else scorer.manifest.settings)
     scored = rejected = 0
     with progress() as show:
-        for examples, rejects in read_examples(arguments.files, read_options(arguments)):
+        for examples, rejects in read_examples(arguments.files, options):
             note_rejects(rejects, rejected)
             if len(examples):
                 lines = encode_predictions(scorer.predict(examples))

@@ -1,0 +1,124 @@
+"""The syntaxes of blocklists. Of each line, only the sites that it blocks as a whole are wanted."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+_SITE = re.compile(r"(?:\*?\.)?((?:[\w-]++\.)+[\w-]{2,63}|[0-9]{1,3}(?:\.[0-9]{1,3}){3})\.?")
+_LOCAL = re.compile(r"(localhost|broadcasthost|ip6-\w+)\.localdomain|0\.0\.0\.0|127\.0\.0\.1")
+_USUAL_SINK = r"(?:0|0\.0\.0\.0|127\.0\.0\.1|255\.255\.255\.255|[a-f0-9]*::[0-9]?\S*)"
+_ADDRESS = r"(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[a-fA-F0-9]{0,4}(?::[a-fA-F0-9]{0,4}){2,7})"
+_RECORD = re.compile(
+    r"(?:(\S+)\s+)??(?:(?:IN|[0-9]+[smhdw]?)\s+){0,2}(SOA|NS|TXT|CNAME|A|AAAA)\s+(\S+)", re.I
+)
+_WHOLE_PAGE = {"all", "doc", "document"}
+_BLOCKING = r"always_(nxdomain|null|refuse|nodata|deny)|(inform_)?(deny|redirect)|refuse|static"
+
+Blocked = Callable[[str], list[str]]
+
+
+def _adblock(line: str) -> list[str]:
+    """Not exceptions, rules that hide part of a page, nor those with a path or a condition."""
+    pattern, _, listed = line.partition("$")
+    options = {it for it in listed.lower().split(",") if not it.startswith("reason=")}
+    options -= {"", "important", *["popup"] * bool(options & _WHOLE_PAGE)}
+    if rule := re.fullmatch(r"\|\|([^.*].*?)(?:\^\|?|/)?", pattern):
+        return [rule[1]] * (options <= _WHOLE_PAGE and not rule[1].endswith("."))
+    return [line] * (line[0].isalnum() and line[-1].isalnum())  # blockers read it as a host
+
+
+def _hosts(line: str) -> list[str]:
+    return line.partition("#")[0].split()[1:100]
+
+
+def _dnsmasq(line: str) -> list[str]:
+    """A `server` with an address forwards the names; one with none says that they are gone."""
+    rule = re.match(r"(address|server|local)\s*=\s*/([^\s]*)/([^\s/]*)", line)
+    return rule[2].split("/")[:100] if rule and (rule[1] == "address" or not rule[3]) else []
+
+
+def _unbound(line: str) -> list[str]:
+    zone = re.match(rf"""local-zone:\s*["']?([^"'\s]+)["']?\s+["']?({_BLOCKING})\b""", line)
+    rule = zone or re.match(r"""local-data:\s*["'](\S+)\s+(?:\w+\s+){0,2}(A|AAAA)\s""", line)
+    return [rule[1]] if rule else []
+
+
+class _Zone:
+    """A response policy zone. A name in it is the blocked one with the zone's own after it."""
+
+    def __init__(self) -> None:
+        self._origin = self._zone = ""
+
+    def __call__(self, line: str) -> list[str]:
+        if origin := re.match(r"\$ORIGIN\s+([^\s;]{1,255})", line, re.I):
+            self._origin = self._whole(origin[1])
+        elif (record := _RECORD.match(line.partition(";")[0])) and record[1]:
+            name, kind, target = self._whole(record[1]), record[2].upper(), record[3].lower()
+            if kind == "SOA":
+                self._zone = name
+            zone = self._zone or self._origin
+            name = name.removesuffix(f".{zone}") if name != zone else ""
+            passes = target in ("rpz-passthru.", "rpz-tcp-only.", f"{name}.")
+            by_address = re.search(r"\.rpz-(ip|nsip|client-ip|nsdname)$", name)
+            return [name] * (kind in ("CNAME", "A", "AAAA") and not passes and not by_address)
+        return []
+
+    def _whole(self, name: str) -> str:
+        name = name.lower()
+        whole = name if name.endswith(".") else f"{'' if name == '@' else name}.{self._origin}"
+        return whole.strip(".")[:512]
+
+
+class Syntax(NamedTuple):
+    title: str
+    line: re.Pattern[str]  # matches a line that is plainly in this syntax
+    reader: Callable[[], Blocked]  # for one file
+
+
+ADBLOCK = Syntax(
+    "Adblock rules",
+    re.compile(r"\[Adblock|@@|\|\|[^\s|]+(\|?$|\$)|\|https?:|[^\s/#]*(#@?[$?%]{0,2}#|\$@?\$)\S"),
+    lambda: _adblock,
+)
+HOSTS = Syntax(
+    "a hosts file",
+    re.compile(
+        rf"(?!0\s){_USUAL_SINK}\s+[^\s0-9]|(0|{_ADDRESS})(\s+(localhost|[\w.-]+\.[^\W\d][\w-]+\.?))+\s*(#|$)"
+        r"|0\.0\.0\.0\s"
+    ),
+    lambda: _hosts,
+)
+_ZONE = Syntax(
+    "a response policy zone",
+    re.compile(
+        r"(?i:\$(TTL|ORIGIN)\s|\S+\s+((IN|\d+[smhdw]?)\s+){0,2}(SOA\s+\S+\.\s|CNAME\s+\S*\.\s*(;|$)))"
+    ),
+    _Zone,
+)
+_SYNTAXES = (
+    ADBLOCK,
+    HOSTS,
+    _ZONE,
+    Syntax("dnsmasq rules", re.compile(r"(address|server|local)\s*=\s*/"), lambda: _dnsmasq),
+    Syntax("Unbound rules", re.compile(r"server:$|local-(zone|data):\s*\S"), lambda: _unbound),
+)
+
+
+def syntax_of(lines: Sequence[str]) -> Syntax | None:
+    """The one that a file's first lines are in, if any. They are trimmed, and none is a comment."""
+    if any(line.startswith("[Adblock") for line in lines[:3]):
+        return ADBLOCK
+    counts = {it: sum(bool(it.line.match(line[:2000])) for line in lines) for it in _SYNTAXES}
+    best = max(counts, key=counts.__getitem__)
+    starts_zone = best is _ZONE and any(map(_ZONE.line.match, lines[:2]))
+    return best if starts_zone or 2 * counts[best] > len(lines) else None
+
+
+def sites(names: list[str]) -> list[str]:
+    """Those that are names of sites, without a wildcard or a last dot.
+
+    >>> sites(["*.a.example.", "localhost", "ads*.b.example", "c.example/x"])
+    ['a.example']
+    """
+    matches = (_SITE.fullmatch(name) for name in names if len(name) < 260)
+    return [match[1] for match in matches if match and not _LOCAL.fullmatch(match[1])]

@@ -1,0 +1,74 @@
+"""The URLs and domains in MISP events and STIX 2 bundles."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+_HOLDERS = ("response", "Event", "Attribute", "Object", "objects")
+_MISP_SITES = ("domain", "hostname", "domain|ip", "hostname|port")
+_STRING = re.compile(r"'((?:[^'\\]|\\.)*+)(?:'|\\?\Z)", re.DOTALL)
+
+Indicator = tuple[str, str | None]
+"""A URL or domain, and its scope."""
+
+
+def kind_of_feed(record: Any) -> str | None:
+    """Its name, if a record is one of these formats or a part of one."""
+    for item in _items(record):
+        if "to_ids" in item and "value" in item:
+            return "MISP attributes"
+        if isinstance(id := item.get("id"), str) and id.startswith(f"{item.get('type')}--"):
+            return "STIX objects"
+    return None
+
+
+def indicators(record: Any) -> Iterator[list[Indicator]]:
+    """For each attribute or object, what it says is bad. That may be nothing."""
+    for item in _items(record):
+        yield _stix(item) if item.get("type") == "indicator" else _misp(item)
+
+
+def _items(found: Any) -> Iterator[dict[str, Any]]:
+    for each in found if isinstance(found, list) else [found]:
+        if isinstance(each, dict) and not _is_set(each.get("deleted")):
+            inner = [each[key] for key in _HOLDERS if isinstance(each.get(key), list | dict)]
+            if not inner or "to_ids" in each:
+                yield each
+            else:
+                yield from (item for some in inner for item in _items(some))
+
+
+def _is_set(flag: Any) -> bool:
+    return flag in (True, "1", "true", "True")
+
+
+def _misp(attribute: dict[str, Any]) -> list[Indicator]:
+    kind, value = attribute.get("type"), attribute.get("value")
+    if not (_is_set(attribute.get("to_ids")) and isinstance(value, str)):
+        return []
+    if kind in _MISP_SITES:
+        return [(value.partition("|")[0], "domain")]
+    return [(value, None)] * (kind == "url" or (kind == "uri" and not value.startswith("/")))
+
+
+def _stix(indicator: dict[str, Any]) -> list[Indicator]:
+    """Only from equalities joined by OR. In any other pattern, a match alone proves nothing."""
+    pattern, kinds = (
+        indicator.get("pattern"),
+        indicator.get("indicator_types", indicator.get("labels")),
+    )
+    if not isinstance(pattern, str) or not pattern.rstrip().endswith(("]", ")")):
+        return []
+    if indicator.get("revoked") or kinds == ["benign"]:
+        return []
+    pieces = _STRING.split(pattern)
+    if re.search(r"\b(AND|FOLLOWEDBY|REPEATS|WITHIN|START)\b", " ".join(pieces[::2])):
+        return []
+    found = (
+        re.search(r"\b(url|domain-name):value\s*=\s*$", before[-64:]) for before in pieces[::2]
+    )
+    return [
+        (re.sub(r"\\(.)", r"\1", value), None if kind[1] == "url" else "domain")
+        for kind, value in zip(found, pieces[1::2], strict=False)
+        if kind
+    ]

@@ -1,0 +1,135 @@
+import itertools
+import json
+
+import pyarrow as pa
+import pytest
+
+from covary.features.urls import registered_domains
+
+LISTS = {  # each blocks a.example, b.example and c.example, and none blocks good.example
+    "adblock": """[Adblock Plus 2.0]
+        ! Title: generated
+        -advert-300.gif
+        good.example/ads/
+        good.example##.advert
+        good.example,other.example#@#.advert
+        good.example$$script[data-src="x"]
+        @@||good.example^
+        ||good.example^$badfilter
+        ||good.example^$third-party
+        ||good.example^$popup
+        ||good.example^$all,domain=other.example
+        ||good.example/bad.exe^$all
+        ||ads*.good.example^
+        ||good.example.
+        ||a.example^
+        ||b.example^$important,doc,popup
+        c.example""",
+    "hosts": """127.0.0.1 localhost
+        ::1 ip6-localhost ip6-loopback
+        0.0.0.0 0.0.0.0
+        192.0.2.53\ta.example b.example # good.example
+        0 c.example
+        :: c.example""",
+    "rpz": """$TTL 1h
+        $ORIGIN rpz.example.
+        @ IN SOA localhost. root.localhost. (
+            1 ; serial
+            3600 600 86400 60 )
+          IN NS localhost.
+        good.example CNAME rpz-passthru.
+        old.good.example CNAME old.good.example.
+        32.1.2.0.192.rpz-ip CNAME .
+        ns.good.example.rpz-nsdname CNAME .
+        good.example TXT "a note"
+        a.example CNAME . ; good.example
+        *.a.example CNAME .
+        b.example.rpz.example. 60 IN A 192.0.2.53
+        $ORIGIN example.rpz.example.
+        c IN 60 CNAME rpz-drop.""",
+    "dnsmasq": """no-resolv
+        server=/good.example/192.0.2.53
+        server=/good.example/#
+        address=/a.example/.b.example/#
+        local=/c.example/""",
+    "unbound": """server:
+        local-zone: "good.example" transparent
+        local-zone: "a.example." always_nxdomain
+        local-zone: b.example redirect
+        local-data: "b.example A 0.0.0.0"
+        local-data: 'c.example. 60 IN AAAA ::'""",
+}
+SITES = [{"url": f"{name}.example", "label": 1, "scope": "domain"} for name in "abc"]
+
+
+@pytest.mark.parametrize("syntax", LISTS)
+def test_only_a_rule_that_blocks_a_whole_site_is_a_label(read, syntax):
+    assert read(LISTS[syntax], labels=True, strict=True).rows == SITES
+
+
+def test_rules_among_urls(read):
+    text = "http://x.example/a##b\nx.example/c\ny.example\ngood.example##.ad\n||a.example^\n"
+    found = read(text, labels=True)
+    assert found["url"] == ["http://x.example/a##b", "x.example/c", "y.example", "a.example"]
+    assert found["scope"] == [None, None, None, "domain"]
+
+
+def test_addresses_with_labels_are_not_a_hosts_file(read):
+    assert read("192.0.2.1\tmalware\n192.0.2.2\tbenign\n")["label"] == [1, 0]
+
+
+def attribute(kind, value, **more):
+    return {"type": kind, "value": value, "to_ids": True} | more
+
+
+def indicator(pattern, **more):
+    return {"type": "indicator", "id": "indicator--1", "pattern": pattern} | more
+
+
+EVENT = {
+    "id": "7",
+    "Attribute": [
+        attribute("url", "http://a.example/it's"),
+        attribute("domain", "good.example", to_ids=False),
+        attribute("domain", "good.example", deleted=True),
+        attribute("link", "https://good.example/report"),
+        attribute("md5", "0" * 32),
+    ],
+    "Object": [{"Attribute": [attribute("domain|ip", "b.example|192.0.2.1", to_ids="1")]}],
+}
+OBJECTS = [
+    {"type": "identity", "id": "identity--1", "name": "good.example"},
+    indicator(r"[url:value = 'http://a.example/it\'s'] OR [domain-name:value='b.example']"),
+    indicator("[domain-name:value = 'good.example']", revoked=True),
+    indicator("[domain-name:value != 'good.example']"),
+    indicator("[domain-name:value NOT = 'good.example']"),
+    indicator("[domain-name:value = 'good.example' AND network-traffic:dst_port = 81]"),
+    indicator("[file:hashes.'SHA-256' = 'url:value=']"),
+    {"type": "domain-name", "id": "domain-name--1", "value": "good.example"},
+]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"Event": EVENT},
+        EVENT,
+        [{"Event": EVENT}],
+        {"response": [{"Event": EVENT}]},
+        {"type": "bundle", "id": "bundle--1", "objects": OBJECTS},
+        {"more": False, "objects": OBJECTS},
+        OBJECTS,
+    ],
+)
+def test_misp_and_stix(read, document, indent):
+    found = read(json.dumps(document, indent=indent), labels=True, strict=True)
+    assert found.rows == [{"url": "http://a.example/it's", "label": 1}, SITES[1]]
+
+
+def test_every_defanged_spelling_is_read_and_undone(read):
+    dots = "[.]", "(.)", "{.}", "[dot]", "(DOT)", "{dot}"
+    schemes = "", "hxxps://", "http[:]//", "fxp[://]", "h[tt]p://", "[http][://]"
+    urls = [f"{s}www{dot}shop{dot}example/a" for s, dot in itertools.product(schemes, dots)]
+    assert read("\n".join(urls), strict=True)["url"] == urls
+    assert set(registered_domains(pa.array(urls)).to_pylist()) == {"shop.example"}
