@@ -8,7 +8,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import files, live, memory, topics
+from benchmarks.speed import files, live, mapped, memory, topics
 from benchmarks.speed.bench import Bench
 
 SUITES = {
@@ -21,6 +21,7 @@ SUITES = {
     "help": files.start_up,
     "json": topics.single_records,
     "arrow": topics.batches,
+    "mapped": mapped.mapped,
     "sizing": topics.sizing,
     "live": live.live,
     "window": memory.window,

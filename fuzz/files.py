@@ -1,4 +1,4 @@
-"""Fuzzes the file parsers: python -m fuzz.files tables|vectors|json [-max_total_time=600].
+"""Fuzzes the file parsers: python -m fuzz.files TARGET [-max_total_time=600].
 
 Coverage cannot see into compiled code, so run `vectors` once with NUMBA_DISABLE_JIT=1 and once
 with NUMBA_BOUNDSCHECK=1. The corpus is kept between runs, in Covary's cache folder.
@@ -15,13 +15,21 @@ from covary.paths import cache_folder
 # numba cannot compile a function that has been instrumented.
 _COMPILED = () if os.environ.get("NUMBA_DISABLE_JIT") else ("scanning", "svmlight", "vowpal")
 
-with atheris.instrument_imports(["covary.inputs"], [f"covary.inputs.{name}" for name in _COMPILED]):
+with atheris.instrument_imports(
+    ["covary.inputs", "covary.codec"], [f"covary.inputs.{name}" for name in _COMPILED]
+):
     from tests.inputs.hostile import SEEDS, check
 
     if sys.argv[1:2] == ["vectors"]:
         from covary.inputs import svmlight, vowpal  # noqa: F401
 
-TARGETS = {"tables": ("csv", "urls"), "vectors": ("svmlight", "vw"), "json": ("jsonl", "json")}
+TARGETS = {
+    "tables": ("csv", "urls"),
+    "vectors": ("svmlight", "vw"),
+    "json": ("jsonl", "json"),
+    "lists": ("urls", "json"),
+    "logs": ("zeek", "squid", "jsonl"),
+}
 
 
 def main() -> None:
@@ -37,8 +45,10 @@ def main() -> None:
     def one_input(data: bytes) -> None:
         """The first byte picks the format, whether it is sniffed, and examples or labels."""
         mode = data[0] if data else 0
-        sniffed = mode & 2 and target != "vectors"
-        check(data[1:], None if sniffed else formats[mode & 1], labels=mode & 12 == 12)
+        sniffed = mode & 16 and target != "vectors"
+        check(
+            data[1:], None if sniffed else formats[mode % 4 % len(formats)], labels=mode & 12 == 12
+        )
 
     warnings.simplefilter("ignore", RuntimeWarning)  # uncompiled, a wrapping index warns
     atheris.Setup([program, "-max_len=512", *flags, str(corpus)], one_input)

@@ -60,6 +60,8 @@ def check(data: bytes, format: str | None = None, labels: bool = False) -> None:
     assert any(len(batch) for batch, _ in chunks)
     for batch, rejects in chunks:
         batch.validate(full=True)
+        for text in batch["context"].drop_null().to_pylist() if not labels else ():
+            assert isinstance(json.loads(text), dict)
         assert batch["label" if labels else "id"].null_count == 0
         for reject in rejects:
             assert reject.reason.partition(":")[0] in KINDS

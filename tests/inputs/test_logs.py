@@ -11,6 +11,7 @@ from covary.errors import InputError
 from covary.inputs.growing import GrowingFile
 from covary.inputs.options import ReadOptions
 from covary.settings.input import InputSettings
+from covary_workers.config import load_config
 from tests.logs import SAMPLES, certificate, suricata, zeek
 
 
@@ -149,7 +150,9 @@ def test_the_advice_for_bare_paths_works(read):
     text = "box,uri\na.example,/x\n"
     with pytest.raises(InputError, match=r"input\.url=HOST,uri"):
         read(text)
-    assert read(text, input=mapping(url=["box", "uri"]))["url"] == ["a.example/x"]
+    assert read(text, input=load_config(None, {"input.url": "box,uri"}).input)["url"] == [
+        "a.example/x"
+    ]
 
 
 def test_a_hash_a_path_or_a_line_is_no_url(read):

@@ -120,7 +120,7 @@ def _scan(
                 value = 1.0
                 if text[at] == COLON and _is_text(text, at + ONE, end):
                     names[filled] = _CARET
-                    filled, at = copy_bytes(text, at + ONE, end, names, filled + ONE), end
+                    filled, at = copy_bytes(text, u(at + ONE), u(end), names, u(filled + ONE)), end
                 elif text[at] == COLON:
                     if start == at:
                         filled, nameless = _write_number(nameless, names, filled), nameless + 1
@@ -177,13 +177,13 @@ def _is_text(text: Array, at: np.uint64, end: np.uint64) -> bool:
 
 
 @inner
-def _write_number(number: int, names: Array, at: np.uint64) -> np.uint64:
+def _write_number(number: int, names: Array, at: int) -> int:
     power = 1
     while power * 10 <= number:
         power *= 10
     while power:
         names[at] = 48 + number // power % 10
-        at, power = at + ONE, power // 10
+        at, power = at + u(1), power // 10
     return at
 
 

@@ -15,7 +15,9 @@ LOGIN_VARIABLE = "COVARY_REGISTRY_LOGIN"
 _SCHEMES = ("http://", "https://")
 
 Preset = Literal["zeek", "suricata", "ecs", "ocsf", "certstream"]
-_Parts = Path | Annotated[tuple[Path, ...], Meta(min_length=1, max_length=3)]
+# With no comma, so that `--set input.url=host,path` is a list.
+_One = Annotated[str, Meta(pattern="^[^,]{1,256}$")]
+_Parts = _One | Annotated[tuple[Path, ...], Meta(min_length=1, max_length=3)]
 _Value = str | int | bool
 _Values = Annotated[tuple[_Value, ...], Meta(max_length=100)]
 

@@ -128,7 +128,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.plot:
         check_plot(arguments.plot)
     intake, late = _Intake(), bool(arguments.labels) or arguments.label_delay is not None
-    chunks = intake.accepted(read_examples(arguments.files, read_options(arguments)))
+    chunks = intake.accepted(read_examples(arguments.files, read_options(arguments, config)))
     with progress() as show:
         show("starting (the first run compiles, which takes a while)")
         if late:
@@ -190,7 +190,7 @@ def _play_late(
     labels, delay = None, arguments.label_delay or Delay()
     if arguments.labels:
         labels = intake.accepted(
-            read_labels(arguments.labels, read_options(arguments)), labels=True
+            read_labels(arguments.labels, read_options(arguments, config)), labels=True
         )
     scorecards, speeds = {}, {}
     judged = judge_learners(config.pipeline, names, chunks, labels, delay, intake.note, show)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from covary.errors import InputError
+from covary.inputs.options import ReadOptions
 from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.layout import fields, print_json, probability, table
 from covary_workers.cli.target import add_state_arguments, state_of
@@ -40,8 +41,9 @@ def run(arguments: argparse.Namespace) -> None:
     from covary.snapshots.store import Store
 
     scorer = SnapshotScorer.open(Store(state_of(arguments)), arguments.snapshot)
+    options = read_options(arguments, scorer.manifest.settings)
     explained = 0
-    for explained, example in enumerate(_examples(arguments), 1):
+    for explained, example in enumerate(_examples(arguments, options), 1):
         [line] = encode_predictions(scorer.predict(example))
         result = msgspec.json.decode(line) | {
             "snapshot": scorer.manifest.round,
@@ -55,7 +57,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("no example has that id" if arguments.id else "there is no usable example")
 
 
-def _examples(arguments: argparse.Namespace) -> Iterator["pa.RecordBatch"]:
+def _examples(arguments: argparse.Namespace, options: ReadOptions) -> Iterator["pa.RecordBatch"]:
     from covary.batches import EXAMPLES, batch_of
     from covary.inputs.reader import read_examples
 
@@ -65,7 +67,7 @@ def _examples(arguments: argparse.Namespace) -> Iterator["pa.RecordBatch"]:
             url = os.fsencode(given).decode(errors="replace")
             yield batch_of(EXAMPLES, 1, id=[url], url=[url])
     rejected = 0
-    for batch, rejects in read_examples(files, read_options(arguments)) if files else ():
+    for batch, rejects in read_examples(files, options) if files else ():
         note_rejects(rejects, rejected)
         rejected += len(rejects)
         for i, id in enumerate(batch["id"].to_pylist()):

@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from covary_workers.cli.inputs import add_input_arguments, read_options
-from covary_workers.cli.options import add_config_arguments
 from covary_workers.cli.target import add_state_arguments, state_of
 from covary_workers.cli.terminal import progress
+from covary_workers.cli.values import parse_setting
 from covary_workers.telemetry.rejects import note_rejects
 
 
@@ -16,7 +16,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--snapshot", type=int, metavar="ROUND", help="a kept snapshot (default: the newest)")
     add("--coordinates", action="store_true", help="add each example's kernel PCA coordinates")
     add("--variance", action="store_true", help="add the score's variance, if the learner has one")
-    add_config_arguments(parser, example="input.keep=user,client")
+    add(
+        "--set",
+        type=parse_setting,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a setting of the mapping, such as input.keep=user,client",
+    )
     add_input_arguments(parser)
 
 
