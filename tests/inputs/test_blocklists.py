@@ -74,7 +74,13 @@ def test_rules_among_urls(read):
     assert found["scope"] == [None, None, None, "domain"]
 
 
-def test_addresses_with_labels_are_not_a_hosts_file(read):
+def test_misps_table(read):
+    rows = "domain,a.example,1", "domain,good.example,0", f"md5,{'0' * 32},1", "link,good.example,1"
+    assert read("\n".join(["type,value,to_ids", *rows]), strict=True)["url"] == ["a.example"]
+
+
+def test_rows_with_labels_are_not_a_hosts_file(read):
+    assert read("0 a.example\n0 b.example\n1 c.example\n")["label"] == [0, 0, 1]
     assert read("192.0.2.1\tmalware\n192.0.2.2\tbenign\n")["label"] == [1, 0]
 
 

@@ -46,7 +46,7 @@ def test_known_logs_need_no_flag(read, notes, preset, saved):
     found = read(saved(records), strict=True)
     assert found["url"] == [url for some in urls for url in some]
     assert len(set(found["id"])) == len(found.rows) and all(found["context"])
-    assert (f"{urls.count([])} lines or records left out" in notes.text) == ([] in urls)
+    assert (f"left out {urls.count([])} of" in notes.text) == ([] in urls)
 
 
 def test_one_record_with_a_list_is_not_an_envelope(read):
@@ -60,7 +60,7 @@ def test_a_log_may_start_with_many_records_that_have_no_url(read):
     file = GrowingFile("eve.json", ReadOptions())
     assert file.feed(text.encode()) == []
     assert file.feed(last.encode())[0].batch["url"].to_pylist() == ["s.example"]
-    with pytest.raises(InputError, match="5,000 lines or records left out"):
+    with pytest.raises(InputError, match="left out 5,000 of"):
         read(text)
 
 
@@ -97,6 +97,7 @@ def test_links_in_lists(read):
         found = read(saved(mail, mail | {"urls": []}))
         assert (found["id"], found["url"]) == (["m#1", "m#2"], mail["urls"])
     assert read(parquet(certificate("*.a.example")))["url"] == ["a.example"]
+    assert read(lines(*[{"urls": [{"url": "a.example"}]}] * 2))["url"] == ["a.example"] * 2
     nested = lines({"links": [{"href": "a.example"}]}, {"links": [{"href": "b.example"}]})
     assert read(nested, columns={"url": "links.href"})["url"] == mail["urls"]
 
@@ -171,11 +172,14 @@ def test_a_hash_a_path_or_a_line_is_no_url(read):
         ("a.example,http://a.example/x\n", "http://a.example/x", False),
         ("192.0.2.1,http://a.example/x\n", "http://a.example/x", False),
         ("referrer,url\nhttp://b.example/,http://a.example/\n", "http://a.example/", True),
+        ("ip\tdomain\n192.0.2.1\ta.example\n192.0.2.2\ta.example\n", "a.example", False),
+        ("url.domain,url.path\na.example,/x\n", "a.example/x", False),
+        ("text,see\nhello there,http://a.example/\n", None, True),
         ("domain,age,label\nwww.garden.example,9,0\n", "www.garden.example", False),
     ],
 )
 def test_a_rival_for_the_url_brings_a_warning(read, notes, text, url, warns):
-    assert read(text)["url"] == [url]
+    assert set(read(text, strict=True)["url"]) == {url}
     assert bool(warnings(notes)) == warns
 
 

@@ -11,6 +11,9 @@ from covary.codec.checks import Problems
 from covary.limits import MAX_LINKS
 from covary.rows import Array
 
+NO_URL = r"^(?:[0-9A-Fa-f]{32,128}$|/(?:[^/]|$))"
+"""A hash, or a path with no host."""
+
 _UNSET = ("", "-", "(empty)", "*")
 _ABSOLUTE = re.compile(r"[a-z][a-z0-9+.-]{0,20}(:|\[:\])//", re.IGNORECASE)
 _USUAL_HOST = r"^[0-9A-Za-z_]"

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from covary.codec import decode
 from covary.codec.checks import Columns, Problems, floats, present
 from covary.codec.context import contexts_of
-from covary.codec.links import spread, whole_urls
+from covary.codec.links import NO_URL, spread, whole_urls
 from covary.codec.paths import PathReader, Values, is_blank, struct_of
 from covary.codec.presets import PRESETS, with_preset
 from covary.limits import MAX_REPEATED_BYTES
@@ -127,13 +127,13 @@ class Mapper:
             if not is_blank(values):
                 parts[at] = _strings(values, np.arange(len(values)), own).take(owners)
         urls = whole_urls(*parts)
-        if (paths := pc.match_substring_regex(urls, "^/($|[^/])")).true_count:
+        if (paths := pc.match_substring_regex(urls, NO_URL)).true_count:
             urls = pc.if_else(
                 paths, None, urls
             )  # a page's relative links are not its record's fault
             has_url = np.bincount(owners, present(urls, len(urls))) > 0
             has_path = np.bincount(owners, floats(paths.fill_null(False))) > 0
-            own.flag(has_path & ~has_url, _BARE_PATH)
+            own.flag(has_path & ~has_url, _NOT_A_URL)
         problems.update(own)
         return urls, owners
 
@@ -157,8 +157,8 @@ class Mapper:
 
 
 _NOT_TEXT = "shape: the URL's field must hold text, or a list of links"
-_BARE_PATH = "content: a path alone is not a URL; give the host's field too"
-_OF_URL = (_NOT_TEXT, _BARE_PATH, "limit")
+_NOT_A_URL = "content: a hash, or a path with no host, is not a URL"
+_OF_URL = (_NOT_TEXT, _NOT_A_URL, "limit")
 
 
 def parts_of(setting: str | tuple[str, ...] | None) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _SITE = re.compile(r"(?:\*?\.)?((?:[\w-]++\.)+[\w-]{2,63}|[0-9]{1,3}(?:\.[0-9]{1,3}){3})\.?")
 _LOCAL = re.compile(r"(localhost|broadcasthost|ip6-\w+)\.localdomain|0\.0\.0\.0|127\.0\.0\.1")
-_USUAL_SINK = r"(?:0|0\.0\.0\.0|127\.0\.0\.1|255\.255\.255\.255|[a-f0-9]*::[0-9]?\S*)"
+_USUAL_SINK = r"(?:0\.0\.0\.0|127\.0\.0\.1|255\.255\.255\.255|[a-f0-9]*::[0-9]?\S*)"
 _ADDRESS = r"(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[a-fA-F0-9]{0,4}(?::[a-fA-F0-9]{0,4}){2,7})"
 _RECORD = re.compile(
     r"(?:(\S+)\s+)??(?:(?:IN|[0-9]+[smhdw]?)\s+){0,2}(SOA|NS|TXT|CNAME|A|AAAA)\s+(\S+)", re.I
@@ -77,15 +77,12 @@ class Syntax(NamedTuple):
 
 ADBLOCK = Syntax(
     "Adblock rules",
-    re.compile(r"\[Adblock|@@|\|\|[^\s|]+(\|?$|\$)|\|https?:|[^\s/#]*(#@?[$?%]{0,2}#|\$@?\$)\S"),
+    re.compile(r"\[Adblock|@@|\|\|[^\s|]+(\|?$|\$)|\|https?:|[\w.,~*-]*(#@?[$?%]{0,2}#|\$@?\$)\S"),
     lambda: _adblock,
 )
 HOSTS = Syntax(
     "a hosts file",
-    re.compile(
-        rf"(?!0\s){_USUAL_SINK}\s+[^\s0-9]|(0|{_ADDRESS})(\s+(localhost|[\w.-]+\.[^\W\d][\w-]+\.?))+\s*(#|$)"
-        r"|0\.0\.0\.0\s"
-    ),
+    re.compile(rf"{_USUAL_SINK}\s|{_ADDRESS}(\s+[\w.-]+\.[^\W\d][\w-]+\.?)+\s*(#|$)"),
     lambda: _hosts,
 )
 _ZONE = Syntax(
@@ -108,8 +105,12 @@ def syntax_of(lines: Sequence[str]) -> Syntax | None:
     """The one that a file's first lines are in, if any. They are trimmed, and none is a comment."""
     if any(line.startswith("[Adblock") for line in lines[:3]):
         return ADBLOCK
+    if any(re.match(r"(0|127\.0\.0\.1)\s+localhost\b", line) for line in lines[:3]):
+        return HOSTS  # whose address may be a bare 0, which anywhere else is a label
     counts = {it: sum(bool(it.line.match(line[:2000])) for line in lines) for it in _SYNTAXES}
     best = max(counts, key=counts.__getitem__)
+    if best is HOSTS and "." not in lines[0] and ":" not in lines[0]:
+        return None  # a table of addresses and names, with a header
     starts_zone = best is _ZONE and any(map(_ZONE.line.match, lines[:2]))
     return best if starts_zone or 2 * counts[best] > len(lines) else None
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from covary.codec.mapping import MAPPED_ROLES, parts_of
+from covary.codec.presets import PRESETS
 from covary.errors import InputError
 from covary.inputs.base import WARNING, NoExamplesError, Reading, shown
 from covary.inputs.dates import are_serials, is_clock, is_date
@@ -54,7 +55,10 @@ def plain_name(name: str) -> str:
 
 
 def known_names(reading: Reading) -> set[str]:
-    given = map(plain_name, reading.options.columns.values())
+    options = reading.options
+    mappings = options.input, options.label_input, PRESETS["ecs"].mapping, PRESETS["ocsf"].mapping
+    paths = [name for it in mappings for path in parts_of(it.url) for name in path.split("|")]
+    given = map(plain_name, [*options.columns.values(), *paths])
     usual = " ".join([*_NAMES.values(), *_WEAK_NAMES.values()]).split()
     return {*usual, *(name for name in given if name != "none" and not name.isdigit())}
 
@@ -256,6 +260,11 @@ class _ColumnChooser:
     def check_url(self) -> None:
         """Give a path its host and a host its path, and warn of any rival for the role."""
         if (url := self.roles.get("url")) is None:
+            unused = [at for at in self.likely_urls() if at not in self.mapped]
+            if unused and "url" not in self.decided and self.has_documents():
+                self.reading.note(
+                    f"{WARNING}the URLs in {self.listing(unused)} are not used; --url-column takes them"
+                )
             return
         flagged = "url" in self.reading.options.columns
         if self.mostly(url, _WORDS.match) and not self.has_documents():
@@ -292,6 +301,7 @@ class _ColumnChooser:
     def by_cells(self, vectors: bool) -> None:
         if not self.has_content(vectors):
             urls = self.likely_urls() or self.url_like()
+            urls = [at for at in urls if "refer" not in self.plain[at]] or urls
             urls = [at for at in urls if not any(self.is_host_of(at, other) for other in urls)]
             self.take_only("url", [0] if 0 in urls and not self.headed else urls)
         if self.reading.label is None and (found := self.of_kind("class")) and not vectors:

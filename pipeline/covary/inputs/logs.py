@@ -14,7 +14,7 @@ from covary.inputs.base import ParsedRows, Parser, Reading, TextBlock, flag_rows
 from covary.inputs.table import SAMPLE_ROWS, Table
 from covary.settings.input import InputSettings
 
-ZEEK_HEADER = re.compile(r"^#separator |^#fields\t.*\n#types\t", re.MULTILINE)
+ZEEK_HEADER = re.compile(r"^#separator |^#fields\t", re.MULTILINE)
 SQUID_LINES = (
     r"(?:^|\s)(?P<time>\d{9,10}\.\d{1,6})\s+-?\d+\s+(?P<client>\S+)\s+[A-Z_]+/\d+\s+\d+\s+"
     r"(?P<method>\S+)\s+(?P<target>\S+)\s+(?P<user>\S+)\s",

@@ -8,11 +8,15 @@ from msgspec.structs import asdict, replace
 
 from covary.codec.mapping import MAPPED_ROLES, Mapper, name_of, parts_of, with_ids
 from covary.codec.paths import Values
-from covary.codec.presets import PRESETS, with_preset
+from covary.codec.presets import PRESETS, with_base, with_preset
 from covary.inputs.base import WARNING, ParsedRows, Reading, shown
 from covary.inputs.dates import DateReader
 from covary.inputs.labels import LabelReader
 from covary.settings.input import InputSettings
+
+_MISP_TABLE = InputSettings(
+    url="value", only={"to_ids": (1, True, "True", "TRUE"), "type": ("url", "domain", "hostname")}
+)
 
 Has = Callable[[str], bool]
 """Whether a file's first records have a path."""
@@ -37,6 +41,8 @@ def choose_mapping(reading: Reading, has: Has, own_url: bool, mixed: bool = Fals
             reading.note(f"{WARNING}has no field where the mapping has the URL, so it is not used")
         given = InputSettings(keep=given.keep, features=given.features)
     if not own_url and "url" not in options.columns:
+        if all(map(has, ("to_ids", "type", "value"))):
+            return with_base(given, _MISP_TABLE)
         for name, known in PRESETS.items():
             if all(map(has, known.marks)) and fits(replace(given, preset=name)):
                 return with_preset(replace(given, preset=name))
@@ -52,9 +58,10 @@ class FileMapper:
                 mapping = replace(mapping, **{role: None if name == "none" else name})
         labels = None if mapping.bad or mapping.good else LabelReader(reading).read
         mapper = Mapper(mapping, labels, DateReader(reading.options.date_order).read)
+        given = reading.options.input.given or reading.options.label_input.given
         self._mapper, self._numbers_links = mapper, not reading.wants_labels
         self.paths, self.read, self.features = mapper.paths, mapper.read, mapping.features
-        if mapping.preset or mapping.keep or reading.options.input.given or reading.wants_labels:
+        if replace(mapping, url=None, **dict.fromkeys(MAPPED_ROLES)).given or given:
             _describe(reading, mapping, has)  # or else the columns' chooser has said it all
 
     def apply(self, rows: ParsedRows, fields: dict[str, Values]) -> ParsedRows:

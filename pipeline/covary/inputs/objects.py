@@ -158,6 +158,9 @@ class ObjectReader:
         self._are_messages = are_messages
         url = tuple(self._keys[role] for role in ("url", "path") if role in roles)
         if url[1:] or (url and any(isinstance(found.get(url[0]), list) for found in objects)):
+            lists = (it for found in objects if isinstance(it := found.get(url[0]), list))
+            if any(isinstance(item, dict) for items in lists for item in items[:1]):
+                url = ("|".join(f"{url[0]}.{key}" for key in ("url", "href", "link")),)
             chosen = {role: self._keys[role] for role in MAPPED_ROLES if role in roles}
             return replace(mapping, url=url, **chosen)
         if features:

@@ -99,7 +99,7 @@ def _of_lines(reading: Reading, suffix: str, text: str, lines: list[str]) -> For
     listed = [found for line in tidy if line not in rules and (found := entry(line))]
     if reading.options.separator or not mostly(is_url, listed):
         return "csv"
-    if rules:
+    if any(map(HOSTS.line.match, rules)):
         return "urls"
     return "csv" if _has_columns(find_dialect(reading, text), suffix, len(listed)) else "urls"
 

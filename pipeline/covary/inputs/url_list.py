@@ -114,5 +114,7 @@ class UrlListParser(Parser):
         """In a hosts file, any other line is read as in a plain list."""
         if self._syntax not in (None, HOSTS, ADBLOCK):
             return self._syntax
+        if self._syntax is HOSTS and line.split(None, 1)[0] == "0":
+            return HOSTS
         found = next((it for it in (HOSTS, ADBLOCK) if it.line.match(line[:2000])), None)
         return found or (ADBLOCK if self._syntax is ADBLOCK else None)

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from covary.batches import EXAMPLES, LABELS
 from covary.codec.checks import Columns, Decoded, usable_rows, with_ids_only
+from covary.codec.links import NO_URL
 from covary.errors import InputError
 from covary.inputs.base import Chunk, NoExamplesError, ParsedRows, Reading, flag_rows, log
 from covary.inputs.ids import EarlierIds, numbered
@@ -16,8 +17,7 @@ from covary.messages import Reject, quote
 MAX_LEADING_REJECTS = 10_000
 """How many bad rows a file may start with."""
 
-_LEFT_OUT = "they have no URL to take, or block no whole site"
-_NO_URL = r"^(?:[0-9A-Fa-f]{32,128}$|/(?:[^/]|$))"
+_LEFT_OUT = "for having no URL to take or blocking no whole site"
 _DOCUMENTS = {"html", "text"}
 
 
@@ -68,7 +68,7 @@ class Validator:
         if self._held:
             first = self._held[0]
             raise NoExamplesError(f"has no usable row; line {first.offset}: {first.reason}")
-        left_out = f"{self.left_out:,} lines or records left out: {_LEFT_OUT}"
+        left_out = f"left out {self.left_out:,} of its lines or records, {_LEFT_OUT}"
         if not self.usable:
             raise NoExamplesError("has no rows" + f"; {left_out}" * bool(self.left_out))
         if self.left_out:
@@ -89,7 +89,7 @@ class Validator:
             )
         if "url" in columns and _DOCUMENTS.isdisjoint(columns):
             reason = "content: {} is a hash or a path, and not a URL"
-            wrong = pc.match_substring_regex(columns["url"], _NO_URL)
+            wrong = pc.match_substring_regex(columns["url"], NO_URL)
             flag_rows(parsed.problems, wrong, reason, columns["url"])
         is_list = "url" in columns and "label" not in columns
         if reading.wants_labels and not self._rows and self._label is None and is_list:

@@ -101,7 +101,8 @@ def _natural_rate(arguments: argparse.Namespace) -> int:
     count = 0
     logging.disable()  # the reader will say the same when they are played
     try:
-        for chunk in read_examples(arguments.files, replace(read_options(arguments), shuffle=None)):
+        options = replace(read_options(arguments, configure(arguments, {})), shuffle=None)
+        for chunk in read_examples(arguments.files, options):
             count += len(chunk.batch)
             if count >= _FASTEST * SECONDS:
                 return _FASTEST

@@ -52,6 +52,8 @@ class Registry:
             except _NoSchemaError:
                 return
             except UnavailableError as error:
+                if getattr(error.__cause__, "http_status_code", None) == 403:
+                    return  # this login may see only its own schemas
                 if str(error) != said:
                     logging.getLogger("covary").warning("%s; waiting", said := str(error))
                 time.sleep(_RETRY_SECONDS)
@@ -110,12 +112,15 @@ class Registry:
         except SchemaRegistryError as error:
             if error.error_code == _NO_SUCH_SCHEMA:
                 raise _NoSchemaError from None
+            failure: Exception = error
             cause = f"it answers {error.http_status_code}"
             if error.http_status_code in (401, 403):
                 cause += f"; check {LOGIN_VARIABLE}"
         except Exception as error:  # which HTTP library the client uses is its own affair
-            cause = f"{error!s:.200}" or type(error).__name__
-        raise UnavailableError(f"the schema registry at {self._address} cannot be asked: {cause}")
+            failure, cause = error, f"{error!s:.200}" or type(error).__name__
+        raise UnavailableError(
+            f"the schema registry at {self._address} cannot be asked: {cause}"
+        ) from failure
 
 
 def avro_as_json(schema: Any, body: bytes) -> bytes:
