@@ -22,6 +22,7 @@ COMMANDS = {
     "serve": "score over HTTP with a state's newest model, and follow its snapshots",
     "status": "show how a pipeline is doing",
     "explain": "show the tokens behind the score of a URL, or of each example in a file",
+    "compile": "compile every kernel now, so that no later command waits for that",
     "snapshots": "list the snapshots that are kept",
 }
 CONTROLS = {  # these share one module

@@ -83,7 +83,7 @@ def run(arguments: argparse.Namespace) -> None:
     log.info("playing %s, at %s examples a second", name, f"{rate:,.12g}")
     note = f"Demo on {name if arguments.files or arguments.blocklist else 'a generated feed'}"
     with launched(config, *files, arguments.init_model, note=note) as coordinator:
-        log.info("starting; the first time, compiling takes a minute or so. Ctrl-C stops it")
+        log.info("starting; Ctrl-C stops it")
         if not watched and not arguments.rate:
             coordinator.watchers.append(functools.partial(_cut_short, UNWATCHED_SECONDS * natural))
         run_with_progress(coordinator, arguments.json)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -129,8 +130,8 @@ def run(arguments: argparse.Namespace) -> None:
         check_plot(arguments.plot)
     intake, late = _Intake(), bool(arguments.labels) or arguments.label_delay is not None
     chunks = intake.accepted(read_examples(arguments.files, read_options(arguments, config)))
+    chunks = _after_compiling(config, names, chunks, late)
     with progress() as show:
-        show("starting (the first run compiles, which takes a while)")
         if late:
             played = _play_late(config, names, chunks, intake, show, arguments)
         else:
@@ -143,6 +144,22 @@ def run(arguments: argparse.Namespace) -> None:
         curves = {name: scorecard.curve() for name, scorecard in played.scorecards.items()}
         title = "Each example scored, then learned" + (" when its label came" if late else "")
         plot_mistakes(curves, arguments.plot, title)
+
+
+def _after_compiling(
+    config: "Config", names: list[str], chunks: Iterator["Chunk"], late: bool
+) -> Iterator["Chunk"]:
+    """The same chunks, once the kernels are ready for examples like the first."""
+    from covary_workers.compiling import parts
+    from covary_workers.compiling.ahead import compile_ahead
+
+    first = list(itertools.islice(chunks, 1))
+    if first and len(batch := first[0].batch):
+        has = {name for name in ("url", "html", "text") if batch[name].null_count < len(batch)}
+        needed = [parts.URLS] * bool(has) + parts.learner_parts(config.pipeline, names)
+        needed += [parts.join_part(config.pipeline)] * late
+        compile_ahead(needed + [parts.DOCUMENTS] * bool(has - {"url"}))
+    return itertools.chain(first, chunks)
 
 
 def _play(

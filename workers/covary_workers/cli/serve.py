@@ -32,6 +32,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _serve(arguments: argparse.Namespace) -> None:
     from covary.snapshots.store import Store
+    from covary_workers.compiling.ahead import compile_ahead
+    from covary_workers.compiling.parts import DOCUMENTS, URLS
     from covary_workers.config import load_config
     from covary_workers.http.follower import Follower
     from covary_workers.http.server import serving_scores
@@ -44,7 +46,8 @@ def _serve(arguments: argparse.Namespace) -> None:
     # A request gives up the GIL many times. While a model loads, each could cost it this long.
     sys.setswitchinterval(0.0001)
     with serving_scores(arguments.http or configured or DEFAULT_ADDRESS, follower) as address:
-        log.info("loading %s; the first start also compiles, for up to a minute", follower.store)
+        compile_ahead([URLS, DOCUMENTS])  # each load compiles the little that its model adds
+        log.info("loading %s", follower.store)
         follower.refresh()
         while not follower.scorer:
             time.sleep(CHECK_SECONDS)

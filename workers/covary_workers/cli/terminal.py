@@ -53,3 +53,19 @@ def progress() -> Iterator[Callable[[str], None]]:
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("starting")
         yield lambda text: bar.update(task, description=inert(text))
+
+
+@contextlib.contextmanager
+def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A function that takes how many steps are done. It does nothing off a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from rich import progress as rich
+    from rich.console import Console
+
+    columns = title, rich.BarColumn(), rich.MofNCompleteColumn(), rich.TimeElapsedColumn()
+    console = Console(stderr=True)
+    with rich.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)

@@ -10,6 +10,8 @@ from covary.snapshots.store import Store
 from covary.stream.sink import Sink
 from covary.stream.source import Source
 from covary_workers.actors.cluster import ray_cluster
+from covary_workers.compiling.ahead import compile_ahead
+from covary_workers.compiling.parts import pipeline_parts
 from covary_workers.config import Config
 from covary_workers.runtime.coordinator import Coordinator
 from covary_workers.runtime.epoch import Run
@@ -62,7 +64,11 @@ def launched(
             )
             on_serving(f"http://{stack.enter_context(server)}/")
 
-        stack.enter_context(ray_cluster(config.ray))
+        def start_ray() -> None:
+            stack.enter_context(ray_cluster(config.ray))
+            stack.enter_context(on_signal(_interrupt))  # in place of Ray's own handlers
+
+        compile_ahead(pipeline_parts(config.pipeline), meanwhile=start_ray)
         from covary_workers.actors.ray_pool import RayPool
 
         run = Run(RayPool(), source, sink, store, RunStats())
@@ -75,7 +81,7 @@ def launched(
             logging.getLogger("covary").info("finishing the round; ask again to stop at once")
             coordinator.stop()
 
-        stack.enter_context(on_signal(stop))  # after Ray has put in handlers of its own
+        stack.enter_context(on_signal(stop))
         yield coordinator
 
 

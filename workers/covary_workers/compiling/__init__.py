@@ -1,0 +1,1 @@
+"""Compiles kernels before they are needed, on all cores."""
