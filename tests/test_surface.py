@@ -175,6 +175,10 @@ def json_of_a_blocklist(folder):
         drain(local_coordinator(topics, folder, settings))
     yield from json_keys("status", "--state", folder)
     yield from json_keys("explain", "http://b.example/x", "--state", folder)
+    topics.send("features", {"id": "b", "url": "http://b.example/x"})
+    drain(local_coordinator(topics, folder, settings))
+    yield from json_keys("flagged", "--state", folder)
+    yield from json_keys("lookup", "b", "--state", folder)
 
 
 def json_output():

@@ -94,6 +94,14 @@ def test_reading_it_changes_nothing_on_disk(folder):
     assert contents(folder) == before
 
 
+def test_what_it_flagged_can_be_listed_and_looked_up(folder):
+    state = f"--state={folder}/state"
+    rows = observe.printed("flagged", "--format=jsonl", state)
+    [found] = observe.printed("lookup", rows[0]["url"], "--json", state)
+    assert sum(it["label"] for it in found["predictions"]) == rows[0]["count"]
+    assert {it["threshold"] for it in found["predictions"]} == {None}
+
+
 def test_it_resumes_as_it_did(name, folder):
     with without_ray():
         now, then = observe.resume(folder), expected(name, folder)["resumed"]

@@ -1,7 +1,8 @@
 """Parquet files that are checked when they are read."""
 
+import contextlib
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -36,11 +37,16 @@ def read_table(store: Store, file: File, columns: list[str] | None = None) -> pa
 
 
 def read_group(store: Store, file: File, group: int) -> pa.Table:
-    """One row group, checked by its pages' checksums."""
+    with opened(store, file) as reader:
+        return reader.read_row_group(group, use_threads=False)
+
+
+@contextlib.contextmanager
+def opened(store: Store, file: File) -> Iterator[pq.ParquetFile]:
+    """To read a part of a file, which is checked by its pages' checksums."""
     try:
         with store.open(file.name) as source:
-            reader = pq.ParquetFile(source, page_checksum_verification=True)
-            return reader.read_row_group(group, use_threads=False)
+            yield pq.ParquetFile(source, page_checksum_verification=True)
     except pa.ArrowInvalid as error:
         raise DamageError(f"{store}/{file.name} is damaged: {error}") from error
     except StoreError:

@@ -21,6 +21,8 @@ COMMANDS = {
     "score": "score files with a stored model",
     "serve": "score over HTTP with a state's newest model, and follow its snapshots",
     "status": "show how a pipeline is doing",
+    "flagged": "list or export the distinct URLs that were flagged",
+    "lookup": "show what was said of a URL or an id, and the labels that cover it",
     "explain": "show the tokens behind the score of a URL, or of each example in a file",
     "compile": "compile every kernel now, so that no later command waits for that",
     "snapshots": "list the snapshots that are kept",

@@ -11,10 +11,13 @@ from covary.inputs.options import ReadOptions
 from covary_workers.cli.inputs import add_input_arguments, read_options
 from covary_workers.cli.layout import fields, print_json, probability, table
 from covary_workers.cli.target import add_state_arguments, state_of
+from covary_workers.cli.values import parse_text
 from covary_workers.telemetry.rejects import note_rejects
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from covary.query.window import StoredWindow
 
 # What names a file more likely than a host. Some of these are top-level domains too.
 _LIKE_A_FILE = re.compile(
@@ -23,7 +26,7 @@ _LIKE_A_FILE = re.compile(
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [options] URL|FILE..."
+    parser.usage = "%(prog)s [options] URL|ID|FILE..."
     add = parser.add_argument
     add_state_arguments(parser)
     add("--snapshot", type=int, metavar="ROUND", help="a kept snapshot (default: the newest)")
@@ -38,12 +41,15 @@ def run(arguments: argparse.Namespace) -> None:
 
     from covary.codec import encode_predictions
     from covary.model.scorer import SnapshotScorer
+    from covary.query.window import StoredWindow
     from covary.snapshots.store import Store
 
-    scorer = SnapshotScorer.open(Store(state_of(arguments)), arguments.snapshot)
+    store = Store(state_of(arguments))
+    scorer = SnapshotScorer.open(store, arguments.snapshot)
+    window = StoredWindow(store, scorer.manifest)
     options = read_options(arguments, scorer.manifest.settings)
     explained = 0
-    for explained, example in enumerate(_examples(arguments, options), 1):
+    for explained, example in enumerate(_examples(arguments, options, window), 1):
         [line] = encode_predictions(scorer.predict(example))
         result = msgspec.json.decode(line) | {
             "snapshot": scorer.manifest.round,
@@ -57,15 +63,19 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("no example has that id" if arguments.id else "there is no usable example")
 
 
-def _examples(arguments: argparse.Namespace, options: ReadOptions) -> Iterator["pa.RecordBatch"]:
+def _examples(
+    arguments: argparse.Namespace, options: ReadOptions, window: "StoredWindow"
+) -> Iterator["pa.RecordBatch"]:
     from covary.batches import EXAMPLES, batch_of
     from covary.inputs.reader import read_examples
+    from covary.query.lookup import held_example
 
     files = [given for given in arguments.files if _is_file(given)]
     for given in arguments.files:
         if given not in files:
-            url = os.fsencode(given).decode(errors="replace")
-            yield batch_of(EXAMPLES, 1, id=[url], url=[url])
+            text = parse_text(given)
+            held = None if "://" in text else held_example(window, text)
+            yield held or batch_of(EXAMPLES, 1, id=[text], url=[text])
     rejected = 0
     for batch, rejects in read_examples(files, options) if files else ():
         note_rejects(rejects, rejected)
@@ -92,7 +102,7 @@ def _in_words(result: dict[str, Any], top: int) -> str:
     if result["threshold"] == 1:
         figures += " (warming up)"
     lines = [
-        ("example", result.get("url", result["id"])[:500]),
+        ("example", result.get("url", result["id"])),
         ("verdict", f"{verdict}; {figures}"),
         *([("override", result["override"])] if "override" in result else []),
         ("model", "version {model_version}, snapshot {snapshot}".format(**result)),

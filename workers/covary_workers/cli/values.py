@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import re
 from argparse import ArgumentTypeError
 from typing import TYPE_CHECKING
@@ -42,6 +43,11 @@ def parse_period(text: str) -> float:
         if seconds(text):
             return seconds(text)
     raise ArgumentTypeError(f"{text!r} is not a duration above 0, such as 30s, 5m or 3d")
+
+
+def parse_text(text: str) -> str:
+    """Bytes that are not UTF-8 become U+FFFD."""
+    return os.fsencode(text).decode(errors="replace")
 
 
 def parse_setting(text: str) -> tuple[str, str]:

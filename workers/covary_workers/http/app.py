@@ -18,7 +18,8 @@ from covary.monitor.shapes import Examples
 from covary.snapshots.store import Store
 from covary_workers.http.live_scoring import LiveScoring
 from covary_workers.http.metrics import CONTENT_TYPE, exposition
-from covary_workers.http.routes import add_score, new_app, read_body
+from covary_workers.http.queries import add_queries
+from covary_workers.http.routes import add_score, json_reply, new_app, read_body
 from covary_workers.http.spec import Spec
 from covary_workers.telemetry.replies import Receipt, Snapshot, Status, Timeline
 from covary_workers.telemetry.report import Report, snapshots
@@ -68,7 +69,7 @@ def make_app(latest: Callable[[], Report | None], submit: Submit, store: Store) 
 
     @app.get("/api/status", openapi_extra=spec.of(Status))
     def status() -> Response:
-        return _json(report().status())
+        return json_reply(report().status())
 
     @app.get("/api/history", openapi_extra=spec.of(Timeline))
     def history(
@@ -76,19 +77,19 @@ def make_app(latest: Callable[[], Report | None], submit: Submit, store: Store) 
         seconds: Annotated[float | None, Query(gt=0, le=1e10)] = None,
     ) -> Response:
         """The last `seconds`, or else the whole stream."""
-        return _json(report().timeline(points, seconds))
+        return json_reply(report().timeline(points, seconds))
 
     @app.get("/api/examples", openapi_extra=spec.of(Examples))
     def examples() -> Response:
-        return _json(report().figures.monitor.examples())
+        return json_reply(report().figures.monitor.examples())
 
     @app.get("/api/overrides", openapi_extra=spec.of(Overrides))
     def overrides() -> Response:
-        return _json(report().figures.progress.controls.overrides)
+        return json_reply(report().figures.progress.controls.overrides)
 
     @app.get("/api/snapshots", openapi_extra=spec.of(list[Snapshot]))
     def kept_snapshots() -> Response:
-        return _json(snapshots(store))
+        return json_reply(snapshots(store))
 
     @app.post("/api/commands", openapi_extra=spec.of(Receipt, commands.Request))
     async def command(request: Request) -> Response:
@@ -100,8 +101,9 @@ def make_app(latest: Callable[[], Report | None], submit: Submit, store: Store) 
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise HTTPException(422, f"not a command: {error}") from None
         report()
-        return _json(await _carry_out(submit(wanted), report))
+        return json_reply(await _carry_out(submit(wanted), report))
 
+    add_queries(app, spec, store, lambda: report().manifest)
     add_score(app, spec, LiveScoring(store, report).score)
 
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
@@ -124,7 +126,3 @@ async def _carry_out(logged: Future[int], report: Callable[[], Report]) -> Recei
         raise HTTPException(503, f"nothing was changed: the pipeline is {report().state}")
     round = await asyncio.wrap_future(logged)
     return Receipt(round, await until(lambda: report().figures.progress.round >= round))
-
-
-def _json(reply: object) -> Response:
-    return Response(msgspec.json.encode(reply), media_type="application/json")

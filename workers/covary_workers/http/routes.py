@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Annotated
 
+import msgspec
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -61,3 +62,7 @@ async def read_body(request: Request, limit: int) -> bytes:
     except ClientDisconnect:
         raise HTTPException(400, "the body was cut short") from None
     return bytes(body)
+
+
+def json_reply(reply: object) -> Response:
+    return Response(msgspec.json.encode(reply), media_type="application/json")

@@ -1,0 +1,72 @@
+"""What `covary flagged` and `covary lookup` give as JSON. Times are epoch seconds.
+
+The examples of a file that has no times have none here. All text comes from the feed.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from covary.messages import Verdict
+
+Scope = Literal["domain", "host", "url", "id"]  # in the order of `covary.join.keys`
+
+
+class AsOf(Struct, frozen=True):
+    """The snapshot that was read."""
+
+    round: int
+    time: float
+
+
+class FlaggedUrl(Struct, frozen=True):
+    url: str  # this and the next three are as in its latest flagged example
+    probability: float
+    source: str | None
+    context: dict[str, Any] | None
+    count: int  # of its flagged examples
+    first: float | None
+    last: float | None
+    verdict: Verdict | None  # in force now; without verdicts, the label of its latest example
+    override: str | None  # in force now
+    withdrawn: bool  # one of those two now passes it
+
+
+class FlaggedPage(Struct, frozen=True):
+    snapshot: AsOf
+    total: int  # on all pages
+    urls: list[FlaggedUrl]  # the last seen first
+
+
+class HeldPrediction(Struct, frozen=True):
+    """As it was published. A state from version 0.1 did not keep thresholds or overrides."""
+
+    id: str
+    url: str | None
+    time: float | None
+    source: str | None
+    context: dict[str, Any] | None
+    probability: float
+    label: Literal[1, 0]
+    threshold: float | None
+    model_version: int
+    verdict: Verdict | None
+    override: str | None
+
+
+class HeldLabel(Struct, frozen=True):
+    label: Literal[1, 0] | None  # null in a retraction
+    source: str
+    scope: Scope
+    time: float | None  # when it came
+    outranked: bool  # it never came into force
+    excluded: bool  # its source is, now
+
+
+class Lookup(Struct, frozen=True):
+    snapshot: AsOf
+    total: int  # held examples with this URL or id
+    predictions: list[HeldPrediction]  # the latest, newest first
+    labels: list[HeldLabel]  # the latest that cover them or the URL, newest first
+    verdict: Verdict | None  # as in `FlaggedUrl`
+    override: str | None

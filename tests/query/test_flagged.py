@@ -1,0 +1,226 @@
+"""`covary flagged` and `covary lookup`, against the predictions that were published."""
+
+import csv
+import io
+import json
+import subprocess
+from collections import Counter
+
+import pytest
+
+from covary.commands import Override, Rescale
+from covary.join import segments
+from covary_workers.cli import main
+from tests.deploy.programs import program
+from tests.http.live import running
+from tests.pipeline.local import MemoryTopics, drain, local_coordinator
+from tests.pipeline.streams import example
+
+BY_URL = {"join.key": "url", "join.priorities": {"analyst": 10}}
+HOSTILE = [
+    "http://a.example/\nevil.example CNAME .\n",
+    "http://b.example;x/$INCLUDE /etc/passwd",
+    "http://c.example%0Aevil.example/",
+    'http://(d".example/',
+    "http://*.e.example/",
+    "http://32.1.0.0.10.rpz-ip/",
+    "http://f.example.rpz-nsdname/",
+    f"http://{'g' * 64}.example/",
+    f"http://{'h.' * 120}example/",
+    "http://i..example/",
+    "http://192.0.2.1/",
+    "http://[2001:db8::1]/",
+    "http://localhost/",
+    "http://bücher.example/\u2028x",
+    "HTTP://user@UPPER.example.:8080/",
+    "=cmd|' /C calc'!A0",
+    "\t@SUM(1)",
+]
+
+
+@pytest.fixture
+def covary(tmp_path, capsys):
+    def run(*line):
+        assert main([*line, f"--state={tmp_path}"]) == 0
+        run.out, run.err = capsys.readouterr()
+        return json.loads(run.out) if "--json" in line else run.out
+
+    return run
+
+
+def visit(topics, *urls, **more):
+    for url in urls:
+        topics.now += 1000
+        topics.send("features", {"id": f"v{topics.now}", "url": url, **more})
+
+
+def label(topics, url, label, source="vendor", **more):
+    topics.now += 1000
+    topics.send("labels", {"url": url, "label": label, "source": source, **more})
+
+
+@pytest.mark.parametrize("key", ["id", "url", "domain"])
+def test_the_list_is_that_of_the_published_predictions(covary, tmp_path, monkeypatch, key):
+    monkeypatch.setattr(segments, "SEGMENT_BYTES", 20_000)
+    monkeypatch.setattr(segments, "GROUP_BYTES", 2_000)
+    topics, came, truth = MemoryTopics(), {}, {}
+    for part, requests in (range(400), []), (range(400, 700), [Rescale(3)]):
+        for i in part:
+            topics.now += 1000
+            it = example(i % 250, bad := i % 250 % 5 < 2, id=f"x{i}", context={"visit": i})
+            topics.send("features", it)
+            came[it["id"]], truth[it["url"]] = topics.now / 1000, int(bad)
+            topics.send("labels", {"id": it["id"], "url": it["url"], "label": int(bad)})
+        drain(local_coordinator(topics, tmp_path, {"join.key": key}), *requests)
+    published = sorted(topics.predictions, key=lambda it: -came[it["id"]])
+    flagged = [it for it in published if it["label"]]
+
+    rows = [json.loads(line) for line in covary("flagged", "--format=jsonl").splitlines()]
+    counts = Counter(it["url"] for it in flagged)
+    assert len(counts) >= 100
+    assert [(row["url"], row["count"]) for row in rows] == list(counts.items())
+    for row in rows:
+        own = [it for it in flagged if it["url"] == row["url"]]
+        assert (row["last"], row["first"]) == (came[own[0]["id"]], came[own[-1]["id"]])
+        assert (row["probability"], row["context"]) == (own[0]["probability"], own[0]["context"])
+        assert row["verdict"]["label"] == truth[row["url"]] == (not row["withdrawn"])
+
+    page = covary("flagged", "--search=LOGIN3", "--offset=1", "--limit=2", "--json")
+    matching = [row for row in rows if "login3" in row["url"]]
+    assert (page["total"], page["urls"]) == (len(matching), matching[1:3])
+    recent = covary("flagged", "--since=100s", "--json")["total"]
+    assert recent == pytest.approx(sum(row["last"] > rows[0]["last"] - 100 for row in rows), abs=9)
+    assert f"1 to 50 of {len(rows)}" in covary("flagged") and rows[0]["url"] in covary.out
+
+    own = [it for it in published if it["url"] == rows[5]["url"]]
+    found = covary("lookup", rows[5]["url"].replace("http://", "HXXP://") + "#top", "--json")
+    assert found["total"] == len(own)
+    assert len(found["labels"]) == len(own) or key == "domain"  # where its neighbours' cover it too
+    for name in "id", "probability", "label", "threshold", "model_version", "verdict", "context":
+        assert [it[name] for it in found["predictions"]] == [it.get(name) for it in own]
+    assert covary("lookup", own[1]["id"], "--json")["predictions"] == found["predictions"][1:2]
+    assert covary("explain", own[1]["id"], "--json")["url"] == own[1]["url"]
+
+
+def test_what_has_left_the_window_is_not_listed(covary, tmp_path):
+    topics = MemoryTopics()
+    for name, wait in ("old", 0), ("new", 7_200_000):
+        topics.now += wait
+        visit(topics, *(f"http://{name}.example/{i}" for i in range(100)))
+        block = Override("block", "domain", f"{name}.example")
+        drain(local_coordinator(topics, tmp_path, {"join.window": "1h"}), block)
+    assert covary("flagged", "--format=domains") == "new.example\n"
+    assert covary("lookup", "old.example/1", "--json")["total"] == 0
+
+
+def test_a_broken_clock_and_an_example_with_no_url_spoil_nothing(covary, tmp_path):
+    topics = MemoryTopics()
+    topics.send("features", {"id": "a", "url": "http://a.example/", "label": 1}, at=2**60)
+    topics.send("features", {"id": "b", "text": "words"})
+    drain(local_coordinator(topics, tmp_path, {"predictions.threshold": 0.001}))
+    assert '"http://a.example/",1,"",""' in covary("flagged", "--format=csv")
+    assert "left out 1 flagged examples that have no URL" in covary.err
+    assert all("flagged" in covary("lookup", id) for id in "ab")
+
+
+def test_a_lookup_tells_a_urls_story_and_a_good_label_withdraws_it(covary, tmp_path):
+    topics, url = MemoryTopics(), "http://shop.example/offer"
+    settings = BY_URL | {"predictions.threshold": 0.999999}
+
+    def go_on(*requests):
+        drain(local_coordinator(topics, tmp_path, settings), *requests)
+        visit(topics, url)
+        drain(local_coordinator(topics, tmp_path, settings))
+
+    go_on()
+    assert "none of 0 flagged" in covary("flagged") and covary("flagged", "--format=domains") == ""
+    label(topics, "shop.example", 1)
+    go_on()
+    assert covary("flagged", "--format=urls") == f"{url}\n"
+    label(topics, url, 0, "analyst")
+    label(topics, url, 1, "crowd")
+    go_on()
+    assert covary("flagged", "--format=urls") == "" and "left out 1 URLs" in covary.err
+    label(topics, url, None, "analyst", retract=True)
+    go_on(Override("allow", "domain", "shop.example"))
+
+    found = covary("lookup", url, "--json")
+    assert [(it["label"], it["verdict"], it["override"]) for it in found["predictions"]] == [
+        (0, None, "allow domain shop.example"),
+        (0, {"label": 0, "source": "analyst"}, None),
+        (1, {"label": 1, "source": "vendor"}, None),
+        (0, None, None),
+    ]
+    assert [(it["source"], it["label"], it["scope"]) for it in found["labels"]] == [
+        ("analyst", None, "url"),
+        ("crowd", 1, "url"),
+        ("analyst", 0, "url"),
+        ("vendor", 1, "domain"),
+    ]
+    assert found["verdict"] == {"label": 1, "source": "crowd"}
+    assert "good, by analyst" in covary("lookup", url) and "0.999999" in covary.out
+    never_seen = covary("lookup", "http://www.shop.example/other", "--json")
+    assert (never_seen["total"], never_seen["verdict"]["source"]) == (0, "vendor")
+
+
+@pytest.fixture
+def hostile(tmp_path):
+    """Verdicts flag these URLs, a form on a shared host, and a page that passed at first."""
+    topics, settings = MemoryTopics(), BY_URL | {"predictions.threshold": 0.999999}
+    listed = [*HOSTILE, "http://docs.example/form", "http://late.example/a"]
+    visit(topics, "http://docs.example/help", "http://late.example/a", "http://late.example/b")
+    for url in *listed, "http://late.example/b":
+        label(topics, url, 1, "=1+1\n", scope="url")
+    drain(local_coordinator(topics, tmp_path, settings))
+    visit(topics, *listed, source="-2+3", context={"user": "\x1b[2J"})
+    drain(local_coordinator(topics, tmp_path, settings))
+    return listed
+
+
+def test_feed_text_stays_text_in_every_export(covary, hostile):
+    assert [it["url"] for it in covary("flagged", "--json")["urls"]] == hostile[::-1]
+    heads, *rows = csv.reader(io.StringIO(covary("flagged", "--format=csv")))
+    assert [len(row) for row in rows] == [len(heads)] * len(hostile)
+    assert not any(cell.strip().startswith(tuple("=+-@")) for row in rows for cell in row)
+    assert len(covary("flagged", "--format=urls").split()) == len(hostile)
+    for line in ["flagged"], ["lookup", hostile[0]]:
+        assert covary(*line).replace("\n", "").isprintable()
+
+    names = ["a.example", "late.example", "upper.example", "xn--bcher-kva.example"]
+    assert covary("flagged", "--format=domains").splitlines() == names
+    assert "1 shared hosts, on which other URLs passed: docs.example" in covary.err
+    lines = covary("flagged", "--format=hosts").splitlines()
+    assert [it for it in lines if not it.startswith("#")] == [f"0.0.0.0 {it}" for it in names]
+
+
+def test_by_id_a_missed_url_that_is_labelled_bad_does_not_make_its_host_shared(covary, tmp_path):
+    topics, settings = MemoryTopics(), {"predictions.threshold": 0.999999}
+    visit(topics, "http://evil.example/missed", label=1)
+    visit(topics, "http://docs.example/help", label=0)
+    visit(topics, "http://quiet.example/unlabelled")
+    drain(local_coordinator(topics, tmp_path, settings))
+    visit(topics, *(urls := [f"http://{name}.example/x" for name in ("evil", "docs", "quiet")]))
+    blocks = (Override("block", "url", url) for url in urls)
+    drain(local_coordinator(topics, tmp_path, settings), *blocks)
+    assert covary("flagged", "--format=domains") == "evil.example\n"
+    assert "docs.example, quiet.example" in covary.err
+
+
+def test_bind_accepts_the_zone_with_one_rule_for_each_name(covary, hostile, tmp_path):
+    (zone := tmp_path / "zone").write_text(covary("flagged", "--format=rpz"))
+    line = [program("named-checkzone"), "-q", "-i", "none", "-D", "rpz.test", zone]
+    records = subprocess.run(line, check=True, capture_output=True, text=True).stdout.splitlines()
+    rules = [(it[0], *it[3:]) for it in map(str.split, records) if it[3] not in ("SOA", "NS")]
+    names = covary("flagged", "--format=domains").split()
+    assert names and sorted(rules) == [(f"{name}.rpz.test.", "CNAME", ".") for name in names]
+
+
+def test_the_routes_give_what_the_commands_print(covary, tmp_path):
+    with running(tmp_path) as live:
+        page = live.http.get("/api/flagged", params={"search": "login", "offset": 2}).json()
+        assert page["urls"] and page == covary("flagged", "--search=login", "--offset=2", "--json")
+        table = live.http.get("/api/flagged/export?format=csv").text
+        assert table == covary("flagged", "--format=csv")
+        assert live.http.get("/api/lookup?query=e7").json() == covary("lookup", "e7", "--json")
+        for wrong in "flagged?limit=0", "flagged/export?format=xml", "lookup?query=":
+            assert live.http.get(f"/api/{wrong}").status_code == 422

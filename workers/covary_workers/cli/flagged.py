@@ -1,0 +1,89 @@
+"""`covary flagged`: the distinct URLs that were flagged, to read or to export."""
+
+import argparse
+import logging
+import sys
+from typing import TYPE_CHECKING
+
+from covary_workers.cli.layout import print_json, probability, table
+from covary_workers.cli.lookup import as_of, ruling, when
+from covary_workers.cli.target import add_state_arguments, state_of
+from covary_workers.cli.values import parse_count, parse_period, parse_text
+
+if TYPE_CHECKING:
+    from covary.query.flagged import Flagged
+    from covary.query.shapes import FlaggedPage
+    from covary.snapshots.formats import Manifest
+
+FORMATS = "table", "jsonl", "csv", "urls", "domains", "hosts", "rpz"
+_PAGE = 50
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_state_arguments(parser)
+    add = parser.add_argument
+    add("--since", type=parse_period, metavar="24h", help="only this much of the stream's end")
+    add("--search", type=parse_text, default="", metavar="TEXT", help="in URL, source or context")
+    add("--limit", type=parse_count, metavar="N", help=f"rows of the table (default: {_PAGE})")
+    add("--offset", type=parse_count, default=0, metavar="N", help="rows of the table to skip")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--format", choices=FORMATS, default="table", help="(default: table)")
+    either.add_argument("--json", action="store_true", help="print the table's page as JSON")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from covary.errors import ConfigError
+    from covary.query.exports import export
+    from covary.query.flagged import Flagged
+    from covary.query.window import StoredWindow
+    from covary.snapshots.manifest import open_snapshot
+    from covary.snapshots.store import Store
+
+    if arguments.format != "table" and (arguments.limit is not None or arguments.offset):
+        raise ConfigError("--limit and --offset are for the table; an export is always whole")
+    store = Store(state_of(arguments))
+
+    def load(manifest: "Manifest") -> "Flagged":
+        return Flagged(StoredWindow(store, manifest), arguments.since)
+
+    flagged, notes = open_snapshot(store, load), []
+    if flagged.without_url:
+        notes.append(f"left out {flagged.without_url:,} flagged examples that have no URL")
+    if arguments.format == "table":
+        limit = _PAGE if arguments.limit is None else arguments.limit
+        page = flagged.page(arguments.search, arguments.offset, limit)
+        if arguments.json:
+            print_json(page)
+        else:
+            print(_in_words(page, arguments.offset))
+    else:
+        lines, left_out = export(flagged, arguments.search, arguments.format)
+        sys.stdout.writelines(f"{line}\n" for line in lines)
+        notes += left_out
+    for note in notes:
+        logging.getLogger("covary").info("%s", note)
+
+
+def _in_words(page: "FlaggedPage", offset: int) -> str:
+    import msgspec
+
+    if not page.urls:
+        return f"none of {page.total:,} flagged URLs to show, {as_of(page.snapshot)}"
+    rows = [("last seen", "first seen", "count", "P(bad)", "now", "url", "")]
+    rows += [
+        (
+            when(it.last),
+            when(it.first),
+            f"{it.count:,}",
+            probability(it.probability, ".3f"),
+            ruling(it.verdict, it.override) or "-",
+            it.url,
+            msgspec.json.encode(it.context).decode() if it.context else "",
+        )
+        for it in page.urls
+    ]
+    # The URL and its context share the last column, so that one long URL widens no other row.
+    lines = table([(*row[:5], "  ".join(row[5:])) for row in rows], left=(0, 1, 4, 5))
+    end = offset + len(page.urls)
+    more = f"; --offset {end} shows more" if end < page.total else ""
+    return f"{lines}\n{offset + 1:,} to {end:,} of {page.total:,}, {as_of(page.snapshot)}{more}"

@@ -1,0 +1,81 @@
+"""The routes that read the newest snapshot's segments: flagged URLs, and lookups."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+from fastapi import FastAPI, HTTPException, Query, Response
+
+from covary.query.exports import Format, export
+from covary.query.flagged import Flagged
+from covary.query.lookup import lookup
+from covary.query.shapes import FlaggedPage, Lookup
+from covary.query.window import StoredWindow
+from covary.snapshots.formats import Manifest
+from covary.snapshots.store import Store
+from covary_workers.http.routes import json_reply
+from covary_workers.http.spec import Spec
+
+Search = Annotated[str, Query(max_length=2048)]
+Seconds = Annotated[float | None, Query(gt=0, le=1e10)]
+
+_WAIT_SECONDS = 10  # so that queries cannot take up all of the server's threads
+_TYPES = {"jsonl": "application/jsonl", "csv": "text/csv"}
+
+
+class _Reader:
+    """One query at a time, so that queries take one core at most. Paging reads nothing again."""
+
+    def __init__(self, store: Store, newest: Callable[[], Manifest]) -> None:
+        self._store, self._newest = store, newest
+        self._turn = threading.Lock()
+        self._last: tuple[object, Flagged] | None = None
+
+    @contextlib.contextmanager
+    def window(self) -> Iterator[StoredWindow]:
+        if not self._turn.acquire(timeout=_WAIT_SECONDS):
+            raise HTTPException(503, "another query is running", {"retry-after": "2"})
+        try:
+            yield StoredWindow(self._store, self._newest(), threads=1)
+        finally:
+            self._turn.release()
+
+    @contextlib.contextmanager
+    def flagged(self, seconds: float | None) -> Iterator[Flagged]:
+        with self.window() as window:
+            wanted = window.manifest.folder, seconds
+            if not self._last or self._last[0] != wanted:
+                self._last = None  # or two would be in memory
+                self._last = wanted, Flagged(window, seconds)
+            yield self._last[1]
+
+
+def add_queries(app: FastAPI, spec: Spec, store: Store, newest: Callable[[], Manifest]) -> None:
+    reader = _Reader(store, newest)
+
+    @app.get("/api/flagged", openapi_extra=spec.of(FlaggedPage))
+    def flagged_urls(
+        search: Search = "",
+        seconds: Seconds = None,
+        offset: Annotated[int, Query(ge=0, le=10**12)] = 0,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    ) -> Response:
+        """Of the stream's last `seconds`, or else of all that is held."""
+        with reader.flagged(seconds) as flagged:
+            return json_reply(flagged.page(search, offset, limit))
+
+    @app.get("/api/flagged/export", response_class=Response)
+    def export_flagged(format: Format, search: Search = "", seconds: Seconds = None) -> Response:
+        """The header `Covary-Left-Out` says what a list to block by leaves out."""
+        with reader.flagged(seconds) as flagged:
+            lines, notes = export(flagged, search, format)
+            body = "".join(f"{line}\n" for line in lines)
+        headers = {"covary-left-out": "; ".join(notes)} if notes else {}
+        return Response(body, headers=headers, media_type=_TYPES.get(format, "text/plain"))
+
+    @app.get("/api/lookup", openapi_extra=spec.of(Lookup))
+    def look_up(query: Annotated[str, Query(min_length=1)]) -> Response:
+        """`query` is a URL or an example's id."""
+        with reader.window() as window:
+            return json_reply(lookup(window, query))
