@@ -1,5 +1,6 @@
 """The dashboard in headless Chromium, against a running pipeline."""
 
+import json
 import re
 
 import pytest
@@ -13,7 +14,7 @@ from tests.monitor.test_first_seen import BLOCKLIST, blocklist_traffic
 MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)"><a href="//evil.example">'
 ODD_URL = f"https://www.odd.example/{MARKUP}\u202efdp.exe\x1b[2J\u200b"
 AS_SHOWN = f"https://www.odd.example/{MARKUP}\\u{{202E}}fdp.exe\\u{{1B}}[2J\\u{{200B}}"
-LONG_URL = f"https://www.long.example/{'0123456789' * 150}.exe"
+LONG_URL = f"https://www.long.example/{'0123456789' * 500}.exe"
 
 
 @pytest.fixture(scope="module")
@@ -127,6 +128,35 @@ def test_a_url_is_read_and_copied_whole_by_keyboard(opened):
         assert opened.evaluate("navigator.clipboard.readText()") == url
         opened.keyboard.press("Escape")
         expect(button).to_be_focused()
+
+
+def test_a_flagged_url_is_found_looked_up_and_exported(opened, taught):
+    flagged = [it for it in taught.topics.predictions if it["label"]]
+    place, rows = opened.locator("#flagged-place"), opened.locator("#flagged-urls tbody tr")
+    total = len({it["url"] for it in flagged})
+    expect(place).to_contain_text(f"1 to 20 of {total}")
+    opened.get_by_role("button", name="Older").click()
+    expect(place).to_contain_text(f"21 to 40 of {total}")
+
+    wanted = flagged[-30]
+    opened.get_by_label("Flagged URLs").fill(wanted["url"][5:].upper())
+    opened.get_by_role("button", name="Search", exact=True).click()
+    expect(rows).to_have_count(1)
+    opened.get_by_label("Format of the export").select_option("jsonl")
+    with opened.expect_download() as download:
+        opened.get_by_role("button", name="Export", exact=True).click()
+    assert json.loads(download.value.path().read_text())["url"] == wanted["url"]
+
+    rows.get_by_role("button").click()
+    expect(opened.locator("#whole")).to_have_text(wanted["url"])
+    expect(opened.locator("#story")).to_contain_text(
+        re.compile(f"{wanted['id']}.*flagged.*the model.*analyst")
+    )
+    opened.get_by_role("button", name="Close").click()
+    opened.get_by_label("Flagged URLs").fill("odd0")
+    opened.get_by_role("button", name="Look up").click()
+    expect(opened.locator("#whole")).to_have_text(AS_SHOWN)
+    assert opened.locator("dialog :is(script, img, a)").count() == 0
 
 
 def test_a_list_holds_still_while_it_is_read_and_all_else_goes_on(page, tmp_path):

@@ -1,8 +1,11 @@
-// The dialog in which a URL can be read and copied whole.
+// The dialog in which a URL can be read and copied whole, with what Covary said of it.
 
+import { get } from "./api.js";
 import { $, el, fill, inert, spelled } from "./dom.js";
+import { story } from "./lookup.js";
 
 let shown = "";
+let turn = 0;
 
 /** A button that opens the dialog. `id` is that of an example with this URL. */
 export function opener(text, id) {
@@ -13,9 +16,22 @@ export function opener(text, id) {
   return button;
 }
 
-export function showDetails(text) {
+export async function showDetails(text, id) {
+  const mine = ++turn;
   setText(text);
+  fill($("story"), el("p.empty", "Looking it up…"));
   if (!$("details").open) $("details").showModal();
+  // The lists cut a very long URL short, but its example is stored whole.
+  const query = text.endsWith("…") ? (id ?? text) : text;
+  try {
+    const found = await get(`api/lookup?${new URLSearchParams({ query })}`, 120);
+    if (mine !== turn) return;
+    const named = found.predictions.find((it) => it.id === query);
+    if (named?.url) setText(named.url);
+    fill($("story"), story(found));
+  } catch (error) {
+    if (mine === turn) fill($("story"), el("p.empty.bad", spelled(`Not read: ${error.message}`)));
+  }
 }
 
 function setText(text) {
@@ -23,7 +39,7 @@ function setText(text) {
   fill($("whole"), inert(text));
   fill(
     $("whole-note"),
-    text.endsWith("…") && "This is cut short at the “…”. ",
+    text.endsWith("…") && "This is cut short at the “…”, until a snapshot holds its example. ",
     spelled(text) !== text && "It holds invisible characters, shown as \\u{…}. Copy keeps them.",
   );
 }

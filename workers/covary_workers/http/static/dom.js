@@ -41,6 +41,8 @@ export function inert(text) {
   return element;
 }
 
+export const sourceName = (source) => (source ? inert(source) : el("span.quiet", "(not named)"));
+
 /** A coloured segment that fills `share` (0 to 1) of a bar. */
 export function part(share, tone) {
   const element = el(`i.${tone}`);

@@ -1,24 +1,23 @@
 // The lists of URLs. Each holds still while it is read, and says so.
 
 import { opener } from "./details.js";
-import { $, el, fill, inert, table } from "./dom.js";
+import { $, el, fill, inert, sourceName, table } from "./dom.js";
 import { count, fixed, probability } from "./format.js";
 
 const MOST_OVERRIDES = 200;
 
-export const sourceName = (source) => (source ? inert(source) : el("span.quiet", "(not named)"));
-
-export function isBeingRead(list) {
+/** Whether the list is being read, in which case its card says that it is held. */
+export function holdIfRead(list) {
   const selection = getSelection();
   const selected = !selection.isCollapsed && list.contains(selection.anchorNode);
   const inUse = selected || list.matches(":hover, :focus-within, :has(.opened)");
-  return inUse && list.querySelector("table") != null;
+  const held = inUse && list.querySelector("table") != null;
+  list.closest(".card").querySelector(".still").hidden = !held;
+  return held;
 }
 
 function fillList(id, ...children) {
-  const held = isBeingRead($(id));
-  $(id).closest(".card").querySelector(".still").hidden = !held;
-  if (!held) fill($(id), ...children);
+  if (!holdIfRead($(id))) fill($(id), ...children);
 }
 
 export function showLists({ novelty, windows, held_back }, { novel, mistakes }) {

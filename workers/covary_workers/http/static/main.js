@@ -5,6 +5,7 @@ import { showExamples, showHistory } from "./charts.js";
 import { offerDetails } from "./details.js";
 import { $, el, fill } from "./dom.js";
 import { offerToExplain } from "./explain.js";
+import { followFlagged, offerFlagged } from "./flagged.js";
 import { clock } from "./format.js";
 import { showHeadlines, showState } from "./headlines.js";
 import { showLists, showOverrides } from "./lists.js";
@@ -34,7 +35,7 @@ async function poll() {
   const { seconds } = span();
   const history = `api/history?points=300${seconds ? `&seconds=${seconds}` : ""}`;
   try {
-    const replies = await Promise.all(["api/status", history, "api/examples"].map(get));
+    const replies = await Promise.all(["api/status", history, "api/examples"].map((it) => get(it)));
     await fetchOverrides(...replies);
     if (mine !== turn) return;
     show(...replies);
@@ -60,6 +61,7 @@ function show(status, history, examples) {
   showTables(status);
   showLists(status, examples);
   showOverrides(overrides.rules);
+  followFlagged(status);
   // A note marks a feed that is played back, not live, so chart it by example, not by time.
   usualSpan = status.runtime.note ? "#examples" : "#1h";
   for (const button of $("spans").children) button.ariaPressed = SPANS[button.value] === span();
@@ -115,4 +117,5 @@ addEventListener("hashchange", poll);
 
 offerToExplain();
 offerDetails();
+offerFlagged();
 poll();

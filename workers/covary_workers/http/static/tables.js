@@ -1,8 +1,7 @@
 // The ledger, and the tables.
 
-import { $, bar, el, fill, part, table } from "./dom.js";
+import { $, bar, el, fill, part, sourceName, table } from "./dom.js";
 import { count, duration, percent, signed } from "./format.js";
-import { sourceName } from "./lists.js";
 import { key } from "./plot.js";
 import { fitToShow, whyNoErrorRate } from "./withheld.js";
 
