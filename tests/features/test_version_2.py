@@ -19,6 +19,7 @@ from covary.rows import Rows
 
 V1, V2 = Featuriser(22, 1), Featuriser(22, 2)
 PIECES = [*"/\\.;?#@%:aB1-é ", "..", "%2F", "%2e", "%25", "%3B", "a.example", "x.co.uk", "1.2.3.4"]
+PIECES += [".php", ".ASPX/", "%00"]
 ANY_URL = st.lists(st.sampled_from(PIECES), max_size=20).map("".join)
 
 
@@ -58,8 +59,9 @@ def test_the_plain_path_is_that_of_a_slow_version(url):
             kept = kept[:-1]
         elif segment not in (b"", b"."):
             kept.append(b"/" + segment)
+    path = re.sub(rb"(?s)(\.php|\.aspx)/.*", rb"\1", b"".join(kept))
     text, marks, _ = url_views(text, marks[None])
-    assert text[marks[0, PATH] : marks[0, END]].tobytes() == b"".join(kept)
+    assert text[marks[0, PATH] : marks[0, END]].tobytes() == path
 
 
 @settings(derandomize=True, deadline=None, max_examples=100)
@@ -86,6 +88,7 @@ def test_the_tokens_of_each_view_sum_to_its_row(url):
         "evil.example/news%2F..%2Fpay/login.php",
         "evil.example/news/..;/pay;a=news/login.php;news",
         "evil.example\\pay\\log\tin.php",
+        "evil.example/pay/login.php/news/today.html",
         "ᵉvil。example/pay/login.php",
     ],
 )

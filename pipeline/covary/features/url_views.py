@@ -1,8 +1,9 @@
 """The views of a URL that version 2 scores. The highest score counts, so padding cannot lower it.
 
 The first view is the *plain* URL, which keeps only what is needed to reach the page: the host, the
-port, and a path in lower case with no escapes, dot segments, `;` parameters or needless slashes.
-Each other view adds one part to it. Views have the layout of `url_parser`.
+port, and a path in lower case with no escapes, dot segments, `;` parameters or needless slashes,
+that ends at the first script. Each other view adds one part to it. Views have the layout of
+`url_parser`.
 """
 
 import numpy as np
@@ -25,80 +26,84 @@ from covary.jit import inner, kernel, u
 from covary.rows import Array
 
 _SLASH, _BACKSLASH, _DOT, _SEMICOLON, _PERCENT, _TWO, _FIVE = b"/\\.;%25"
+_SCRIPTS = np.array(
+    [int.from_bytes(ending) for ending in b".php .asp .aspx .jsp .cgi .cfm .pl".split()], np.uint64
+)
 # What a view adds is a set of bits: one for the mark of each part. PATH adds what the plain path
 # leaves out.
 _EVERYTHING = 1 << PATH | 1 << QUERY | 1 << FRAGMENT | 1 << USER
+_MOST_VIEWS = 5
 
 
 def url_views(text: Array, marks: Array) -> tuple[Array, Array, Array]:
     """The text and marks of the views of parsed URLs, and where each URL's views start."""
-    first, additions = _list_views(text, marks)
-    out, out_marks = _write_views(text, marks, first, additions)
+    out, out_marks, first = _write_views(text, marks)
     return frozen(out), out_marks, first
 
 
 def whole_urls(text: Array, marks: Array) -> tuple[Array, Array]:
     """The text and marks of one view of each URL, which has all its parts."""
-    first, additions = np.arange(len(marks) + 1), np.full(len(marks), _EVERYTHING)
-    out, out_marks = _write_views(text, marks, first, additions)
+    out, out_marks = _write_whole(text, marks)
     return frozen(out), out_marks
 
 
 @kernel
-def _list_views(text: Array, marks: Array) -> tuple[Array, Array]:
-    first, additions = np.zeros(len(marks) + 1, np.int64), np.zeros(5 * len(marks), np.int64)
-    count = 0
+def _write_views(text: Array, marks: Array) -> tuple[Array, Array, Array]:
+    out = np.empty(_MOST_VIEWS * (len(text) + len(marks)), np.uint8)
+    views = np.empty((_MOST_VIEWS * len(marks), END + 1), np.int64)
+    first = np.zeros(len(marks) + 1, np.int64)
+    at = count = 0
     for i in range(len(marks)):
+        m, plain = marks[i], views[count]
+        at = _write_view(text, m, 0, out, at, plain)
         count += 1
-        if _hides_text(text, marks[i, PATH], marks[i, QUERY]):
-            additions[count] = 1 << PATH
-            count += 1
-        for part in range(QUERY, END):
-            if marks[i, part + 1] > marks[i, part]:
-                additions[count] = 1 << part
-                count += 1
+        length = plain[QUERY] - plain[PATH]
+        for part in range(PATH, END):
+            if m[part + 1] - m[part] > (length if part == PATH else 0):
+                end = _write_view(text, m, 1 << part, out, at, views[count])
+                if end - at > plain[END] - plain[SCHEME]:  # else the path was only spelt longer
+                    at, count = end, count + 1
         first[i + 1] = count
-    return first, additions[:count]
-
-
-@inner
-def _hides_text(text: Array, start: int, end: int) -> bool:
-    """Whether a path has a parameter, or a ".." that an escaped slash hid from the parser."""
-    dots = -1  # how many the segment has, while it has nothing else
-    while start < end:
-        byte, width = unescape(text, start, end)
-        slash = (byte == _SLASH) | (byte == _BACKSLASH)
-        if byte == _SEMICOLON or (slash and dots == 2):
-            return True
-        dots = 0 if slash else dots + 1 if byte == _DOT and dots >= 0 else -1
-        start += width
-    return dots == 2
+    return out[:at], views[:count], first
 
 
 @kernel
-def _write_views(text: Array, marks: Array, first: Array, additions: Array) -> tuple[Array, Array]:
-    room = 0
-    for i in range(len(marks)):
-        room += (first[i + 1] - first[i]) * (marks[i, END] - marks[i, SCHEME] + 1)
-    out, out_marks = np.empty(room, np.uint8), np.empty((len(additions), END + 1), np.int64)
+def _write_whole(text: Array, marks: Array) -> tuple[Array, Array]:
+    out, views = np.empty(len(text) + len(marks), np.uint8), np.empty_like(marks)
     at = 0
     for i in range(len(marks)):
-        for view in range(first[i], first[i + 1]):
-            at = _write_view(text, marks[i], additions[view], out, at, out_marks[view])
-    return out[:at], out_marks
+        at = _write_view(text, marks[i], _EVERYTHING, out, at, views[i])
+    return out[:at], views
 
 
 @inner
 def _write_view(text: Array, m: Array, added: int, out: Array, at: int, marks: Array) -> int:
     for part in SCHEME, HOST, PORT:
         marks[part], at = at, copy_bytes(text, m[part], m[part + 1], out, at)
-    marks[PATH], at = at, _write_path(text, m[PATH], m[QUERY], added >> PATH & 1 == 0, out, at)
+    plain = added >> PATH & 1 == 0
+    marks[PATH], at = at, _write_path(text, m[PATH], m[QUERY], plain, out, at)
+    if plain:
+        at = _end_of_script(out, marks[PATH], at)
     for part in range(QUERY, END):
         marks[part] = at
         if added >> part & 1:
             at = copy_bytes(text, m[part], m[part + 1], out, at)
     marks[END] = at
     return at
+
+
+@inner
+def _end_of_script(path: Array, start: int, end: int) -> int:
+    """A server runs "/login.php" for "/login.php/anything", so the path can end there."""
+    ending = u(0)  # the last bytes since a dot
+    for i in range(start, end):
+        byte = path[u(i)]
+        if byte == _SLASH:
+            for script in _SCRIPTS:
+                if ending == script:
+                    return i
+        ending = u(byte) if byte == _DOT else ending << u(8) | u(byte)
+    return end
 
 
 @inner
