@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from covary.features.featuriser import Featuriser
 from covary.inputs.options import ReadOptions
 from covary.inputs.reader import read_examples
 from covary.learners.base import LabelledBatch
 from covary.learners.catalogue import make_learner
-from covary.rows import Rows
 from covary.settings.learner import LearnerSettings
 
 BITS = 22
@@ -26,15 +26,19 @@ SETS = {
 }
 
 
-def load(name):
+def read(file):
+    """A file's examples, and their labels as ±1."""
     if not os.environ.get("COVARY_DATA"):
         sys.exit("COVARY_DATA must name the folder of real data")
-    path = Path(os.environ["COVARY_DATA"], SETS[name])
-    batches = [chunk.batch for chunk in read_examples([str(path)], ReadOptions())]
-    y = np.concatenate([batch["label"].to_numpy() for batch in batches]) * 2.0 - 1
-    return LabelledBatch(
-        Rows.concat(list(map(Featuriser(BITS).transform, batches))), y, np.ones(len(y))
-    )
+    path = Path(os.environ["COVARY_DATA"], file)
+    examples = pa.concat_batches([it.batch for it in read_examples([str(path)], ReadOptions())])
+    return examples, examples["label"].to_numpy() * 2.0 - 1
+
+
+def load(name):
+    """Version 1 of the features, which is one row for each example, and so suits any peer."""
+    examples, y = read(SETS[name])
+    return LabelledBatch(Featuriser(BITS, version=1).transform(examples), y, np.ones(len(y)))
 
 
 def learner(name, bits=BITS, **settings):

@@ -30,12 +30,17 @@ def as_dicts(rows, unit=False):
 
 
 def vowpal_scores(batch):
-    """The progressive scores of each setting. VW scales features itself, so they are raw."""
+    """The progressive scores of each setting. VW scales features itself, so they are raw.
+
+    A row whose label is 0 is only scored.
+    """
     with tempfile.TemporaryDirectory() as folder:
         data, scores = Path(folder, "rows.vw"), Path(folder, "scores")
         with data.open("w") as file:
             for y, row in zip(batch.y, as_dicts(batch.rows), strict=True):
-                print(f"{y:.0f} |", *(f"{i}:{x:.6g}" for i, x in row.items()), file=file)
+                print(
+                    f"{y:.0f} |" if y else "|", *(f"{i}:{x:.6g}" for i, x in row.items()), file=file
+                )
         for setting in VW_SETTINGS:
             flags = ["--quiet", "-b", str(BITS), "-d", data, "-c", "-p", scores, *setting.split()]
             subprocess.run([sys.executable, "-m", "vowpalwabbit", *flags], check=True)
