@@ -13,7 +13,7 @@ from covary.features.featuriser import Featuriser
 from covary.learners import blend
 from covary.learners.base import LabelledViews
 from covary.learners.mixer import COUNT, OWN_MISTAKES
-from covary.learners.signals.regression import Regression
+from covary.learners.signals.regression import ASSUMED, ENTRY, STATED, Regression
 from covary.learners.signals.values import NAMES, Signals
 from covary.learners.stack import Stack
 from covary.state import state_hash
@@ -113,7 +113,36 @@ def test_the_regression_is_that_of_a_slow_version():
         )
         mean = mean + alpha * label * step
         precision += alpha * (1 - alpha) * np.outer(row, row)
-    assert_allclose(Regression(4).learn(x[:, 0], x[:, 1:], y, np.ones(400)), expected, atol=0.02)
+    given = Regression(4).learn(x[:, 0], x[:, 1:], y, np.ones(400), np.full(400, STATED))
+    assert_allclose(given, expected, atol=0.02)
+
+
+def two_classes(size, bad_share):
+    """A signal that is normal in each class, so that the log odds are known."""
+    random = np.random.default_rng(0)
+    y = np.where(random.random(size) < bad_share, 1.0, -1.0)
+    return random, y, np.column_stack([np.ones(size), random.normal(1.5 * y)])
+
+
+@pytest.mark.parametrize("entries_per_bad", [4, 40])
+def test_list_entries_leave_the_log_odds_those_of_the_traffic(entries_per_bad):
+    bad = 0.02 * (1 + entries_per_bad)
+    random, y, signals = two_classes(40_000, bad / (bad + 0.98))
+    entries = (y > 0) & (random.random(len(y)) > 0.02 / bad)
+    regression = Regression(2)
+    regression.learn(0 * y, signals, y, np.ones(len(y)), np.where(entries, ENTRY, STATED))
+    assert_allclose(regression.weights[1:], [log(0.02 / 0.98), 3], atol=0.4)
+
+
+def test_unlisted_bad_examples_bend_the_weights_less_when_their_labels_are_assumed():
+    random, y, signals = two_classes(40_000, 0.05)
+    y[random.random(len(y)) < 0.3] = -1
+    slopes = []
+    for origin in STATED, ASSUMED:
+        regression = Regression(2)
+        regression.learn(0 * y, signals, y, np.ones(len(y)), np.where(y > 0, STATED, origin))
+        slopes.append(regression.weights[2])
+    assert slopes[0] < 2.3 and slopes[1] == pytest.approx(3, abs=0.4)
 
 
 def test_a_full_table_keeps_what_is_frequent_and_counts_decay():
@@ -169,13 +198,14 @@ def test_shards_learn_as_one_does_and_no_label_leaks():
     assert 0.47 < np.mean((alone > 0) != (chance > 0)) < 0.53
 
 
-def test_a_list_entry_teaches_the_signals_and_not_the_combiner():
+def test_a_list_entry_teaches_the_signals_and_not_the_mixer():
     model, views = learner("blend-v2", 14), views_of(["evil.example/a"])
+    model.learn(span(views_of(["devil.example/b"]), np.ones(1), 0, 1))  # so that it has margins
     before, parts = model.state(), model.score(views).parts
     model.merge([model.propose(LabelledViews(views, np.ones(1), np.full(1, 0.5)), 0 * parts)])
     changed = {name for name, table in model.state().items() if table != before[name]}
-    assert {"signals.hosts", "signals.paths", "signals.keys", "a.adagrad.weights"} <= changed
-    assert not changed & {"mixer", "drift", "regression.weights"}
+    assert {"signals.hosts", "signals.paths", "signals.keys", "regression.weights"} <= changed
+    assert not changed & {"mixer", "drift"}
     at = NAMES.index("earlier labels of the domain") + 1
     assert model.signals.values(views.urls)[0, at] == pytest.approx(log(1.5), abs=0.01)
 

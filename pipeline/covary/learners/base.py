@@ -29,6 +29,7 @@ class LabelledViews(NamedTuple):
     views: Views
     y: Array
     weight: Array
+    assumed: Array | bool = False  # which are good only because no label came
 
 
 Labelled = LabelledBatch | LabelledViews
@@ -66,8 +67,8 @@ class Learner(Protocol):
     def propose(self, batch: Labelled, parts: Array) -> Update:
         """On a shard: the update that this batch asks for. Changes nothing.
 
-        `parts` are those of the scores that the examples were given on arrival. An example
-        that was never scored has zeros, and teaches all but the combiner.
+        `parts` are those of the scores that the examples were given on arrival. A list
+        entry was never scored, and has zeros: it stays out of calibration and the drift test.
         """
 
     def merge(self, updates: Sequence[Update]) -> Any:

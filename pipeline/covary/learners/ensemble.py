@@ -128,7 +128,7 @@ class Ensemble:
     # Learning alone
 
     def learn(self, batch: Labelled) -> Scores:
-        views, y, h = self._weighted(batch)
+        views, y, h, _ = self._weighted(batch)
         signals = self.signals.learn(views.urls, y, h) if self.signals and views.urls else None
         parts, odds = self.combiner.new_parts(views.size, signals), np.empty(views.size)
         for start, stop in self._stretches(h):
@@ -181,9 +181,14 @@ class Ensemble:
     # Learning across shards
 
     def propose(self, batch: Labelled, parts: Array) -> ShardUpdate:
-        views, y, weight = self._weighted(batch)
+        views, y, weight, assumed = self._weighted(batch)
         margins = self.combiner.new_parts(views.size, None)
         parts = np.reshape(parts, margins.shape)
+        if self.signals and views.urls:
+            parts, entries = parts.copy(), ~parts.any(axis=1)
+            if entries.any():  # their values on arrival are those of now
+                parts[entries] = self.score(views.take(np.flatnonzero(entries))).parts
+            self.combiner.mark(parts, entries, assumed)
         if not weight.all():
             kept = np.flatnonzero(weight)
             views, y, weight = views.take(kept), y[kept], weight[kept]
@@ -292,4 +297,4 @@ class Ensemble:
         factor = np.where(y > 0, self.settings.bad_weight, self.settings.good_weight)
         weight = np.minimum(np.minimum(batch.weight, MAX_WEIGHT) * factor, MAX_WEIGHT)
         weight[np.diff(views.rows.indptr[views.first]) == 0] = 0.0
-        return LabelledViews(views, y, weight)
+        return LabelledViews(views, y, weight, *batch[3:])

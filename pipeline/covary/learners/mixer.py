@@ -48,6 +48,9 @@ class Mixer:
     def refresh(self, parts: Array) -> None:
         pass
 
+    def mark(self, parts: Array, entries: Array, assumed: Array | bool) -> None:
+        pass
+
     def shares(self, parts: Array) -> dict[str, float]:
         return {}
 

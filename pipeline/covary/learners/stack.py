@@ -1,7 +1,8 @@
 """The blend's combiner in version 2: a regression weighs the blend's log odds and the signals.
 
-`parts` holds the members' margins, then how many times a seat had been cleared when the example
-came, then the signals. By that count a fresh team knows which margins are not its own.
+`parts` holds the members' margins, how many times a seat had been cleared when the example came,
+the origin of its label, and the signals. By that count a fresh team knows which margins are not
+its own.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from covary.learners.blend import Blend
-from covary.learners.signals.regression import Regression
+from covary.learners.signals.regression import ASSUMED, ENTRY, STATED, Regression
 from covary.learners.signals.values import NAMES
 from covary.learners.tables import column
 from covary.rows import Array
@@ -23,25 +24,26 @@ class Stack(Blend):
         super().__init__(names)
         self.regression = Regression(len(NAMES))
         self.cleared = np.zeros(len(self.inputs))  # for each member's column, the count just after
-        self._stamp = len(self.inputs)
-        self._signals = slice(self._stamp + 1, None)
+        self._stamp, self._origin = len(self.inputs), len(self.inputs) + 1
+        self._signals = slice(self._origin + 1, None)
 
     def new_parts(self, size: int, signals: Array | None) -> Array:
-        parts = np.zeros((size, self._stamp + 1 + len(NAMES)))
+        parts = np.zeros((size, self._origin + 1 + len(NAMES)))
         parts[:, self._stamp] = self.cleared.max()
         if signals is not None:
             parts[:, self._signals] = signals
         return parts
 
     def odds(self, parts: Array) -> Array:
-        zeros = np.zeros(len(parts))
-        return self.regression.learn(super().odds(parts), parts[:, self._signals], zeros, zeros)
+        return self.regression.odds(super().odds(parts), parts[:, self._signals])
 
     def learn(self, parts: Array, y: Array, h: Array, missed: Array) -> tuple[Array, Sequence[int]]:
         parts[:, : self._stamp][parts[:, self._stamp, None] < self.cleared] = 0.0
-        odds, reset = super().learn(parts, y, h, missed)
+        origins = parts[:, self._origin].copy()
+        odds, reset = super().learn(parts, y, h * (origins != ENTRY), missed)
         span = slice(len(odds))
-        odds = self.regression.learn(odds, parts[span, self._signals], y[span], h[span])
+        signals = parts[span, self._signals]
+        odds = self.regression.learn(odds, signals, y[span], h[span], origins[span])
         if reset:
             self.cleared[list(reset)] = self.cleared.max() + 1
             if len(self.teams()) > 1:  # after drift, the signals must earn their weights again
@@ -50,6 +52,9 @@ class Stack(Blend):
 
     def refresh(self, parts: Array) -> None:
         parts[:, self._stamp] = self.cleared.max()
+
+    def mark(self, parts: Array, entries: Array, assumed: Array | bool) -> None:
+        parts[:, self._origin] = np.where(entries, ENTRY, np.where(assumed, ASSUMED, STATED))
 
     def gains(self, parts: Array) -> Array:
         has_url = parts[:, self._signals][:, :1] != 0

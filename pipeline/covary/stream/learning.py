@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from covary.batches import EXAMPLES, batch_of
+from covary.join.logs import ASSUMPTION
 from covary.learners.base import LabelledViews
 from covary.model.published import PublishedModel
 from covary.rows import Array
@@ -34,10 +35,14 @@ class ToLearn:
         if not (self.joins or self.entries):
             return None
         examples, records = self._examples(), [*self.joins, *self.entries]
-        label, weight = (np.concatenate([it[n] for it in records]) for n in ("label", "weight"))
+        label, weight, source = (
+            np.concatenate([it[name] for it in records]) for name in ("label", "weight", "source")
+        )
+        assumed = source == ASSUMPTION
         if self.joins and self.entries:
             order = _interleaved(sum(map(len, self.joins)), sum(map(len, self.entries)))
             examples, label, weight = examples.take(order), label[order], weight[order]
+            assumed = assumed[order]
 
         # The window keeps examples as they came, which is far smaller than their features.
         inputs, y = model.inputs(examples), 2.0 * label - 1
@@ -57,7 +62,7 @@ class ToLearn:
             if len(stored):
                 parts[kept] = stored[:, start : start + width]
             start += width
-            updates[name] = learner.propose(LabelledViews(inputs[name], y, weight), parts)
+            updates[name] = learner.propose(LabelledViews(inputs[name], y, weight, assumed), parts)
         return dict(updates)
 
     def _examples(self) -> pa.RecordBatch:
