@@ -8,7 +8,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import files, live, mapped, memory, topics
+from benchmarks.speed import files, latency, live, mapped, memory, topics
 from benchmarks.speed.bench import Bench
 
 SUITES = {
@@ -23,6 +23,7 @@ SUITES = {
     "arrow": topics.batches,
     "mapped": mapped.mapped,
     "sizing": topics.sizing,
+    "latency": latency.latency,
     "live": live.live,
     "window": memory.window,
     "tokens": memory.one_off_tokens,
@@ -35,6 +36,7 @@ def main():
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--inputs", type=Path, help="keep the generated files here, for next time")
+    parser.add_argument("--release", type=Path, help="a checkout of an earlier Covary, as a peer")
     given = parser.parse_args()
     if unknown := set(given.suites) - set(SUITES):
         parser.error(f"there is no suite {unknown.pop()}")

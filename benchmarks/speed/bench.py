@@ -21,6 +21,7 @@ class Bench(contextlib.ExitStack):
     def __init__(self, given, scratch):
         super().__init__()
         self.rows, self.runs, self.inputs = given.rows, given.runs, given.inputs or scratch
+        self.release = given.release and given.release.resolve()
         self.inputs.mkdir(exist_ok=True)
         self._scratch, self._count = scratch, itertools.count()
 

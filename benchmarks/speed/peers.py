@@ -64,6 +64,25 @@ def bare(servers, prefix, count):
             producer.send(out, record.value, record.key)
 
 
+def scoring(servers, prefix, state):
+    """Scores whatever each poll brings with a fixed model, until it is ended. It reads no label."""
+    from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+
+    from covary import Model
+
+    model, topic = Model.load(state), f"{prefix}.features"
+    common = {"bootstrap_servers": servers, "metrics_enabled": False}
+    consumer, producer = KafkaConsumer(**common), KafkaProducer(**common)
+    consumer.assign([TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)])
+    while True:
+        if records := [record for some in consumer.poll(1000).values() for record in some]:
+            examples = [json.loads(record.value) for record in records]
+            scores = model.predict_many(example["url"] for example in examples)
+            for record, example, score in zip(records, examples, scores, strict=True):
+                answer = json.dumps({"id": example["id"], "probability": score.probability})
+                producer.send(f"{prefix}.predictions", answer.encode(), record.key)
+
+
 def river(servers, prefix, count):
     from river.linear_model import PAClassifier
 

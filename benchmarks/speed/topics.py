@@ -46,9 +46,13 @@ def filled(bench, rows, *flags, **changes):
 class Pipeline(Running):
     """`covary run`, watched through its API."""
 
-    def __init__(self, bench, settings, *flags):
-        command = ["run", "--state", bench.new_path(), "--http", "127.0.0.1:0", *flags]
-        super().__init__(command, bench.new_path(), environment_of(settings))
+    def __init__(self, bench, settings, *flags, release=None):
+        """`release` is the checkout of an earlier Covary, to run in place of this one."""
+        self.state, environment = bench.new_path(), environment_of(settings)
+        if release:
+            environment["PYTHONPATH"] = f"{release / 'pipeline'}:{release / 'workers'}"
+        command = ["run", "--state", self.state, "--http", "127.0.0.1:0", *flags]
+        super().__init__(command, bench.new_path(), environment)
         self.url = self.until(lambda: re.search(r"http://[0-9.:]+", self.log.read_text()))[0]
 
     def status(self):
@@ -67,6 +71,12 @@ class Pipeline(Running):
             return left <= 0 and status
 
         return self.until(reached, seconds=3600)
+
+    def actor(self, kind):
+        return next(p for p in self.processes() if p.cmdline()[0].startswith(f"ray::{kind}"))
+
+    def cpu_seconds(self):
+        return sum(sum(process.cpu_times()[:2]) for process in self.processes())
 
     def finish(self):
         self.terminate()

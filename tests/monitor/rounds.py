@@ -10,7 +10,7 @@ from covary.settings.pipeline import PipelineSettings
 from covary.snapshots.formats import Plan
 from covary.stream.progress import Progress
 from covary.stream.result import Result
-from covary.stream.shard import ARRIVALS
+from covary.stream.scores import ARRIVALS
 
 SETTINGS = PipelineSettings(challengers=("pa",))
 

@@ -130,6 +130,8 @@ class MemoryTopics:
 
 
 class MemoryLog:
+    labels_topic = "labels"
+
     def __init__(self, topics):
         self.topics = topics
 
@@ -200,7 +202,7 @@ class MemorySink:
 
 
 def local_coordinator(
-    source, state, settings=None, *, sink=None, pool=None, store=None, init_model=None
+    source, state, settings=None, *, sink=None, pool=None, store=None, init_model=None, leases=False
 ):
     """`settings` are dotted config keys, on top of `SMALL`. `MemoryTopics` need no `sink`."""
     store = store or Store(str(state), durable=False)
@@ -208,7 +210,7 @@ def local_coordinator(
     config = load_config(None, SMALL | (settings or {}), kept)
     prepare_state(store, source, config.pipeline, init_model and Store(str(init_model)))
     run = Run(pool or LocalPool(), source, sink or MemorySink(source), store, RunStats())
-    return Coordinator(run, config.pipeline, config.snapshots)
+    return Coordinator(run, config.pipeline, config.snapshots, leases=leases)
 
 
 def drain(coordinator, *requests):

@@ -23,6 +23,7 @@ from covary.snapshots.store import Store
 from covary.state import state_hash
 from covary_workers.actors.pool import CrashError
 from covary_workers.runtime import recovery
+from tests.pipeline.leases import Arrivals, without_threads
 from tests.pipeline.local import (
     LocalPool,
     MemoryLog,
@@ -78,6 +79,12 @@ FAULTS = [
 ]
 """A step, and what fails there: the Actor, the Coordinator with all its actors, or the Disk."""
 
+LEASE_CALLS = ("offer_leased", "hold", "route_leased", "lease_after")
+LEASE_FAULTS, RECOVERY_FAULTS = (
+    [(f"{when} {call}", who) for call in calls for when in ("before", "after") for who in "AC"]
+    for calls in (LEASE_CALLS, ["all_allowed"])
+)
+
 
 class Killed(BaseException):
     pass
@@ -89,11 +96,13 @@ class Schedule:
     def __init__(self, faults=()):
         self.faults, self.passes, self.armed = list(faults), Counter(), False
         self.refused = False  # a fault made a request fail, so that it was made again later
+        self.meanwhile = lambda: None
 
     def answered(self, request):
         self.refused |= request.exception() is not None
 
     def at(self, step):
+        self.meanwhile()
         self.passes[step] += self.armed
         if not (self.armed and self.faults and self.faults[0][0] == step):
             return
@@ -169,8 +178,14 @@ class ErraticLog(MemoryLog):
 
 @mock.patch("covary_workers.actors.compactor.ThreadPoolExecutor", SlowWriter)
 @mock.patch("covary.join.segments.SEGMENT_BYTES", 1200)  # so that some fill up
-def run(stream, schedule, *, erratic=None, plans=None):
-    """How a run ends, and the plans that it logged. Given `plans`, it follows those."""
+@mock.patch("covary_workers.runtime.readers._WORTH_FETCHING_AHEAD", 4)
+@mock.patch("covary.stream.planner._LEADS_IN_A_WAIT", 1)  # or leases would all be spent at once
+@without_threads()
+def run(stream, schedule, *, erratic=None, live=None, plans=None):
+    """How a run ends, and the plans that it logged. Given `plans`, it follows those.
+
+    With the seed `live`, records arrive and shards score between any two steps.
+    """
     settings, requests = SCENES[stream % len(SCENES)]
     topics = MemoryTopics()
     (send_listed if stream % len(SCENES) >= LISTED_FROM else send_disordered)(
@@ -178,6 +193,9 @@ def run(stream, schedule, *, erratic=None, plans=None):
     )
     if erratic is not None:
         topics.rng, topics.open_log = np.random.default_rng(erratic), lambda: ErraticLog(topics)
+    if live is not None:
+        arrivals = Arrivals(topics, np.random.default_rng(live))
+        schedule.meanwhile = lambda: arrivals.go_on(pool)
 
     asked = {}
 
@@ -199,7 +217,12 @@ def run(stream, schedule, *, erratic=None, plans=None):
             pool = DoomedPool(schedule)
             try:
                 coordinator = local_coordinator(
-                    topics, None, SETTINGS | settings, pool=pool, store=store
+                    topics,
+                    None,
+                    SETTINGS | settings,
+                    pool=pool,
+                    store=store,
+                    leases=live is not None,
                 )
                 for plan in plans or ():
                     log_plan(store, plan)
@@ -237,20 +260,24 @@ def uninterrupted(stream):
 
 def check(seed):
     """One schedule. Seeds take the faults in turn, and each adds up to two more at random."""
-    rng, stream = np.random.default_rng(seed), seed % (len(SCENES) * (2 + seed // 500))
+    rng, stream = np.random.default_rng(seed), seed // 2 % (len(SCENES) * (2 + seed // 500))
+    live, erratic = seed if seed % 2 else None, seed if seed % 8 > 5 else None
     expected, passes = uninterrupted(stream)
-    erratic = seed if seed % 4 == 3 else None
-    step, who = FAULTS[seed % len(FAULTS)]
-    later = [(*FAULTS[i], rng.integers(1, 5)) for i in rng.integers(len(FAULTS), size=seed % 3)]
+    first = every = FAULTS
+    if live:
+        first, every = FAULTS + LEASE_FAULTS, FAULTS + 2 * (LEASE_FAULTS + RECOVERY_FAULTS)
+        passes = passes + Counter({step: passes["after work"] for step, _ in LEASE_FAULTS})
+    step, who = first[seed // 2 % len(first)]
+    later = [(*every[i], rng.integers(1, 5)) for i in rng.integers(len(every), size=seed % 3)]
     for strike_at in rng.integers(1, 1 + max(1, passes[step])), 1:  # this run may be shorter
         schedule = Schedule([(step, who, strike_at), *later])
-        ending, plans = run(stream, schedule, erratic=erratic)
+        ending, plans = run(stream, schedule, erratic=erratic, live=live)
         if len(schedule.faults) <= len(later):
             break
     else:
         raise AssertionError(f"no run came to the step {step!r}")
 
-    if erratic or schedule.refused:  # then the rounds themselves rightly differ
+    if live or erratic or schedule.refused:  # then the rounds themselves rightly differ
         expected, _ = run(stream, Schedule(), plans=plans)
     assert ending == expected
 

@@ -1,6 +1,6 @@
 """The pipeline's kernel PCA stage: when to sample, when to refresh, and what crosses actors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,15 +62,18 @@ class NoveltyStage:
 
         `keys` are uniform uint64 hashes of the examples, the only source of randomness.
         """
-        rows = self._prepare(rows)
+        return self.observe(rows), self.share(keys, rows.take)
+
+    def share(self, keys: Array, rows_at: Callable[[Array], Rows]) -> Share:
+        """The share alone. `rows_at` is asked for the rows of the few examples that are sampled."""
         draws = uniform(keys, self._since)
         chosen = np.flatnonzero(draws < self.settings.sample / self._stretch)
         sample = None
         if len(chosen):
-            some = rows.take(chosen)
+            some = self._prepare(rows_at(chosen))
             dots = self._basis[0].dots(some) if self._basis else np.empty((some.size, 0))
             sample = Sample(some, draws[chosen], dots)
-        return self._observe(rows), Share(self._since, rows.size, sample)
+        return Share(self._since, len(keys), sample)
 
     def merge(self, shares: Sequence[Share]) -> NewBasis | None:
         """On the compaction actor: sum the shares, and return the new basis if one is due."""

@@ -69,6 +69,10 @@ class PublishedModel:
                 part.load(state)
         return model
 
+    @property
+    def labels_learned(self) -> int:
+        return max(int(learner.diagnostics()["labels"]) for learner in self.learners.values())
+
     def state(self) -> State:
         parts = self._parts().items()
         return {k: table for name, part in parts for k, table in nest(name, part.state()).items()}

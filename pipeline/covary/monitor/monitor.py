@@ -36,7 +36,7 @@ from covary.settings.pipeline import PipelineSettings
 from covary.state import State, nest, unnest
 from covary.stream.progress import Progress
 from covary.stream.result import Result
-from covary.stream.shard import ARRIVALS
+from covary.stream.scores import ARRIVALS
 
 REJECT_KINDS = (*KINDS, "skipped", "other")
 

@@ -77,6 +77,20 @@ class StoredPace(_Stored, frozen=True):
     goods: float
 
 
+class Lease(_Stored, frozen=True):
+    """How far past a plan's offsets each partition of examples may be scored before the next plan.
+
+    It covers records up to the first that starts beyond any of the three limits.
+    """
+
+    rows: int
+    bytes: int
+    until: int  # a record's timestamp
+    # Its model is the one that the plan's round makes, so scoring waits for that round. Otherwise
+    # it is the one that the round starts with, which no snapshot holds.
+    waits: bool = False
+
+
 class StoredProgress(_Stored, frozen=True):
     """Each field means what it does in `covary.stream.progress.Progress`."""
 
@@ -101,6 +115,8 @@ class StoredProgress(_Stored, frozen=True):
     indirect_news: bool
     pace: StoredPace
     ledger: dict[str, dict[str, int]]
+    lease: Lease | None
+    head_start: int
     good_learned: int
     mistakes: int
     rejected: int
@@ -138,3 +154,4 @@ class Plan(_Stored, frozen=True, omit_defaults=True):
     timestamps: tuple[int, ...] = ()  # a sorted sample of the records'; it moves the watermark
     skip: tuple[tuple[Partition, int], ...] = ()  # records that crashed this round
     command: Command | None = None
+    lease: Lease | None = None

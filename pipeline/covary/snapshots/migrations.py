@@ -95,6 +95,8 @@ def _progress_from_1(old: Json) -> Json:
         "crowded_at": None,
         "left_out": 0,
         "warming_up": False,
+        "lease": None,
+        "head_start": 0,
         "good_learned": 0,  # only a warm-up reads it
         "indirect_news": False,
         "pace": dict.fromkeys(["credit", "deadline", "last", "planned", "owed", "goods"], 0),

@@ -22,6 +22,7 @@ class Limits(NamedTuple):
     labels: int
     reach: int  # milliseconds that a round may span, since examples expire only between rounds
     lead: int = 0  # milliseconds by which examples may overtake labels that fill the round
+    scored: bool = False  # the examples have been scored under a lease, so all must be taken
 
 
 def cut(offers: Sequence[Offer], limits: Limits, latest: int) -> Cut:
@@ -46,6 +47,7 @@ def cut(offers: Sequence[Offer], limits: Limits, latest: int) -> Cut:
     labels = np.cumsum(counts * is_label)
     examples_fit = np.cumsum(counts * ~is_label) <= limits.examples
     examples_fit &= time <= max(latest, int(time[0])) + limits.reach
+    examples_fit |= limits.scored
     labels_fit = labels <= limits.labels
     for offer, own in zip(ready, orders, strict=True):
         if offer.behind:  # what it has not shown yet may be earlier than the others' records
@@ -55,6 +57,7 @@ def cut(offers: Sequence[Offer], limits: Limits, latest: int) -> Cut:
     chosen = np.arange(len(fits)) < length
     if limits.lead and ready[0].order is None and 2 * labels[length - 1] >= limits.labels:
         chosen |= ~is_label & examples_fit & (time <= int(time[length - 1]) + limits.lead)
+    chosen |= ~is_label & limits.scored
 
     taken = [(o, n) for o, n in zip(ready, np.bincount(owner[chosen]), strict=False) if n]
     spans = (Span(o.partition, int(o.offsets[0]), int(o.offsets[n - 1]) + 1) for o, n in taken)

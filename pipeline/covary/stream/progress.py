@@ -16,7 +16,6 @@ from covary.join.ledger import (
     ENTRIES_WAITING,
     EVICTED,
     EXCLUDED,
-    LEARNED,
     ORPHANED,
     RECEIVED,
     REPEATED,
@@ -27,15 +26,11 @@ from covary.partitions import Cursor, Partition, Span
 from covary.rows import Array
 from covary.settings import milliseconds as ms
 from covary.settings.pipeline import JoinSettings, PipelineSettings
-from covary.snapshots.formats import Manifest, Plan, StoredBacklog, StoredProgress
+from covary.snapshots.formats import Lease, Manifest, Plan, StoredBacklog, StoredProgress
 from covary.stream.pacing import EntryPace
-from covary.stream.plan import Cut, Limits, cut
-from covary.stream.source import Offer
 from covary.stream.watermark import Horizon, Mark, Watermark
 
 _STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
-_SMALLEST = 16  # examples in a new model's rounds
-_LEAD = 600_000  # milliseconds by which examples may overtake a flood of labels
 _WARM_UP = 1000  # good labels, after which a model with no budget to keep may flag
 
 
@@ -52,6 +47,7 @@ class Orders(NamedTuple):
     entries: Quota
     threshold: float
     controls: Controls | None  # if they have changed
+    leased: bool  # its examples are scored by their readers, under the lease of the round before
 
 
 class RoundCounts(NamedTuple):
@@ -125,6 +121,8 @@ class Progress:
     warming_up: bool = False  # the model flags nothing yet
     indirect_news: bool = False  # the last round left verdicts for the next to apply
     pace: EntryPace = field(default_factory=EntryPace)
+    lease: Lease | None = None  # the last plan's
+    head_start: int = 0  # labels that the model had learned before this state began
 
     ledger: list[int] = field(default_factory=lambda: ledger.new_ledger().tolist())
     good_learned: int = 0
@@ -133,12 +131,12 @@ class Progress:
     left_out: int = 0
 
     @classmethod
-    def new(cls, settings: PipelineSettings, trained: bool = False) -> Self:
+    def new(cls, settings: PipelineSettings, head_start: int = 0) -> Self:
         predictions = settings.predictions
         warming_up = predictions.warm_up and settings.join.assume_good_after is not None
-        warming_up &= not trained or predictions.false_positive_budget is not None
+        warming_up &= not head_start or predictions.false_positive_budget is not None
         threshold = 1.0 if warming_up else predictions.threshold
-        return cls(Controls.of(settings), threshold, warming_up=warming_up)
+        return cls(Controls.of(settings), threshold, warming_up=warming_up, head_start=head_start)
 
     @classmethod
     def restore(cls, manifest: Manifest) -> Self:
@@ -165,6 +163,8 @@ class Progress:
             indirect_news=stored.indirect_news,
             pace=EntryPace.restore(stored.pace),
             ledger=ledger.from_names(stored.ledger),
+            lease=stored.lease,
+            head_start=stored.head_start,
             good_learned=stored.good_learned,
             mistakes=stored.mistakes,
             rejected=stored.rejected,
@@ -194,6 +194,8 @@ class Progress:
             indirect_news=self.indirect_news,
             pace=self.pace.stored(),
             ledger=ledger.named(self.ledger),
+            lease=self.lease,
+            head_start=self.head_start,
             good_learned=self.good_learned,
             mistakes=self.mistakes,
             rejected=self.rejected,
@@ -219,26 +221,18 @@ class Progress:
         entries = self.pace.owes_work(self.ledger[ENTRIES_WAITING])
         return bool(self.assumptions.owed or self.relearning.owed or self.indirect_news or entries)
 
+    @property
+    def lease_lags(self) -> bool:
+        """Whether the next round's examples are scored by an older model than a snapshot's."""
+        return self.lease is not None and not self.lease.waits
+
     def labels_silent(self, join: JoinSettings) -> bool:
         last = self.last_label
         return last is not None and self.watermark.now - last > ms(join.silence)
 
-    def choose(self, offers: Sequence[Offer], settings: PipelineSettings) -> Cut:
-        """Rounds grow with what has been learned, and more slowly while no labels come."""
-        grown = max(_SMALLEST, self.ledger[LEARNED] // 16, self.ledger[ACCEPTED] // 64)
-        size = settings.rounds.size or min(grown, settings.rounds.max_size)
-        latest, reach = self.watermark.latest, _wait(settings.join) // 2
-        if settings.join.key == "id" or not settings.join.learn_entries:
-            return cut(offers, Limits(size, 2 * size, reach), latest)
-        if self.pace.behind(settings):
-            return Cut((), ())
-        # A list may be loaded all at once. Its entries wait to be learned, so they can come fast.
-        labels = 2 * (settings.rounds.size or settings.rounds.max_size)
-        return cut(offers, Limits(size, labels, reach, lead=min(_LEAD, reach // 4)), latest)
-
     def begin(self, plan: Plan, settings: PipelineSettings) -> Orders:
         join = settings.join
-        self.round = plan.round
+        self.round, leased, self.lease = plan.round, self.lease is not None, plan.lease
         moved = {span.partition: span.end for span in plan.spans}
         self.cursor = self.cursor._replace(positions=self.cursor.positions | moved)
         if plan.command:
@@ -247,7 +241,7 @@ class Progress:
 
         for mark in self.watermark.begin(plan.timestamps):
             self.expiry.add(mark, ms(join.window))
-            self.assume_good.add(mark, _wait(join))
+            self.assume_good.add(mark, wait_of(join))
         expired = self.watermark.floor - ms(join.window)
         self.expiry.pass_before(expired)
         self.assume_good.pass_before(expired)
@@ -266,6 +260,7 @@ class Progress:
             self.pace.quota(self.ledger[ENTRIES_WAITING], self.watermark.now, settings),
             self.threshold,
             self.controls if plan.command else None,
+            leased,
         )
 
     def _obey(self, command: Command) -> None:
@@ -341,11 +336,11 @@ class Progress:
         # Excluded labels count as silence. Otherwise everything would be assumed good.
         heard = entries[RECEIVED] > entries[EXCLUDED]
         if self.watermark.started and (heard or self.last_label is None):
-            if self.labels_silent(join) and now - (self.last_label or now) > _wait(join):
+            if self.labels_silent(join) and now - (self.last_label or now) > wait_of(join):
                 self.labels_resumed = now
             self.last_label = now
 
 
-def _wait(join: JoinSettings) -> int:
+def wait_of(join: JoinSettings) -> int:
     """The milliseconds for which an example waits with no class."""
     return ms(join.assume_good_after or join.window)

@@ -13,7 +13,7 @@ class Result(NamedTuple):
     """The same whenever the round is run again."""
 
     plan: Plan
-    arrivals: pa.RecordBatch  # `shard.ARRIVALS`, in the stream's order
+    arrivals: pa.RecordBatch  # `scores.ARRIVALS`, in the stream's order
     outcomes: pa.RecordBatch  # `outcomes.OUTCOMES`, shard by shard
     rejects: list[Reject]
     model_version: int  # after the round

@@ -6,33 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from covary.batches import PREDICTIONS, as_lists, batch_of
 from covary.join.entries import ListEntries
 from covary.join.hold_back import GoodCounts, hold_back
-from covary.join.keys import DOMAIN, URL, groups_of, hashes_of
+from covary.join.keys import groups_of, hashes_of
 from covary.join.outcomes import NO_OUTCOMES, outcome_rows, outcomes_of
-from covary.join.window import DECIDED_BY, JoinWindow, NewJoins
+from covary.join.window import JoinWindow, NewJoins
 from covary.model.published import ModelChange, Proposal
-from covary.model.scorer import Scored, SnapshotScorer
+from covary.model.scorer import SnapshotScorer
+from covary.rows import Array
 from covary.snapshots.formats import Manifest
 from covary.snapshots.store import Store
 from covary.stream.learning import ToLearn
 from covary.stream.progress import Orders, Progress, RoundCounts
 from covary.stream.routing import Parcel, gather, with_own_labels
-
-ARRIVALS = pa.schema(
-    [
-        *PREDICTIONS,
-        ("timestamp", pa.int64()),  # the record's
-        ("x", pa.float32()),  # the first two kernel PCA coordinates
-        ("y", pa.float32()),
-        ("url_hash", pa.uint64()),
-        ("domain_hash", pa.uint64()),
-    ]
-)
-"""Predictions, with what the coordinator's metrics also need."""
-
-NO_ARRIVALS = batch_of(ARRIVALS, 0)
+from covary.stream.scores import NO_ARRIVALS, arrivals_of, to_keep, with_scores
 
 
 class ShardReport(NamedTuple):
@@ -43,7 +30,9 @@ class ShardReport(NamedTuple):
     held_back: pa.RecordBatch | None  # `hold_back.HELD_LABELS`
     counts: RoundCounts
     held: int  # examples in its window
-    seconds: float = 0.0  # of CPU, filled in by the actor
+    # The actor fills in the rest.
+    seconds: float = 0.0  # of CPU
+    delays: Array = np.empty(0)  # of the predictions that it made as records arrived
 
 
 class Shard:
@@ -61,18 +50,23 @@ class Shard:
         )
         self._entries = ListEntries(self.window)
 
-    def apply(self, change: ModelChange) -> None:
-        self.model.apply(change)
-        self.scorer.verdicts.add(change.verdicts)
+    def apply(self, change: ModelChange | None) -> None:
+        if change:
+            self.model.apply(change)
+            self.scorer.verdicts.add(change.verdicts)
+
+    def begin(self, orders: Orders, change: ModelChange | None) -> None:
+        """Do all of a round that can change a score. Another thread may score during `work`."""
+        self.apply(change)
+        self.window.begin(orders.round, orders.expire_through, orders.cutoff)
+        self.scorer.threshold = orders.threshold
+        if orders.controls:
+            self.scorer.controls = orders.controls
+            self.window.exclude(orders.controls.excluded)
 
     def work(self, orders: Orders, parcels: Sequence[Parcel]) -> tuple[ShardReport, Proposal]:
         window, scorer, join = self.window, self.scorer, self._join
-        window.begin(orders.round, orders.expire_through, orders.cutoff)
         self._entries.expire(orders.cutoff.labels)
-        scorer.threshold = orders.threshold
-        if orders.controls:
-            scorer.controls = orders.controls
-            window.exclude(orders.controls.excluded)
         window.apply_indirect()
 
         # 1. Examples are scored before this round's labels are looked at, so none can leak.
@@ -80,7 +74,7 @@ class Shard:
         if parcels:
             examples = gather([parcel.examples for parcel in parcels])
             if len(examples):
-                arrivals, share = self._score(examples)
+                arrivals, share = self._admit(examples, orders.leased)
             labels = with_own_labels(gather([it.labels for it in parcels]), examples, join.key)
 
         # 2. Labels join them, or wait. Examples that have waited long enough are assumed good.
@@ -123,16 +117,18 @@ class Shard:
         updates = to_learn.propose(self.model, scorer.controls.learners_since)
         return report, Proposal(updates, share, verdicts, good)
 
-    def _score(self, examples: pa.RecordBatch) -> tuple[pa.RecordBatch, object]:
-        scored = self.scorer.score(examples, examples["identity"].to_numpy())
-        self.window.admit_examples(_to_keep(examples, scored))
-
-        seen, hashes = scored.observation, hashes_of(examples, self._join)
-        x, y = seen.coordinates[:, :2].T.astype(np.float32) if seen else (None, None)
-        columns = dict(zip(PREDICTIONS.names, scored.predictions.columns, strict=True))
-        columns |= {"url_hash": hashes[:, URL], "domain_hash": hashes[:, DOMAIN], "x": x, "y": y}
-        arrivals = batch_of(ARRIVALS, len(examples), **columns, timestamp=examples["timestamp"])
-        return arrivals, scored.share
+    def _admit(self, examples: pa.RecordBatch, leased: bool) -> tuple[pa.RecordBatch, object]:
+        """Returns the examples' `ARRIVALS`, and their share of the next kernel PCA basis."""
+        model, keys = self.model, examples["identity"].to_numpy()
+        if leased:  # their readers have scored them
+            share = model.stage and model.stage.share(
+                keys, lambda at: model.views(examples.take(at)).plain
+            )
+        else:
+            scored = self.scorer.score(examples, keys)
+            examples, share = with_scores(examples, [scored]), scored.share
+        self.window.admit_examples(to_keep(examples))
+        return arrivals_of(examples, self._join), share
 
     def _judge(
         self, joined: NewJoins, examples: pa.RecordBatch
@@ -142,18 +138,3 @@ class Shard:
             rows, joins, counts = outcome_rows(joined)
             good = GoodCounts.of(hashes[rows[joins["label"] == 0]], counts[joins["label"] == 0])
         return outcomes_of(joined, examples, hashes, self.window.sources), good
-
-
-def _to_keep(examples: pa.RecordBatch, scored: Scored) -> pa.RecordBatch:
-    """The examples, with what their labels will be judged against, and what decided them."""
-    scores = scored.scores.values()
-    kept = {
-        "probability": scored.predictions["probability"],
-        "flagged": pa.array(scored.flagged.astype(np.int8)),
-        "model_version": scored.predictions["model_version"],
-        "votes": pa.array(sum((s.score > 0) << i for i, s in enumerate(scores)), pa.uint8()),
-        "parts": as_lists(np.hstack([s.parts for s in scores])),
-        **{name: scored.predictions[name] for name in DECIDED_BY.names},
-    }
-    given = examples.drop_columns(["label", "weight", "context"])
-    return pa.record_batch([*given.columns, *kept.values()], [*given.schema.names, *kept])

@@ -23,6 +23,7 @@ class Offer(NamedTuple):
     labels: bool  # the partition carries no examples
     counts: Array | None = None  # of the rows in each record, if any record is a batch
     order: Array | None = None  # across partitions, if the log knows better than the timestamps
+    sizes: Array | None = None  # of the records in memory, in bytes, if the log knows
 
 
 class Records(NamedTuple):
@@ -33,9 +34,25 @@ class Records(NamedTuple):
     rejects: list[Reject]
     left_out: int = 0  # records that a mapping did not take
 
+    @staticmethod
+    def concat(parts: Sequence["Records"]) -> "Records":
+        examples, labels, rejects, left_out = zip(*parts, strict=True)
+        batches = (
+            pa.concat_batches(examples),
+            pa.concat_batches([it for it in labels if it] or labels[:1]),
+        )
+        return Records(*batches, [it for some in rejects for it in some], sum(left_out))
+
+    def with_labels_of(self, other: "Records") -> "Records":
+        """These are of the examples' topic alone, and `other` of the labels'."""
+        rejects, left_out = self.rejects + other.rejects, self.left_out + other.left_out
+        return Records(self.examples, other.labels, rejects, left_out)
+
 
 class Log(Protocol):
     """Reads some of a source's partitions, at the positions that its caller gives."""
+
+    labels_topic: str
 
     def configure(self, settings: PipelineSettings) -> None:
         """Decode as these say from now on. Under a join by id, a label with no id is a reject."""

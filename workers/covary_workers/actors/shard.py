@@ -1,25 +1,37 @@
-"""A shard actor's worker: the library's `Shard`, with its connections."""
+"""A shard actor's worker: the library's `Shard`, with its connections and its scoring thread."""
 
 import copy
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
 
 from covary.batches import PREDICTIONS
 from covary.messages import Reject
 from covary.model.published import ModelChange, Proposal
 from covary.partitions import Positions
-from covary.snapshots.formats import Manifest, Segment
+from covary.snapshots.formats import Lease, Manifest, Segment
 from covary.snapshots.store import Store
+from covary.stream.live import LiveScorer, Step, delays_of
 from covary.stream.progress import Orders
 from covary.stream.reader import Reader
 from covary.stream.routing import Parcel
-from covary.stream.shard import NO_ARRIVALS, Shard, ShardReport
+from covary.stream.scores import NO_ARRIVALS
+from covary.stream.shard import Shard, ShardReport
 from covary.stream.sink import Sink
 from covary.stream.source import Log, Offer
+from covary.stream.split_log import SplitLog
+from covary_workers.actors.scoring_thread import ScoringThread
+
+Routed = tuple[list[Reject], *tuple[Parcel, ...]]
 
 
 class ShardWorker:
-    """It is given `open_log` only if shards read the source, and `sink` only if they write it."""
+    """It is given `open_log` only if shards read the source, and `sink` only if they write it.
+
+    The `positions` of each call are those of the partitions that this shard reads.
+    """
 
     def __init__(
         self,
@@ -30,47 +42,108 @@ class ShardWorker:
         sink: Sink | None,
     ) -> None:
         self._shard = Shard(store, manifest, number)
-        self._reader = Reader(open_log(), manifest.settings) if open_log else None
-        self._sink, self._arrivals = copy.copy(sink), NO_ARRIVALS
+        self._sink, self._writing = copy.copy(sink), threading.Lock()
         if self._sink:
             self._sink.restore({})
+        self._thread: ScoringThread | None = None
+        if open_log:
+            self._log = SplitLog(open_log)
+            self._reader = Reader(self._log, manifest.settings)
+            self._live = LiveScorer(self._log, self._shard.scorer, self._write)
+            self._thread = ScoringThread(self._live)
+        self._arrivals, self._delays = NO_ARRIVALS, delays_of([])
         self._cpu = time.process_time()
 
+    # With no lease
+
     def offer(self, positions: Positions, wait: float) -> list[Offer]:
-        assert self._reader
         return self._reader.offer(positions, wait)
 
-    def route(self, orders: Orders) -> tuple[list[Reject], *tuple[Parcel, ...]]:
-        assert self._reader
+    def route(self, orders: Orders) -> Routed:
         rejects, parcels = self._reader.route(orders)
         return rejects, *parcels
+
+    # Under a lease
+
+    def offer_leased(self, positions: Positions) -> list[Offer]:
+        """The labels, and the examples that have been scored so far."""
+        labels = self._reader.offer(self._log.of_labels(positions), 0)
+        return self._live.scored(self._log.of_examples(positions), hold=False) + labels
+
+    def hold(self, positions: Positions) -> list[Offer]:
+        """Stop scoring, and say how far it got."""
+        return self._live.scored(self._log.of_examples(positions), hold=True)
+
+    def all_allowed(self, lease: Lease, positions: Positions) -> list[Offer]:
+        return self._live.all_allowed(lease, self._log.of_examples(positions))
+
+    def route_leased(
+        self, orders: Orders, change: ModelChange | None, lease: Lease | None, positions: Positions
+    ) -> Routed:
+        """Take up the next model as soon as the round's examples are scored, and any `lease`."""
+        own = [span for span in orders.spans if span.partition.topic != self._log.labels_topic]
+        steps: Sequence[Step] = self._live.collect()
+        self._delays = delays_of(steps)
+        if own and not steps:  # the round is being played again
+            steps = [self._live.score_again(own, orders.skip)]
+        self._shard.begin(orders, change)
+        self._start(lease, positions)
+        labels = tuple(span for span in orders.spans if span not in own)
+        rejects, parcels = self._reader.route(orders._replace(spans=labels), steps)
+        return rejects, *parcels
+
+    def lease_after(
+        self,
+        change: ModelChange | None,
+        threshold: float,
+        lease: Lease | None,
+        positions: Positions,
+    ) -> None:
+        """Score as a snapshot of the last round would, and take up any `lease`."""
+        self._shard.apply(change)
+        self._shard.scorer.threshold = threshold
+        self._start(lease, positions)
+
+    def _start(self, lease: Lease | None, positions: Positions) -> None:
+        if lease and self._thread:
+            self._live.start(lease, self._log.of_examples(positions))
+            self._thread.start()
+
+    # In every round
 
     def work(
         self, orders: Orders, change: ModelChange | None, *parcels: Parcel
     ) -> tuple[ShardReport, Proposal]:
-        if change:
-            self._shard.apply(change)
+        if not orders.leased:
+            self._shard.begin(orders, change)
         report, proposal = self._shard.work(orders, parcels)
-        self._arrivals = report.arrivals
+        self._arrivals, delays, self._delays = report.arrivals, self._delays, delays_of([])
         before, self._cpu = self._cpu, time.process_time()
-        return report._replace(seconds=self._cpu - before), proposal
+        return report._replace(seconds=self._cpu - before, delays=delays), proposal
 
-    def publish(self, *rejects: list[Reject]) -> None:
-        """Send the last `work`'s predictions, once those of earlier rounds are acknowledged."""
+    def publish(self, predictions: bool, *rejects: list[Reject]) -> None:
+        """Send the last `work`'s output. Its `predictions` may have gone out under the lease."""
+        arrivals = self._arrivals if predictions else NO_ARRIVALS
+        self._write(arrivals.select(PREDICTIONS.names), [it for some in rejects for it in some])
+
+    def _write(self, predictions: pa.RecordBatch, rejects: Sequence[Reject] = ()) -> None:
+        """First waits until all that was written before is acknowledged."""
         assert self._sink
-        self._sink.snapshot()
-        if len(self._arrivals) or any(rejects):
-            predictions = self._arrivals.select(PREDICTIONS.names)
-            self._sink.write(predictions, [reject for some in rejects for reject in some])
+        with self._writing:
+            self._sink.snapshot()
+            if len(predictions) or rejects:
+                self._sink.write(predictions, rejects)
 
     def checkpoint(self, saved_round: int) -> list[Segment]:
         segments = self._shard.window.checkpoint(saved_round)
         if self._sink:
-            self._sink.snapshot()
+            with self._writing:
+                self._sink.snapshot()
         return segments
 
     def close(self) -> None:
-        if self._reader:
-            self._reader.log.close()
+        if self._thread:
+            self._thread.stop()
+            self._log.close()
         if self._sink:
             self._sink.close()

@@ -32,23 +32,24 @@ class Commands:
         self._requests.put((request, future))
         return future
 
-    def serve_one(self) -> bool:
-        """False if no request is waiting."""
-        if self._requests.empty():
-            return False
+    @property
+    def waiting(self) -> bool:
+        return not self._requests.empty()
+
+    def serve_one(self) -> None:
+        """Carry out the next request that is `waiting`. There must be no lease."""
         request, future = self._requests.get()
         if not future.set_running_or_notify_cancel():
-            return True
+            return
         try:
             plan = self._log(self.plan_for(request))
         except CovaryError as error:
             future.set_exception(error)
-            return True
+            return
         future.set_result(plan.round)
         if isinstance(request, Rescale):
             self._wanted = replace(self._wanted, shards=request.shards)
         self.play(plan)
-        return True
 
     def plan_for(self, command: Command) -> Plan:
         """Raises now whatever the command would raise later, when its plan has to be obeyed."""

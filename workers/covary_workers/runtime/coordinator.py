@@ -17,15 +17,23 @@ from covary_workers.runtime.snapshots import Snapshotter
 from covary_workers.telemetry.replies import Phase
 
 _LINGER = 0.04  # seconds between rounds that drain the source: a tiny one is nearly all overhead
+_LEASED_LINGER = 0.25  # the same under a lease, where it delays learning but no prediction
 _LONGEST_WAIT = 0.25  # on an idle source, and so the delay of the record that ends the idleness
 
 
 class Coordinator:
     """Other threads may call `stop` and `submit`. Watchers run in the coordinator's own thread."""
 
-    def __init__(self, run: Run, settings: PipelineSettings, snapshots: SnapshotSettings) -> None:
+    def __init__(
+        self,
+        run: Run,
+        settings: PipelineSettings,
+        snapshots: SnapshotSettings,
+        *,
+        leases: bool = True,
+    ) -> None:
         self.pool, self.source, _, self.store, self.stats = run
-        self._rounds = Rounds(run)
+        self._rounds = Rounds(run, leases)
         self.snapshotter = Snapshotter(self._rounds, snapshots)
         self._commands = Commands(self._rounds, self.snapshotter, settings)
         self._recovery = Recovery(self._rounds, self.snapshotter, self._commands, self._show)
@@ -57,13 +65,15 @@ class Coordinator:
         wait = 0.0
         self._show("running")
         while not self.stats.stopping:
-            if self._commands.serve_one():
+            if self._commands.waiting:
+                self._end_lease()
+                self._commands.serve_one()
                 continue
             started = time.monotonic()
-            plan, more, behind = self._rounds.plan(wait)
+            plan, more, behind = self._rounds.plan(wait, snapshot_due=self.snapshotter.due)
             if plan:
                 self._log(plan)
-                self._rounds.play(plan, overlap=more)
+                self._rounds.play(plan, overlap=more, live=True)
             elif self.source.finite:
                 self.stats.finished = True
                 return
@@ -74,7 +84,14 @@ class Coordinator:
 
             wait = 0.0 if plan and plan.spans else min(_LONGEST_WAIT, wait + _LINGER / 2)
             if not (more or behind or self.source.finite or self.epoch.progress.owes_work):
-                time.sleep(max(0, started + _LINGER - time.monotonic()))
+                linger = _LEASED_LINGER if self.epoch.progress.lease else _LINGER
+                time.sleep(max(0, started + linger - time.monotonic()))
+        self._end_lease()
+
+    def _end_lease(self) -> None:
+        if self.epoch.scoring_live and (plan := self._rounds.plan_lease_end()):
+            self._log(plan)
+            self._rounds.play(plan)
 
     def _log(self, plan: Plan) -> None:
         """Nothing has changed yet, so a full disk is waited out, with no recovery."""

@@ -1,5 +1,6 @@
 """The one answer to every failure: load a snapshot, and play the logged rounds again."""
 
+import itertools
 import logging
 import time
 from collections import Counter
@@ -68,6 +69,9 @@ class Recovery:
             self._crashes.pop(plan.round, None)
             self._show("recovering")
         rounds.book()
+        if plan_to_end := rounds.plan_lease_end():
+            log_plan(self._store, plan_to_end)
+            rounds.play(plan_to_end)
         self._commands.reapply()
         self._started = True
         self._crashes.clear()
@@ -103,8 +107,15 @@ class Recovery:
         """The plan, changed to skip the record that crashes it if there is one."""
         rounds, manifest = self._rounds, self._snapshotter.now()
 
-        def crashes(trial: Plan) -> bool:
+        def go_back(publish: bool) -> None:
+            """While a lease lags there is no snapshot, so some rounds may have to be played."""
             rounds.load(manifest)
+            since = logged_plans(self._store, manifest.round + 1)
+            for earlier in itertools.islice(since, plan.round - manifest.round - 1):
+                rounds.play(earlier, publish=publish)
+
+        def crashes(trial: Plan) -> bool:
+            go_back(publish=False)
             try:
                 rounds.play(trial, publish=False)
             except CrashError:
@@ -118,7 +129,7 @@ class Recovery:
             plan = replace(plan, skip=(*plan.skip, culprit))
             log_plan(self._store, plan)
             self._crashes[plan.round], self._stats.failures = CRASHES_TO_ISOLATE - 1, 0
-        rounds.load(manifest)
+        go_back(publish=True)
         return plan
 
     def handle_failure(self, error: CovaryError | CrashError) -> None:

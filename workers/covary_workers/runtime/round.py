@@ -4,13 +4,17 @@ import time
 from typing import NamedTuple
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS
 from covary.snapshots.formats import Manifest, Plan
+from covary.stream.plan import Cut
+from covary.stream.planner import choose, grant
 from covary.stream.progress import Progress, RoundCounts
 from covary.stream.result import Result
 from covary.stream.routing import gather
 from covary.stream.shard import ShardReport
+from covary.stream.source import Offer
 from covary_workers.actors.client import Pending
 from covary_workers.actors.compactor import CompactorWorker, MergeReport
 from covary_workers.actors.pool import CrashError
@@ -26,11 +30,15 @@ class Planned(NamedTuple):
     behind: bool  # the source holds more than it offered
 
 
+_IDLE = Planned(None, False, False)
+
+
 class _Unbooked(NamedTuple):
     """A round that the shards have reported, and that is not yet booked."""
 
     result: Result  # all but the merge's part
     publish: bool
+    leased: bool
     started: float
     reports: list[ShardReport]
     progress: Progress
@@ -39,10 +47,11 @@ class _Unbooked(NamedTuple):
 
 
 class Rounds:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, leases: bool) -> None:
         self.run = run
         self.epoch: Epoch  # from the first `load` on
         self.loaded = False
+        self._leases = leases and run.source.read_by_shards and run.sink.written_by_shards
         self._unbooked: _Unbooked | None = None
 
     def load(self, manifest: Manifest) -> None:
@@ -50,49 +59,103 @@ class Rounds:
         self._unbooked = None
         self.epoch, self.loaded = Epoch(self.run, manifest), True
 
-    def plan(self, wait: float) -> Planned:
+    def plan(self, wait: float, *, snapshot_due: bool = False) -> Planned:
         """Choose the next round's records, waiting up to `wait` seconds for the first."""
-        epoch, source, progress = self.epoch, self.run.source, self.epoch.progress
-        progress.cursor = source.refresh(progress.cursor)
+        epoch, progress = self.epoch, self.epoch.progress
+        progress.cursor = self.run.source.refresh(progress.cursor)
+        if progress.lease:
+            return self._plan_leased(snapshot_due)
         offers = epoch.readers.offers(progress.cursor.positions, 0 if progress.owes_work else wait)
-        spans, timestamps = progress.choose(offers, epoch.settings)
-        now = time.time()
-        if not source.trusted_timestamps:  # or one producer's broken clock would stop stream time
+        planned = self._plan_from(offers, waits=True)
+        return planned if planned.plan and (planned.plan.spans or progress.owes_work) else _IDLE
+
+    def _plan_leased(self, snapshot_due: bool) -> Planned:
+        """Shards hold from here until the plan is logged and played, so there must then be one."""
+        progress, readers = self.epoch.progress, self.epoch.shard_readers
+        offers = readers.leased_offers(progress.cursor.positions)
+        news = any(len(it.offsets) or (it.behind and not it.labels) for it in offers)
+        idle = not (news or progress.owes_work)
+        if idle and not progress.lease_lags:
+            return _IDLE
+        scored = readers.hold(progress.cursor.positions)
+        if any(offer.behind for offer in scored):
+            return Planned(self._plan_closing(scored), more=True, behind=True)
+        if snapshot_due and progress.lease_lags:  # scoring waits for this round, so it is short
+            assert progress.lease
+            lease = replace(progress.lease, waits=True)
+            return Planned(replace(self._plan_closing(scored), lease=lease), False, False)
+        return self._plan_from(scored + [it for it in offers if it.labels], waits=idle)
+
+    def _plan_from(self, offers: list[Offer], *, waits: bool) -> Planned:
+        progress, settings, now = self.epoch.progress, self.epoch.settings, time.time()
+        spans, timestamps = choose(progress, offers, settings)
+        if not self.run.source.trusted_timestamps:  # or a broken clock would stop stream time
             timestamps = tuple(min(at, round(1000 * (now + _CLOCK_SKEW))) for at in timestamps)
+        lease = grant(progress, offers, Cut(spans, timestamps), settings) if self._leases else None
         ends = {span.partition: span.end for span in spans}
         return Planned(
-            Plan(progress.round + 1, now, spans, timestamps)
-            if spans or progress.owes_work
-            else None,
+            Plan(
+                progress.round + 1,
+                now,
+                spans,
+                timestamps,
+                lease=lease and replace(lease, waits=waits),
+            ),
             any(len(o.offsets) and o.offsets[-1] >= ends.get(o.partition, 0) for o in offers),
             any(offer.behind for offer in offers),
         )
 
-    def play(self, plan: Plan, *, overlap: bool = False, publish: bool = True) -> None:
+    def plan_lease_end(self) -> Plan | None:
+        """If there is a lease, a plan that takes all that may have been scored, and grants none."""
+        progress, readers = self.epoch.progress, self.epoch.shard_readers
+        if not progress.lease:
+            return None
+        if self.epoch.scoring_live:
+            return self._plan_closing(readers.hold(progress.cursor.positions))
+        return self._plan_closing(readers.all_allowed(progress.lease, progress.cursor.positions))
+
+    def _plan_closing(self, scored: list[Offer]) -> Plan:
+        """It reads no labels, and so does not move stream time."""
+        spans = choose(self.epoch.progress, scored, self.epoch.settings).spans
+        return Plan(self.epoch.progress.round + 1, time.time(), spans)
+
+    def play(
+        self, plan: Plan, *, overlap: bool = False, publish: bool = True, live: bool = False
+    ) -> None:
         """Play a plan that is already in the log.
 
         With `overlap` it returns while the merge still runs, and the next round books it. A crash
         in that merge is then blamed on the next round, until recovery plays them one at a time.
+        Shards take up the plan's lease only if it is `live`, and so is the last in the log.
         """
         try:
-            self._unbooked = self._play(plan, publish)
-            if not overlap:
+            self._unbooked = self._play(plan, publish, live)
+            if not overlap or (live and plan.lease):
                 self.book()
         except CrashError as error:
             error.round = plan.round
             raise
 
-    def _play(self, plan: Plan, publish: bool) -> _Unbooked:
+    def _play(self, plan: Plan, publish: bool, live: bool) -> _Unbooked:
         started, epoch, progress = time.perf_counter(), self.epoch, self.epoch.progress
         orders = progress.begin(plan, epoch.settings)
+        positions, change = progress.cursor.positions, epoch.change
+        lease, published = plan.lease if live else None, epoch.scoring_live
+        epoch.scoring_live = lease is not None
 
         # 1. Readers decode the planned records, and route each to the shard that owns its key.
-        routed = epoch.readers.route(orders, progress.cursor.positions)
+        #    Under a lease they have scored the examples. They apply the last merge, and score on.
+        if orders.leased:
+            at_once = lease if progress.lease_lags else None
+            routed = epoch.shard_readers.route_leased(orders, positions, change, at_once)
+            change = Pending(None)
+        else:
+            routed = epoch.readers.route(orders, positions)
 
-        # 2. Shards apply the last merge, then score, join labels, and propose updates.
+        # 2. Shards apply the last merge and score, unless that is done. They join and propose.
         work = [
             shard.call_pair(
-                ShardWorker.work, orders, epoch.change.value, *(r.parcels[i].value for r in routed)
+                ShardWorker.work, orders, change.value, *(r.parcels[i].value for r in routed)
             )
             for i, shard in enumerate(epoch.shards)
         ]
@@ -103,10 +166,13 @@ class Rounds:
         )
 
         # 4. Meanwhile readers fetch ahead, shards publish, and the round before is booked.
-        epoch.readers.fetch_ahead(orders, progress.cursor.positions)
+        if not plan.lease:
+            epoch.readers.fetch_ahead(orders, positions)
         publishers = epoch.shards if publish and self.run.sink.written_by_shards else []
         publishing = [
-            shard.call(ShardWorker.publish, *(r.rejects.value for r in routed[i : i + 1]))
+            shard.call(
+                ShardWorker.publish, not published, *(r.rejects.value for r in routed[i : i + 1])
+            )
             for i, shard in enumerate(publishers)
         ]
         self.book()
@@ -121,11 +187,20 @@ class Rounds:
         new = epoch.first_seen.add(arrivals, outcomes, progress)
         progress.follow_budget(epoch.first_seen.threshold(progress, now=plan.command is not None))
 
+        # 6. A lease that waits for this round begins, with the model and threshold that it made.
+        if plan.lease and plan.lease.waits:
+            change, epoch.change = epoch.change, Pending(None)
+            publishing += epoch.shard_readers.lease_after(
+                change, progress.threshold, lease, positions
+            )
+
         held_back = [report.held_back for report in reports if report.held_back]
         result = Result(
             plan, arrivals, outcomes, rejects, 0, {}, len(new), int(new.sum()), held_back
         )
-        return _Unbooked(result, publish, started, reports, progress.copy(), merging, publishing)
+        return _Unbooked(
+            result, publish, orders.leased, started, reports, progress.copy(), merging, publishing
+        )
 
     def book(self) -> None:
         """Wait for the rest of the last round, and give its result to the sink and the monitor."""
@@ -147,4 +222,9 @@ class Rounds:
                 raise merged.diagnostics
             result = result._replace(model_version=merged.version, diagnostics=merged.diagnostics)
             epoch.monitor.add(result, last.progress)
-            stats.add_round(arrivals, last.reports, merged, time.perf_counter() - last.started)
+            stats.add_round(
+                None if last.leased else arrivals,
+                last.reports,
+                merged,
+                time.perf_counter() - last.started,
+            )

@@ -27,6 +27,10 @@ class Snapshotter:
         self._pruner = Pruner(rounds.run.store, settings)
         self._due = 0.0
 
+    @property
+    def due(self) -> bool:
+        return not self._rounds.epoch.draft and time.monotonic() >= self._due
+
     def soon(self) -> None:
         self._due = 0.0
 
@@ -36,7 +40,10 @@ class Snapshotter:
         self._due = time.monotonic() + self._interval
 
     def now(self, settings: PipelineSettings | None = None) -> Manifest:
-        """A snapshot of the last round, under new settings if they are given, or an error."""
+        """A snapshot of the last round, under new settings if they are given, or an error.
+
+        While a lease lags there can be none, and the snapshot before is returned.
+        """
         self.finish()
         self._begin(settings)
         self._commit(wait=True)
@@ -44,7 +51,7 @@ class Snapshotter:
 
     def between_rounds(self) -> None:
         """Begin a snapshot if one is due, and commit one that has been written."""
-        due = not self._rounds.epoch.draft and time.monotonic() >= self._due
+        due = self.due and not self._rounds.epoch.progress.lease_lags
         if due:
             self._rounds.book()  # outside the block below: this failure would be the round's
         with self._surviving_failure():
@@ -60,7 +67,7 @@ class Snapshotter:
     def _begin(self, settings: PipelineSettings | None = None) -> None:
         epoch = self._rounds.epoch
         try:
-            if epoch.manifest.round != epoch.progress.round:
+            if epoch.manifest.round != epoch.progress.round and not epoch.progress.lease_lags:
                 epoch.draft = self._write(settings or epoch.settings)
         finally:
             self._due = time.monotonic() + self._interval

@@ -56,7 +56,7 @@ def _model_of(store: Store, settings: PipelineSettings) -> PublishedModel:
 
 def _first_snapshot(store: Store, source: Source, model: PublishedModel) -> None:
     """Round 0, so that there is always a snapshot to recover from."""
-    progress = Progress.new(model.settings, trained=model.version > 0)
+    progress = Progress.new(model.settings, head_start=model.labels_learned)
     progress.cursor = source.open(progress.cursor)
     drop_plans(store)
     folder, state = new_folder(0), model.state()
@@ -70,6 +70,7 @@ def store_settings(store: Store, manifest: Manifest, settings: PipelineSettings)
     """Store a snapshot again under other settings, and drop the rounds logged after it."""
     progress, round = Progress.restore(manifest), manifest.round
     progress.controls = progress.controls.after(Reconfigure(settings), round, manifest.settings)
+    progress.lease = None
     folder, old = new_folder(round), manifest.tables.items()
     tables = write_state(store, folder, {name: read_table(store, file) for name, file in old})
     drop_plans(store, first=round + 1)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pyarrow as pa
 
 from covary.monitor.spread import Spread
@@ -41,21 +42,23 @@ class RunStats:
 
     def add_round(
         self,
-        arrivals: pa.RecordBatch,
+        arrivals: pa.RecordBatch | None,
         reports: Sequence[ShardReport],
         merged: MergeReport,
         seconds: float,
     ) -> None:
-        """Note what a round took, this time that it was played."""
+        """Note what a round took, this time. Give no `arrivals` if they came under a lease."""
         self.round_seconds, self.held = seconds, [report.held for report in reports]
         totals = itertools.chain(self.shard_seconds, itertools.repeat(0.0))
         self.shard_seconds = [r.seconds + total for r, total in zip(reports, totals, strict=False)]
         self.merge_seconds += merged.seconds
         self.updates += merged.updates
-        if len(arrivals):
-            now = time.time()
+        now, delays = time.time(), np.concatenate([report.delays for report in reports])
+        if arrivals is not None:
+            delays = 1000 * now - arrivals["timestamp"].to_numpy()
+        if len(delays):
             keep = 0.5 ** (max(now - self._timed_at, 0) / _LATENCY_HALF_LIFE)
-            self.latency.add(1000 * now - arrivals["timestamp"].to_numpy(), keep)
+            self.latency.add(delays, keep)
             self._timed_at = now
 
     @contextlib.contextmanager

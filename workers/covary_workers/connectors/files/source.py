@@ -65,6 +65,7 @@ class FileSource:
     """
 
     read_by_shards, finite, trusted_timestamps = False, True, True
+    labels_topic = "labels"
 
     def __init__(self, steps: Callable[[], Iterator[Step]], terms: str, rate: float = 0) -> None:
         self._new_steps = steps

@@ -40,6 +40,7 @@ class KafkaLog:
 
     def __init__(self, settings: KafkaSettings, registry: str | None = None) -> None:
         self._settings, self._registry_address = settings, registry
+        self.labels_topic = settings.labels_topic
         self._tails: dict[Partition, Tail] = {}
         self.configure(PipelineSettings(join=JoinSettings(key="url")))
 
@@ -106,9 +107,8 @@ class KafkaLog:
         head = tail.head(limit, self._budget)
         behind = tail.behind or len(head) < len(tail.values)
         rows = head["rows"].copy() if head["batch"].any() else None
-        return Offer(
-            partition, head["offset"].copy(), head["timestamp"].copy(), behind, is_labels, rows
-        )
+        offsets, timestamps, sizes = (head[n].copy() for n in ("offset", "timestamp", "size"))
+        return Offer(partition, offsets, timestamps, behind, is_labels, rows, sizes=sizes)
 
     def _seek(self, positions: Positions) -> None:
         """Move each tail to its position. If it does not hold that offset, fetch from there."""

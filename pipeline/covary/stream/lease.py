@@ -1,0 +1,64 @@
+"""A lease lets shards score records as they arrive, before any plan names them.
+
+It is granted in a logged plan. It fixes the model, and how far past the plan's offsets that model
+may be used. The next plan records how far each shard got. After a crash nobody knows that, so the
+next plan takes all that the lease allowed. Either way, a repeated prediction has the same model.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from covary.partitions import Partition, Positions, Span
+from covary.snapshots.formats import Lease
+from covary.stream.source import Offer
+
+_NONE = np.empty(0, np.int64)
+
+
+class Allowance:
+    """What has been taken of a lease, in one reader's partitions.
+
+    Where a lease ends depends only on the records, and not on how they were offered.
+    """
+
+    def __init__(self, lease: Lease, start: Positions) -> None:
+        self.lease, self.start, self.positions = lease, start, dict(start)
+        self.spent: set[Partition] = set()  # each has a record that the lease does not cover
+        self._used = dict.fromkeys(start, (0, 0))  # rows and bytes
+        self._taken: dict[Partition, list[Offer]] = {partition: [] for partition in start}
+
+    def take(self, offers: Iterable[Offer]) -> list[Span]:
+        """Take what the lease covers of these offers, which start at `positions`."""
+        spans = []
+        for offer in offers:
+            if len(offer.offsets) and (count := self._cover(offer)):
+                partition, offsets = offer.partition, offer.offsets[:count]
+                taken = Offer(partition, offsets, offer.timestamps[:count], False, False)
+                self._taken[partition].append(taken)
+                self.positions[partition] = end = int(offsets[-1]) + 1
+                spans.append(Span(partition, int(offsets[0]), end))
+        return spans
+
+    def _cover(self, offer: Offer) -> int:
+        """Count the leading records that start within the lease."""
+        (rows, size), lease, count = self._used[offer.partition], self.lease, 0
+        each_rows = [1] * len(offer.offsets) if offer.counts is None else offer.counts.tolist()
+        each_size = [0] * len(offer.offsets) if offer.sizes is None else offer.sizes.tolist()
+        for timestamp in offer.timestamps.tolist():
+            if rows >= lease.rows or size >= lease.bytes or timestamp > lease.until:
+                self.spent.add(offer.partition)
+                break
+            rows, size, count = rows + each_rows[count], size + each_size[count], count + 1
+        self._used[offer.partition] = rows, size
+        return count
+
+    def taken(self, behind: bool) -> list[Offer]:
+        """All that has been taken, as one offer for each partition."""
+        return [joined(partition, some, behind) for partition, some in self._taken.items()]
+
+
+def joined(partition: Partition, offers: Sequence[Offer], behind: bool) -> Offer:
+    offsets = np.concatenate([_NONE, *(offer.offsets for offer in offers)])
+    timestamps = np.concatenate([_NONE, *(offer.timestamps for offer in offers)])
+    return Offer(partition, offsets, timestamps, behind, labels=False)

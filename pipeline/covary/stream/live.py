@@ -1,0 +1,139 @@
+"""Scores a shard's partitions as their records arrive, under a lease, beside the rounds."""
+
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from covary.errors import UnavailableError
+from covary.model.scorer import Scored, Scorer
+from covary.partitions import Partition, Positions, Span
+from covary.rows import Array
+from covary.snapshots.formats import Lease
+from covary.stream.lease import Allowance, joined
+from covary.stream.source import Offer, Records
+from covary.stream.split_log import SplitLog
+
+_STEP = 1024  # records from a partition in one step
+
+
+class Step(NamedTuple):
+    records: Records
+    scored: Scored | None  # unless every record was rejected
+    scored_at: float  # in epoch seconds
+
+
+def delays_of(steps: Sequence[Step]) -> Array:
+    """The milliseconds from each example's timestamp to its prediction."""
+    each = (1000 * it.scored_at - it.records.examples["timestamp"].to_numpy() for it in steps)
+    return np.concatenate([np.empty(0), *each])
+
+
+class LiveScorer:
+    """One thread calls `step` again and again, while `running` is set.
+
+    From another, each round holds it, logs a plan, collects what it scored, changes the model and
+    starts it again. The model must not change at any other time.
+    """
+
+    def __init__(
+        self, log: SplitLog, scorer: Scorer, publish: Callable[[pa.RecordBatch], None]
+    ) -> None:
+        self._log, self._scorer, self._publish = log, scorer, publish
+        self.running = threading.Event()
+        self._scoring = threading.Lock()  # guards all that follows
+        self._allowance: Allowance | None = None
+        self._steps: list[Step] = []
+        self._backlog = False
+        self._failure: Exception | None = None
+
+    def start(self, lease: Lease, positions: Positions) -> None:
+        with self._scoring:
+            self._allowance, self._backlog = Allowance(lease, positions), False
+            if positions and not self._failure:
+                self.running.set()
+
+    def step(self, wait: float) -> bool:
+        """Score and publish what has arrived, or does within `wait` seconds. True if any did.
+
+        A failure stops it, and is raised in the next round.
+        """
+        try:
+            with self._log.reading_examples:
+                if not (positions := self._positions()):
+                    return False
+                offers = self._log.examples.offer(positions, _STEP, wait)
+                with self._scoring:  # it may have been held meanwhile, and even started again
+                    return self._positions() == positions and self._score(offers)
+        except Exception as error:
+            with self._scoring:
+                self._failure = error
+                self.running.clear()
+            return False
+
+    def _positions(self) -> Positions:
+        allowance = self._allowance
+        return dict(allowance.positions) if allowance and self.running.is_set() else {}
+
+    def _score(self, offers: list[Offer]) -> bool:
+        assert self._allowance
+        spans = self._allowance.take(offers)
+        if self._allowance.spent:
+            self.running.clear()
+        if not spans:
+            return False
+        try:
+            step = self._step_of(self._log.examples.read(spans, ()))
+            if step.scored:
+                self._publish(step.scored.predictions)
+        except Exception as error:  # noted before the lock is let go, as the spans count as taken
+            self._failure = error
+            raise
+        self._steps.append(step)
+        self._backlog = len(step.records.examples) >= _STEP and any(it.behind for it in offers)
+        return True
+
+    def _step_of(self, records: Records) -> Step:
+        scored = self._scorer.score(records.examples) if len(records.examples) else None
+        return Step(records, scored, time.time())
+
+    def scored(self, positions: Positions, *, hold: bool) -> list[Offer]:
+        """What it has scored under the lease. The offers are `behind` if it cannot keep up."""
+        if hold:
+            self.running.clear()
+        with self._scoring:
+            if self._failure:
+                raise self._failure
+            allowance = self._allowance
+            assert allowance
+            if moved := [p for p, at in allowance.start.items() if positions.get(p) != at]:
+                raise UnavailableError(f"{moved[0].topic} has lost records that were being scored")
+            added = [joined(p, [], behind=True) for p in positions if p not in allowance.start]
+            return allowance.taken(behind=self._backlog or bool(allowance.spent)) + added
+
+    def collect(self) -> list[Step]:
+        """End the lease, once it is held."""
+        with self._scoring:
+            steps, self._steps, self._allowance = self._steps, [], None
+            return steps
+
+    # Recovery
+
+    def score_again(self, spans: Sequence[Span], skip: Collection[tuple[Partition, int]]) -> Step:
+        """No score depends on the rest of its batch, so one step stands for all that there were."""
+        return self._step_of(self._log.read(spans, skip))
+
+    def all_allowed(self, lease: Lease, positions: Positions) -> list[Offer]:
+        """All that may have been scored under a lease that a crash has cut short."""
+        allowance, unread = Allowance(lease, positions), set(positions)
+        while unread:
+            offers = self._log.offer({p: allowance.positions[p] for p in unread}, _STEP, 0)
+            if silent := [it.partition for it in offers if it.behind and not len(it.offsets)]:
+                topic, number = silent[0]
+                raise UnavailableError(f"nothing comes from {topic}, partition {number}")
+            allowance.take(offers)
+            unread = {offer.partition for offer in offers if offer.behind} - allowance.spent
+        return allowance.taken(behind=False)

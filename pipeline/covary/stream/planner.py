@@ -1,0 +1,76 @@
+"""How large a round may be, and whether it leaves the shards a lease."""
+
+from collections.abc import Sequence
+
+from covary.join.ledger import ACCEPTED, LEARNED
+from covary.settings.pipeline import PipelineSettings
+from covary.snapshots.formats import Lease
+from covary.stream.plan import Cut, Limits, cut
+from covary.stream.progress import Progress, wait_of
+from covary.stream.source import Offer
+
+_SMALLEST = 16  # examples in a new model's rounds
+_LEAD = 600_000  # milliseconds by which examples may overtake labels
+_LEADS_IN_A_WAIT = 8  # for a label
+_LEASE_AFTER = 256  # examples; before that, a lease would be spent at once
+_LEASE_ROWS, _LEASE_BYTES = 2**17, 2**28  # at most, in all partitions together
+
+
+def choose(progress: Progress, offers: Sequence[Offer], settings: PipelineSettings) -> Cut:
+    """The earliest records on offer that fit in a round. Under a lease, every example fits."""
+    size, reach = _size(progress, offers, settings), wait_of(settings.join) // 2
+    limits = Limits(size, 2 * size, reach)
+    if settings.join.key != "id" and settings.join.learn_entries:
+        # A list may be loaded all at once. Its entries wait to be learned, so they can come fast.
+        labels = 2 * (settings.rounds.size or settings.rounds.max_size)
+        limits = Limits(size, labels, reach, lead=_lead(settings))
+        if progress.pace.behind(settings):
+            offers = [offer for offer in offers if progress.lease and not offer.labels]
+    if progress.lease:
+        scored = sum(len(offer.offsets) for offer in offers if not offer.labels)
+        limits = limits._replace(labels=max(limits.labels, 2 * scored), scored=True)
+    return cut(offers, limits, progress.watermark.latest)
+
+
+def _size(progress: Progress, offers: Sequence[Offer], settings: PipelineSettings) -> int:
+    """Rounds grow with what has been learned, so that a new model does not score a backlog."""
+    accepted = progress.ledger[ACCEPTED]
+    grown = max(_SMALLEST, (progress.ledger[LEARNED] + progress.head_start) // 16, accepted // 64)
+    if _no_labels(progress, offers):  # then waiting would teach it nothing
+        grown = max(grown, accepted)
+    return settings.rounds.size or min(grown, settings.rounds.max_size)
+
+
+def _no_labels(progress: Progress, offers: Sequence[Offer]) -> bool:
+    """None came in the last round, and none is waiting. Files, which have an order, cannot say."""
+    if any(offer.order is not None for offer in offers) or progress.last_label is None:
+        return False
+    waiting = any(offer.labels and (offer.behind or len(offer.offsets)) for offer in offers)
+    return progress.last_label < progress.watermark.now and not waiting
+
+
+def grant(
+    progress: Progress, offers: Sequence[Offer], chosen: Cut, settings: PipelineSettings
+) -> Lease | None:
+    """The lease to go with the chosen records. A backlog gets none: it is taken in time order."""
+    lead, ends = _lead(settings), {span.partition: span.end for span in chosen.spans}
+    now = max([progress.watermark.latest, *chosen.timestamps[-1:]])
+    for offer in offers:
+        left = offer.timestamps[offer.offsets >= ends.get(offer.partition, 0)]
+        if not offer.labels and (offer.behind or len(left)):
+            return None
+        unread = left if len(left) else offer.timestamps[-1:] if offer.behind else left
+        if len(unread) and unread[0] < now - lead:
+            return None
+
+    seen = progress.ledger[ACCEPTED] + progress.head_start
+    partitions = sum(not offer.labels for offer in offers)
+    if seen < _LEASE_AFTER or not partitions or progress.pace.behind(settings):
+        return None
+    rows = max(1, (settings.rounds.size or min(seen, _LEASE_ROWS)) // partitions)
+    return Lease(rows, _LEASE_BYTES // partitions, now + lead)
+
+
+def _lead(settings: PipelineSettings) -> int:
+    """Also the stream time that a lease covers, since it lets examples overtake labels."""
+    return min(_LEAD, wait_of(settings.join) // _LEADS_IN_A_WAIT)

@@ -1,0 +1,265 @@
+"""Records are scored as they arrive, and a crash changes none of those predictions."""
+
+import json
+
+import numpy as np
+import pytest
+
+from covary.codec import decode_examples
+from covary.commands import Override
+from covary.model.scorer import SnapshotScorer
+from covary.partitions import Partition
+from covary.snapshots.formats import Lease
+from covary.snapshots.store import Store
+from covary.stream.lease import Allowance
+from covary.stream.source import SKIPPED, Offer
+from tests.pipeline.leases import shards_of, step, without_threads
+from tests.pipeline.local import LocalPool, MemoryLog, MemoryTopics, drain, local_coordinator
+from tests.pipeline.streams import example, send_labelled
+
+FEATURES = Partition("features", 0)
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture(autouse=True)
+def _no_threads():
+    with without_threads():
+        yield
+
+
+def run(topics, state, script, settings=None, pool=None):
+    """The generator `script` goes on to its next `yield` after each turn of the main loop."""
+    pool = pool or LocalPool()
+    coordinator = local_coordinator(topics, state, settings, pool=pool, leases=True)
+
+    def score():
+        return sum(step(shard) for shard in shards_of(pool))
+
+    turns = script(coordinator, score)
+
+    def watch(_):
+        if coordinator.stats.state == "running" and next(turns, "end") == "end":
+            coordinator.stop()
+
+    coordinator.watchers.append(watch)
+    coordinator.run()
+    return coordinator.epoch.progress
+
+
+def settle(coordinator):
+    """Until every record is joined, and the shards have a lease on the newest model."""
+    yield
+    while coordinator.stats.lag or coordinator.epoch.progress.lease_lags:
+        yield
+    assert coordinator.epoch.progress.lease
+
+
+def by_id(topics):
+    """Every prediction of an example must be the same."""
+    found = {}
+    for prediction in topics.predictions:
+        assert found.setdefault(prediction["id"], prediction) == prediction
+    return found
+
+
+@pytest.fixture
+def topics():
+    topics = MemoryTopics()
+    send_labelled(topics, range(100))
+    return topics
+
+
+def test_a_record_is_published_before_any_round_and_only_once(topics, tmp_path):
+    def script(coordinator, score):
+        yield from settle(coordinator)
+        round = coordinator.epoch.progress.round
+        topics.send("features", example(100, True))
+        assert score() == 1
+        assert topics.predictions[-1]["id"] == "e100" and topics.predictions[-1]["label"] == 1
+        assert coordinator.epoch.progress.round == round
+        topics.send("labels", {"id": "e100", "label": 1})
+        yield from settle(coordinator)
+
+    progress = run(topics, tmp_path, script)
+    assert len(topics.predictions) == progress.stored().ledger["labels"]["learned"] == 101
+    assert progress.lease is None
+
+
+@pytest.mark.parametrize("snapshot", [False, True])
+def test_a_crash_repeats_what_no_plan_names_with_the_same_model(topics, tmp_path, snapshot):
+    def script(coordinator, score):
+        yield from settle(coordinator)
+        send_labelled(topics, range(100, 110), flip=True)
+        score()
+        yield
+        assert coordinator.epoch.progress.lease_lags  # the model has moved on since the lease
+        if snapshot:
+            coordinator.snapshotter.soon()
+            yield
+            assert coordinator.epoch.manifest.progress.lease
+        send_labelled(topics, range(110, 140))
+        score()
+        raise Killed
+
+    with pytest.raises(Killed):
+        run(topics, tmp_path, script)
+    assert len(by_id(topics)) == 140
+    progress = drain(local_coordinator(topics, tmp_path))
+    assert [p["id"] for p in topics.predictions].count("e139") == 2
+    assert len(by_id(topics)) == progress.stored().ledger["labels"]["learned"] == 140
+
+
+def test_an_idle_feed_gets_the_newest_verdicts_and_then_no_more_rounds(topics, tmp_path):
+    visit = example(7, False) | {"id": "again"}
+
+    def script(coordinator, score):
+        yield from settle(coordinator)
+        topics.send("labels", {"url": visit["url"], "label": 1, "source": "vendor"})
+        yield from settle(coordinator)
+        round = coordinator.epoch.progress.round
+        yield from range(5)
+        assert coordinator.epoch.progress.round == round
+        topics.send("features", visit)
+        score()
+
+    run(topics, tmp_path, script, {"join.key": "url"})
+    assert by_id(topics)["again"]["verdict"] == {"label": 1, "source": "vendor"}
+
+
+def test_a_command_holds_for_every_record_after_its_answer(topics, tmp_path):
+    def script(coordinator, score):
+        yield from settle(coordinator)
+        topics.send("features", {"id": "before", "url": "http://a.example/"})
+        score()
+        answer = coordinator.submit(Override("block", "domain", "a.example"))
+        answer.add_done_callback(
+            lambda _: (topics.send("features", {"id": "after", "url": "a.example"}), score())
+        )
+        while "after" not in by_id(topics):
+            yield
+
+    run(topics, tmp_path, script)
+    assert "override" not in by_id(topics)["before"]
+    assert by_id(topics)["after"]["override"] == "block domain a.example"
+
+
+def test_a_backlog_is_not_scored_by_a_model_that_has_yet_to_learn_from_it(topics, tmp_path):
+    def script(coordinator, score):
+        yield from settle(coordinator)
+        send_labelled(topics, range(100, 2000))
+        assert score() and not score()
+        assert len(topics.predictions) <= 200
+        yield from settle(coordinator)
+
+    run(topics, tmp_path, script)
+    assert len(topics.predictions) == 2000
+    assert len({p["model_version"] for p in topics.predictions[200:]}) > 10
+
+
+def test_a_new_partition_is_picked_up(topics, tmp_path):
+    def script(coordinator, score):
+        yield from settle(coordinator)
+        topics.records[Partition("features", 2)] = []
+        topics.send("features", example(100, True), partition=2)
+        yield from settle(coordinator)
+        topics.send("features", example(101, True), partition=2)
+        assert score() == 1
+
+    run(topics, tmp_path, script)
+    assert len(topics.predictions) == len(by_id(topics)) == 102
+
+
+def test_a_record_that_crashes_the_scoring_is_skipped(topics, tmp_path):
+    class Fragile(MemoryLog):
+        def read(self, spans, skip):
+            records = super().read(spans, skip)
+            assert "poison" not in records.examples["id"].to_pylist()
+            return records
+
+    topics.open_log = lambda: Fragile(topics)
+
+    def script(coordinator, score):
+        yield from settle(coordinator)
+        send_labelled(topics, range(100, 110), flip=True)
+        score()
+        yield
+        send_labelled(topics, range(110, 120))
+        score()
+        topics.send("features", example(0, True) | {"id": "poison"}, example(120, True))
+        score()
+        yield
+        while coordinator.stats.lag:
+            yield
+
+    run(topics, tmp_path, script, pool=LocalPool(forgiving=True))
+    assert by_id(topics).keys() == {f"e{i}" for i in range(121)}
+    assert {reject.reason for reject in topics.rejects} == {SKIPPED}
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_where_a_lease_ends_does_not_depend_on_how_records_are_offered(seed):
+    rng = np.random.default_rng(seed)
+    offsets = np.cumsum(rng.integers(1, 3, 40))
+    timestamps, counts, sizes = rng.integers(1, [[100], [5], [50]], (3, 40))
+    lease = Lease(*map(int, rng.integers([1, 1, 85], [120, 1200, 105])))
+    covered = 0
+    while covered < 40 and (
+        counts[:covered].sum() < lease.rows
+        and sizes[:covered].sum() < lease.bytes
+        and timestamps[covered] <= lease.until
+    ):
+        covered += 1
+
+    allowance = Allowance(lease, {FEATURES: 0})
+    while (
+        not allowance.spent and (at := np.searchsorted(offsets, allowance.positions[FEATURES])) < 40
+    ):
+        some = slice(at, at + rng.integers(1, 9))
+        offer = Offer(FEATURES, offsets[some], timestamps[some], False, False, counts[some])
+        allowance.take([offer._replace(sizes=sizes[some])])
+    assert allowance.taken(False)[0].offsets.tolist() == offsets[:covered].tolist()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_no_score_depends_on_the_rest_of_its_batch(tmp_path, version):
+    topics = MemoryTopics()
+    send_labelled(topics, range(400))
+    settings = {"learner.name": "blend", "challengers": ["cw-fact"], "features.version": version}
+    settings |= {"novelty.enabled": True, "novelty.warm_up": 64, "novelty.feed_learner": True}
+    settings |= {"predictions.variance": True, "novelty.publish_coordinates": True}
+    drain(local_coordinator(topics, tmp_path, settings))
+    scorer = SnapshotScorer.open(Store(str(tmp_path)))
+    others = [{"text": "verify now"}, {"features": {"age": 1e5}}, {"html": "<form>login</form>"}]
+    messages = [example(i, i % 2) | (others[i % 3] if i % 11 == 0 else {}) for i in range(300)]
+    messages += [{"id": "x", **it} for it in [*others, {"url": "http://u@a.example/x?y#z"}]]
+    examples = decode_examples([json.dumps(it).encode() for it in messages]).batch
+    whole = scorer.score(examples)
+    assert whole.predictions["novelty"].null_count == 0
+    for size in 1, 3, 17:
+        pieces = [scorer.score(examples[at : at + size]) for at in range(0, len(examples), size)]
+        assert [
+            p for it in pieces for p in it.predictions.to_pylist()
+        ] == whole.predictions.to_pylist()
+        for name, scores in whole.scores.items():
+            assert np.array_equal(np.vstack([it.scores[name].parts for it in pieces]), scores.parts)
+
+
+def rounds_for(topics, state, **options):
+    return drain(local_coordinator(topics, state, **options)).round
+
+
+def test_a_feed_with_no_labels_is_not_held_to_small_rounds(tmp_path):
+    topics = MemoryTopics()
+    topics.send("features", *(example(i, False) for i in range(10_000)))
+    assert rounds_for(topics, tmp_path) < 15
+
+
+def test_a_model_that_has_learned_elsewhere_starts_with_rounds_to_match(tmp_path):
+    first, second = MemoryTopics(), MemoryTopics()
+    send_labelled(first, range(4000))
+    send_labelled(second, range(1000))
+    rounds_for(first, tmp_path / "first")
+    assert rounds_for(second, tmp_path / "second", init_model=tmp_path / "first") <= 5
