@@ -29,7 +29,8 @@ class Load(threading.Thread):
         self.join()
 
     def run(self):
-        client = ck.Producer({"bootstrap.servers": self.settings.servers, "linger.ms": 0})
+        options = {"linger.ms": 0, "max.in.flight": 2}  # a busy broker gets larger batches
+        client = ck.Producer(options | {"bootstrap.servers": self.settings.servers})
         encode, start, sent, count = (
             msgspec.json.encode,
             time.monotonic(),

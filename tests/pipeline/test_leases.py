@@ -10,6 +10,8 @@ from covary.commands import Override
 from covary.model.scorer import SnapshotScorer
 from covary.partitions import Partition
 from covary.snapshots.formats import Lease
+from covary.snapshots.manifest import open_manifest
+from covary.snapshots.plans import log_command
 from covary.snapshots.store import Store
 from covary.stream.lease import Allowance
 from covary.stream.source import SKIPPED, Offer
@@ -197,6 +199,54 @@ def test_a_record_that_crashes_the_scoring_is_skipped(topics, tmp_path):
     run(topics, tmp_path, script, pool=LocalPool(forgiving=True))
     assert by_id(topics).keys() == {f"e{i}" for i in range(121)}
     assert {reject.reason for reject in topics.rejects} == {SKIPPED}
+
+
+def kill_under_a_lease(topics, state, settings=None):
+    def script(coordinator, score):
+        yield from settle(coordinator)
+        coordinator.snapshotter.soon()
+        yield
+        raise Killed
+
+    with pytest.raises(Killed):
+        run(topics, state, script, settings)
+
+
+def test_a_fall_back_repeats_commands_before_it_ends_the_lease(topics, tmp_path):
+    kill_under_a_lease(topics, tmp_path)
+    store = Store(str(tmp_path))
+    assert open_manifest(store).progress.lease
+    log_command(store, open_manifest(store).round + 2, Override("block", "domain", "a.example"))
+    topics.send("features", {"id": "after", "url": "http://a.example/"})
+    drain(local_coordinator(topics, tmp_path))
+    assert by_id(topics)["after"]["override"] == "block domain a.example"
+
+
+def test_a_restart_waits_for_a_partition_with_no_leader(topics, tmp_path, monkeypatch):
+    class Leaderless(MemoryLog):
+        def offer(self, positions, limit, wait):
+            if coordinator.stats.recoveries or FEATURES not in positions:
+                return super().offer(positions, limit, wait)
+            return [Offer(FEATURES, *np.empty((2, 0), np.int64), behind=True, labels=False)]
+
+    monkeypatch.setattr("covary_workers.runtime.recovery.RETRY_SECONDS", 0)
+    kill_under_a_lease(topics, tmp_path)
+    topics.send("features", example(100, True), partition=FEATURES.number)
+    topics.open_log = lambda: Leaderless(topics)
+    drain(coordinator := local_coordinator(topics, tmp_path))
+    assert coordinator.stats.recoveries == 1 and "e100" in by_id(topics)
+
+
+def test_examples_that_overtake_labels_after_a_crash_wait_their_full_time(topics, tmp_path):
+    settings = {"join.assume_good_after": "80s", "rounds.size": 100}
+    kill_under_a_lease(topics, tmp_path, settings)
+    now = topics.now
+    topics.send("features", *(example(i, True) for i in range(100, 150)), at=now + 9000)
+    for k in range(8600):
+        label = {"id": f"e{k - 8400}" if 8500 <= k < 8550 else f"other{k}", "label": 1}
+        topics.send("labels", label, at=now + 10 * k)
+    progress = drain(local_coordinator(topics, tmp_path, settings))
+    assert progress.stored().ledger["labels"]["learned"] == 150
 
 
 @pytest.mark.parametrize("seed", range(30))

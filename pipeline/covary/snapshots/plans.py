@@ -61,13 +61,21 @@ def log_command(store: Store, round: int, command: Command) -> None:
     write_sealed(store, _name(round, "commands"), command)
 
 
+def any_command_lost(store: Store, after: int) -> bool:
+    return bool(_later_commands(store, after))
+
+
+def _later_commands(store: Store, after: int) -> list[str]:
+    return [name for name in store.names("commands") if name > _name(after, "commands")]
+
+
 @contextlib.contextmanager
 def lost_commands(store: Store, after: int) -> Iterator[list[Command]]:
     """The commands of later rounds, for the `with` block to repeat.
 
     Until it ends they are kept together in one file, since new rounds will take their numbers.
     """
-    later = [name for name in store.names("commands") if name > _name(after, "commands")]
+    later = _later_commands(store, after)
     commands: list[Command] = []
     for name in later:
         try:

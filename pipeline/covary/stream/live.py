@@ -18,6 +18,7 @@ from covary.stream.source import Offer, Records
 from covary.stream.split_log import SplitLog
 
 _STEP = 1024  # records from a partition in one step
+_SILENCES = 10  # waits of a second, after which a recovery gives up on a partition
 
 
 class Step(NamedTuple):
@@ -47,12 +48,13 @@ class LiveScorer:
         self._scoring = threading.Lock()  # guards all that follows
         self._allowance: Allowance | None = None
         self._steps: list[Step] = []
-        self._backlog = False
+        self._backlog = self._silent = False  # the latter if a partition's leader is down
         self._failure: Exception | None = None
 
     def start(self, lease: Lease, positions: Positions) -> None:
         with self._scoring:
-            self._allowance, self._backlog = Allowance(lease, positions), False
+            self._allowance = Allowance(lease, positions)
+            self._backlog = self._silent = False
             if positions and not self._failure:
                 self.running.set()
 
@@ -83,6 +85,7 @@ class LiveScorer:
         spans = self._allowance.take(offers)
         if self._allowance.spent:
             self.running.clear()
+        self._silent = any(offer.behind and not len(offer.offsets) for offer in offers)
         if not spans:
             return False
         try:
@@ -112,7 +115,8 @@ class LiveScorer:
             if moved := [p for p, at in allowance.start.items() if positions.get(p) != at]:
                 raise UnavailableError(f"{moved[0].topic} has lost records that were being scored")
             added = [joined(p, [], behind=True) for p in positions if p not in allowance.start]
-            return allowance.taken(behind=self._backlog or bool(allowance.spent)) + added
+            behind = self._backlog or self._silent or bool(allowance.spent)
+            return allowance.taken(behind) + added
 
     def collect(self) -> list[Step]:
         """End the lease, once it is held."""
@@ -128,12 +132,13 @@ class LiveScorer:
 
     def all_allowed(self, lease: Lease, positions: Positions) -> list[Offer]:
         """All that may have been scored under a lease that a crash has cut short."""
-        allowance, unread = Allowance(lease, positions), set(positions)
+        allowance, unread, silences = Allowance(lease, positions), set(positions), 0
         while unread:
-            offers = self._log.offer({p: allowance.positions[p] for p in unread}, _STEP, 0)
-            if silent := [it.partition for it in offers if it.behind and not len(it.offsets)]:
-                topic, number = silent[0]
-                raise UnavailableError(f"nothing comes from {topic}, partition {number}")
-            allowance.take(offers)
+            places = {partition: allowance.positions[partition] for partition in unread}
+            offers = self._log.offer(places, _STEP, min(silences, 1))
+            silences = 0 if allowance.take(offers) else silences + 1
             unread = {offer.partition for offer in offers if offer.behind} - allowance.spent
+            if unread and silences > _SILENCES:
+                topic, number = min(unread)
+                raise UnavailableError(f"nothing comes from {topic}, partition {number}")
         return allowance.taken(behind=False)

@@ -47,7 +47,6 @@ def cut(offers: Sequence[Offer], limits: Limits, latest: int) -> Cut:
     labels = np.cumsum(counts * is_label)
     examples_fit = np.cumsum(counts * ~is_label) <= limits.examples
     examples_fit &= time <= max(latest, int(time[0])) + limits.reach
-    examples_fit |= limits.scored
     labels_fit = labels <= limits.labels
     for offer, own in zip(ready, orders, strict=True):
         if offer.behind:  # what it has not shown yet may be earlier than the others' records

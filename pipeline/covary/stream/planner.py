@@ -1,5 +1,6 @@
 """How large a round may be, and whether it leaves the shards a lease."""
 
+import sys
 from collections.abc import Sequence
 
 from covary.join.ledger import ACCEPTED, LEARNED
@@ -13,7 +14,8 @@ _SMALLEST = 16  # examples in a new model's rounds
 _LEAD = 600_000  # milliseconds by which examples may overtake labels
 _LEADS_IN_A_WAIT = 8  # for a label
 _LEASE_AFTER = 256  # examples; before that, a lease would be spent at once
-_LEASE_ROWS, _LEASE_BYTES = 2**17, 2**28  # at most, in all partitions together
+# The most that a lease covers in all partitions together. After a crash, that is one round.
+_LEASE_ROUNDS, _LEASE_BYTES = 32, 2**26
 
 
 def choose(progress: Progress, offers: Sequence[Offer], settings: PipelineSettings) -> Cut:
@@ -28,7 +30,9 @@ def choose(progress: Progress, offers: Sequence[Offer], settings: PipelineSettin
             offers = [offer for offer in offers if progress.lease and not offer.labels]
     if progress.lease:
         scored = sum(len(offer.offsets) for offer in offers if not offer.labels)
-        limits = limits._replace(labels=max(limits.labels, 2 * scored), scored=True)
+        limits = limits._replace(
+            examples=sys.maxsize, labels=max(limits.labels, 2 * scored), scored=True
+        )
     return cut(offers, limits, progress.watermark.latest)
 
 
@@ -67,8 +71,8 @@ def grant(
     partitions = sum(not offer.labels for offer in offers)
     if seen < _LEASE_AFTER or not partitions or progress.pace.behind(settings):
         return None
-    rows = max(1, (settings.rounds.size or min(seen, _LEASE_ROWS)) // partitions)
-    return Lease(rows, _LEASE_BYTES // partitions, now + lead)
+    rows = settings.rounds.size or min(seen, _LEASE_ROUNDS * settings.rounds.max_size)
+    return Lease(max(1, rows // partitions), _LEASE_BYTES // partitions, now + lead)
 
 
 def _lead(settings: PipelineSettings) -> int:

@@ -239,6 +239,7 @@ class Progress:
             self.controls = self.controls.after(plan.command, self.round, settings)
             self._obey(plan.command)
 
+        self.watermark.not_before = max(self.watermark.not_before, plan.not_before)
         for mark in self.watermark.begin(plan.timestamps):
             self.expiry.add(mark, ms(join.window))
             self.assume_good.add(mark, wait_of(join))
@@ -321,7 +322,7 @@ class Progress:
         self.ledger = totals.tolist()
         self.rejected += rejected
         self.left_out += counts.left_out
-        self.good_learned += counts.good_learned
+        self.good_learned += 0 if self.controls.paused else counts.good_learned
         self.indirect_news = counts.indirect_news > 0
         self.pace.count(counts.newest_entries, counts.oldest_entries, counts.good_learned)
         labels_evicted = self.label_eviction.passed > self.expiry.passed

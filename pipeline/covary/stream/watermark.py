@@ -61,6 +61,7 @@ class Watermark:
     floor: int = 0  # the current round is taken to begin no earlier than this
     recent: list[int] = field(default_factory=list)
     unconfirmed: list[_Unconfirmed] = field(default_factory=list)
+    not_before: int = 0  # no round is dated earlier, since examples of this time have been taken
 
     @property
     def started(self) -> bool:
@@ -85,12 +86,14 @@ class Watermark:
 
     def end(self, round: int, timestamps: tuple[int, ...]) -> None:
         if timestamps:
-            self.unconfirmed.append(_Unconfirmed(round, timestamps[-1], self.floor, 0))
+            floor = max(self.floor, self.not_before)
+            self.unconfirmed.append(_Unconfirmed(round, timestamps[-1], floor, 0))
 
     def stored(self) -> StoredWatermark:
-        return StoredWatermark(self.now, self.floor, tuple(self.recent), tuple(self.unconfirmed))
+        recent, unconfirmed = tuple(self.recent), tuple(self.unconfirmed)
+        return StoredWatermark(self.now, self.floor, recent, unconfirmed, self.not_before)
 
     @classmethod
     def restore(cls, stored: StoredWatermark) -> Self:
         unconfirmed = list(map(_Unconfirmed._make, stored.unconfirmed))
-        return cls(stored.now, stored.floor, list(stored.recent), unconfirmed)
+        return cls(stored.now, stored.floor, list(stored.recent), unconfirmed, stored.not_before)

@@ -89,8 +89,8 @@ class Coordinator:
         self._end_lease()
 
     def _end_lease(self) -> None:
-        if self.epoch.scoring_live and (plan := self._rounds.plan_lease_end()):
-            self._log(plan)
+        if self.epoch.scoring_live:
+            self._log(plan := self._rounds.plan_lease_end())
             self._rounds.play(plan)
 
     def _log(self, plan: Plan) -> None:

@@ -12,7 +12,7 @@ from covary.commands import Rollback
 from covary.errors import CovaryError, LimitError, StateError, StoreError, UnavailableError
 from covary.snapshots.formats import Manifest, Plan
 from covary.snapshots.manifest import open_snapshot
-from covary.snapshots.plans import AFRESH, drop_plans, log_plan, logged_plans
+from covary.snapshots.plans import AFRESH, any_command_lost, drop_plans, log_plan, logged_plans
 from covary_workers.actors.pool import CrashError, NoRoomError
 from covary_workers.runtime.commands import Commands
 from covary_workers.runtime.isolation import find_culprit
@@ -69,13 +69,23 @@ class Recovery:
             self._crashes.pop(plan.round, None)
             self._show("recovering")
         rounds.book()
-        if plan_to_end := rounds.plan_lease_end():
-            log_plan(self._store, plan_to_end)
-            rounds.play(plan_to_end)
+        self._end_lease()
         self._commands.reapply()
         self._started = True
         self._crashes.clear()
         self.note_running()
+
+    def _end_lease(self) -> None:
+        rounds, progress = self._rounds, self._rounds.epoch.progress
+        if not progress.lease:
+            return
+        self._show("recovering")  # so a partition that does not answer is waited for
+        if any_command_lost(self._store, progress.round):  # then it must come before any record
+            plan = Plan(progress.round + 1, time.time())
+        else:
+            plan = rounds.plan_lease_end()
+        log_plan(self._store, plan)
+        rounds.play(plan)
 
     def _can_repeat(self, plan: Plan) -> bool:
         if any(span.partition.topic not in self._source.topics for span in plan.spans):

@@ -7,7 +7,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS
-from covary.snapshots.formats import Manifest, Plan
+from covary.snapshots.formats import Lease, Manifest, Plan
 from covary.stream.plan import Cut
 from covary.stream.planner import choose, grant
 from covary.stream.progress import Progress, RoundCounts
@@ -79,11 +79,11 @@ class Rounds:
             return _IDLE
         scored = readers.hold(progress.cursor.positions)
         if any(offer.behind for offer in scored):
-            return Planned(self._plan_closing(scored), more=True, behind=True)
+            return Planned(self._plan_scored(scored), more=True, behind=True)
         if snapshot_due and progress.lease_lags:  # scoring waits for this round, so it is short
             assert progress.lease
             lease = replace(progress.lease, waits=True)
-            return Planned(replace(self._plan_closing(scored), lease=lease), False, False)
+            return Planned(self._plan_scored(scored, lease), False, False)
         return self._plan_from(scored + [it for it in offers if it.labels], waits=idle)
 
     def _plan_from(self, offers: list[Offer], *, waits: bool) -> Planned:
@@ -105,19 +105,20 @@ class Rounds:
             any(offer.behind for offer in offers),
         )
 
-    def plan_lease_end(self) -> Plan | None:
-        """If there is a lease, a plan that takes all that may have been scored, and grants none."""
+    def plan_lease_end(self) -> Plan:
+        """A plan that takes all that may have been scored under the lease, and grants none."""
         progress, readers = self.epoch.progress, self.epoch.shard_readers
-        if not progress.lease:
-            return None
+        assert progress.lease
         if self.epoch.scoring_live:
-            return self._plan_closing(readers.hold(progress.cursor.positions))
-        return self._plan_closing(readers.all_allowed(progress.lease, progress.cursor.positions))
+            return self._plan_scored(readers.hold(progress.cursor.positions))
+        return self._plan_scored(readers.all_allowed(progress.lease, progress.cursor.positions))
 
-    def _plan_closing(self, scored: list[Offer]) -> Plan:
-        """It reads no labels, and so does not move stream time."""
-        spans = choose(self.epoch.progress, scored, self.epoch.settings).spans
-        return Plan(self.epoch.progress.round + 1, time.time(), spans)
+    def _plan_scored(self, scored: list[Offer], lease: Lease | None = None) -> Plan:
+        """It reads no labels, and so must not move stream time."""
+        progress = self.epoch.progress
+        spans = choose(progress, scored, self.epoch.settings).spans
+        latest = max((int(it.timestamps.max()) for it in scored if len(it.offsets)), default=0)
+        return Plan(progress.round + 1, time.time(), spans, lease=lease, not_before=latest)
 
     def play(
         self, plan: Plan, *, overlap: bool = False, publish: bool = True, live: bool = False
@@ -140,7 +141,8 @@ class Rounds:
         started, epoch, progress = time.perf_counter(), self.epoch, self.epoch.progress
         orders = progress.begin(plan, epoch.settings)
         positions, change = progress.cursor.positions, epoch.change
-        lease, published = plan.lease if live else None, epoch.scoring_live
+        lease = plan.lease if live else None
+        published = epoch.scoring_live  # the round's predictions went out as its records arrived
         epoch.scoring_live = lease is not None
 
         # 1. Readers decode the planned records, and route each to the shard that owns its key.

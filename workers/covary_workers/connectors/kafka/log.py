@@ -141,7 +141,7 @@ class KafkaLog:
 
     def _await_lagging(self) -> None:
         """Wait until each partition has a record or is known to have none, or gives no answer."""
-        since, asked = time.monotonic(), False
+        since, asked = time.monotonic(), set[Partition]()
         while lagging := {
             partition: tail
             for partition, tail in self._tails.items()
@@ -151,12 +151,14 @@ class KafkaLog:
             if waited > _GIVE_UP_AFTER:
                 for tail in lagging.values():
                     tail.silent = True
-            elif waited > _ASK_AFTER and not asked:
-                asked = True
+            elif waited > _ASK_AFTER and (
+                unasked := {p for p, tail in lagging.items() if tail.end is not None} - asked
+            ):
+                asked |= unasked
                 with contextlib.suppress(UnavailableError):
-                    for partition, tail in lagging.items():
-                        if tail.end is not None:
-                            tail.blocked = self._consumer.bounds(partition).end == tail.next
+                    for partition in unasked:
+                        tail = lagging[partition]
+                        tail.blocked = self._consumer.bounds(partition).end == tail.next
             elif self._poll(_SHORT_POLL) >= POLL_RECORDS:  # busy with other partitions' backlog
                 since = time.monotonic()
 
