@@ -139,3 +139,21 @@ def test_every_defanged_spelling_is_read_and_undone(read):
     urls = [f"{s}www{dot}shop{dot}example/a" for s, dot in itertools.product(schemes, dots)]
     assert read("\n".join(urls), strict=True)["url"] == urls
     assert set(registered_domains(pa.array(urls)).to_pylist()) == {"shop.example"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# wildcards\n*.a.example\n.b.example # why\n*.c.example\n",
+        "a.example IN A 0.0.0.0\nb.example 60 A 127.0.0.1\nc.example AAAA ::\n",
+    ],
+)
+def test_wildcards_and_a_zones_records_alone_block_sites(read, text):
+    assert read(text, labels=True, strict=True).rows == SITES
+
+
+def test_a_column_of_indicators_gives_only_its_urls_and_domains(read):
+    cells = "*.a.example", "http://me@b.example/x", "c.example", "crook@mail.example", "CVE-2020-1"
+    found = read("Indicator type,Indicator\n" + "".join(f"any,{it}\n" for it in cells))
+    assert found["url"] == ["a.example", "http://me@b.example/x", "c.example"]
+    assert found.faults == [(5, "content"), (6, "content")]

@@ -194,3 +194,21 @@ def test_it_says_which_label_is_bad_and_the_advice_works(read, notes):
     assert "'1' read as bad, in 5,000 rows; '-1' read as good, in 1 row" in notes.text
     assert "--bad-labels=-1 --good-labels=1" in notes.text
     assert read(text, bad_labels=("-1",), good_labels=("1",))["label"][-2:] == [0, 1]
+
+
+@pytest.mark.parametrize(("port", "host"), [(8080.0, "a.example:8080"), (443, "a.example")])
+def test_a_port_that_a_log_keeps_apart_is_put_back(read, port, host):
+    http = {"hostname": "a.example", "url": "/x", "http_port": port}
+    url = {"hostname": "a.example", "path": "/x", "port": port}
+    for record in {"event_type": "http", "http": http}, {"class_uid": 4002, "url": url}:
+        assert read(json.dumps(record))["url"] == [f"{host}/x"]
+    row = f'"Oct 9, 2025 @ 08:53:10.123",a.example,{port},/x'
+    kibana = read(f"@timestamp,url.domain,url.port,url.path\n{row}\n")
+    assert kibana["url"] == [f"{host}/x"]
+    assert kibana["time"][0].isoformat() == "2025-10-09T08:53:10.123000+00:00"
+
+
+def test_certstream_may_start_with_a_block_of_heartbeats(read):
+    update = {"message_type": "update", "data": {"leaf_cert": {"all_domains": ["a.example"]}}}
+    lines = map(json.dumps, [{"message_type": "heartbeat", "timestamp": 1.7e9}, update])
+    assert read("\n".join(lines), strict=True)["url"] == ["a.example"]

@@ -16,6 +16,7 @@ NO_URL = r"^(?:[0-9A-Fa-f]{32,128}$|/(?:[^/]|$))"
 
 _UNSET = ("", "-", "(empty)", "*")
 _ABSOLUTE = re.compile(r"[a-z][a-z0-9+.-]{0,20}(:|\[:\])//", re.IGNORECASE)
+_PORT = re.compile(r"(?!(?:80|443)\b)([1-9][0-9]{0,4})(\.0)?")
 _USUAL_HOST = r"^[0-9A-Za-z_]"
 
 
@@ -40,6 +41,18 @@ def whole_url(host: str | None, path: str | None, query: str | None = None) -> s
     if url and query and "?" not in url:
         url += "/" * ("/" not in url) + "?" + query.removeprefix("?")
     return url or None
+
+
+def with_port(host: Any, port: Any) -> Any:
+    """
+    >>> with_port("a.example", 8080), with_port("a.example", 443), with_port("a.example:81", 81)
+    ('a.example:8080', 'a.example', 'a.example:81')
+    """
+    if port in (None, 80, 443) or type(host) is not str or host in _UNSET:
+        return host
+    lacks_one = ":" not in host or host.endswith("]")
+    number = _PORT.fullmatch(str(port))
+    return f"{host}:{number[1]}" if lacks_one and number else host
 
 
 def whole_urls(hosts: pa.Array, paths: pa.Array | None, queries: pa.Array | None) -> pa.Array:

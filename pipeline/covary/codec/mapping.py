@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from covary.codec import decode
 from covary.codec.checks import Columns, Problems, floats, present
 from covary.codec.context import contexts_of
-from covary.codec.links import NO_URL, spread, whole_urls
+from covary.codec.links import NO_URL, spread, whole_urls, with_port
 from covary.codec.paths import PathReader, Values, is_blank, struct_of
 from covary.codec.presets import PRESETS, with_preset
 from covary.limits import MAX_REPEATED_BYTES
@@ -52,10 +52,11 @@ class Mapper:
         self._context = struct_of(list(self._keep))
         self._read_labels, self._read_times = read_labels or self._labels, read_times
         roles = [mapping.time, mapping.source, mapping.label, *self._keep.values()]
-        paths = [*self._url, *self._id, *roles, *mapping.features, *mapping.only]
-        wrappers = PRESETS[mapping.preset].wrappers if mapping.preset else ()
+        known = PRESETS[mapping.preset] if mapping.preset else None
+        self._port = known.port if known and known.mapping.url == mapping.url else None
+        paths = [*self._url, self._port, *self._id, *roles, *mapping.features, *mapping.only]
         self.paths = [path for path in paths if isinstance(path, str)]
-        self.read = PathReader(self.paths, wrappers).read
+        self.read = PathReader(self.paths, known.wrappers if known else ()).read
 
     def map(self, found: dict[str, Values], own: Columns, problems: Problems, size: int) -> Mapped:
         """`own` and `problems` have been read in some other way; the mapping overrules `own`."""
@@ -120,6 +121,8 @@ class Mapper:
     def _urls(self, found: dict[str, Values], problems: Problems) -> tuple[pa.Array, Array]:
         hosts, *rest = (found[path] for path in self._url)
         owners, own = np.arange(len(hosts)), Problems()
+        if self._port and not is_blank(found[self._port]):
+            hosts = list(map(with_port, hosts, found[self._port]))
         if list in set(map(type, hosts)):
             hosts, owners = spread(hosts, own)
         parts = [_strings(hosts, owners, own), None, None]

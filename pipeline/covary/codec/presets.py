@@ -12,6 +12,7 @@ class KnownLog(NamedTuple):
     mapping: InputSettings
     marks: tuple[str, ...]  # the fields by which a file of it is recognised
     wrappers: tuple[str, ...] = ()  # keys under which a shipper may put the whole record
+    port: str | None = None  # where the URL's port is, if its host's field leaves that out
 
 
 PRESETS: dict[Preset, KnownLog] = {
@@ -40,6 +41,7 @@ PRESETS: dict[Preset, KnownLog] = {
             },
         ),
         marks=("event_type", "flow_id|src_ip|stats|http.hostname|dns.rrname|tls.sni"),
+        port="http.http_port",
     ),
     "ecs": KnownLog(
         "Elastic Common Schema",
@@ -54,6 +56,7 @@ PRESETS: dict[Preset, KnownLog] = {
         ),
         marks=("@timestamp", "ecs.version|url.full|url.domain|url.original|dns.question.name"),
         wrappers=("_source",),
+        port="url.port",
     ),
     "ocsf": KnownLog(
         "OCSF",
@@ -67,6 +70,7 @@ PRESETS: dict[Preset, KnownLog] = {
             keep=("src_endpoint.ip", "actor.user.name"),
         ),
         marks=("class_uid",),
+        port="http_request.url.port|url.port",
     ),
     "certstream": KnownLog(
         "certstream",

@@ -85,10 +85,14 @@ HOSTS = Syntax(
     re.compile(rf"{_USUAL_SINK}\s|{_ADDRESS}(\s+[\w.-]+\.[^\W\d][\w-]+\.?)+\s*(#|$)"),
     lambda: _hosts,
 )
+WILDCARDS = Syntax(
+    "wildcard domains", re.compile(r"\*?\.[\w.-]+\s*(\s#|$)"), lambda: lambda it: it.split()[:1]
+)
 _ZONE = Syntax(
     "a response policy zone",
     re.compile(
-        r"(?i:\$(TTL|ORIGIN)\s|\S+\s+((IN|\d+[smhdw]?)\s+){0,2}(SOA\s+\S+\.\s|CNAME\s+\S*\.\s*(;|$)))"
+        r"(?i:\$(TTL|ORIGIN)\s|\S+\s+((IN|\d+[smhdw]?)\s+){0,2}"
+        rf"(SOA\s+\S+\.\s|(CNAME\s+\S*\.|(A|AAAA)\s+{_USUAL_SINK})\s*(;|$)))"
     ),
     _Zone,
 )

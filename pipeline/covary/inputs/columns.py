@@ -16,6 +16,7 @@ from covary.inputs.url_list import is_url
 from covary.settings.input import InputSettings
 
 CONTENT = ("url", "html", "text")
+INDICATOR_NAMES = ("indicator", "ioc", "iocvalue")
 
 _NAMES = {  # the likeliest first
     "url": "url urls uri fullurl urlfull phishurl phishingurl",
@@ -29,7 +30,7 @@ _NAMES = {  # the likeliest first
 }
 _WEAK_NAMES = {  # names that count only if the cells agree
     "url": "link links domain domains domainname hostname host fqdn website site "
-    "indicator ioc iocvalue",
+    + " ".join(INDICATOR_NAMES),
     "text": "message body content review",
     "label": "status type result verdict target category classification y phishing malicious spam",
     "id": "eventid exampleid messageid uuid",
@@ -263,7 +264,8 @@ class _ColumnChooser:
             unused = [at for at in self.likely_urls() if at not in self.mapped]
             if unused and "url" not in self.decided and self.has_documents():
                 self.reading.note(
-                    f"{WARNING}the URLs in {self.listing(unused)} are not used; --url-column takes them"
+                    f"{WARNING}the URLs in {self.listing(unused)} are not used; "
+                    "--url-column takes them"
                 )
             return
         flagged = "url" in self.reading.options.columns

@@ -23,7 +23,7 @@ _CLOCK = (
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _WRITTEN = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?{_PART}(\.?\s+|[-/.]){_PART}"
-    rf"(?:[.,]?\s+|[-/.]){_PART}(?:(?:,?\s+(?:at )?|[t:_]){_CLOCK})?",
+    rf"(?:[.,]?\s+|[-/.]){_PART}(?:(?:,?\s+(?:at |@ )?|[t:_]){_CLOCK})?",
     re.ASCII,
 )
 _SERIAL = re.compile(r"[3-6][0-9]{4}([.,][0-9]+)?")  # a spreadsheet's days: 1982 to 2091

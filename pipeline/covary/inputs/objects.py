@@ -1,6 +1,7 @@
 """Turns JSON records into examples, by rewriting each as a message for the topics' own decoder."""
 
 import functools
+import re
 from collections import Counter
 from typing import Any
 
@@ -35,6 +36,7 @@ _CONTEXT = PathReader(["context"])
 _WRAPPERS = [key for known in PRESETS.values() for key in known.wrappers]
 _DOCUMENTS = ("html", "text")
 _FLAT = msgspec.json.Decoder(dict[str, str | int | float | bool | None])
+_HEARTBEAT = re.compile(rb'[^\[]{0,80}"message_type":\s*"heartbeat"')  # certstream's
 _NO_ID = "\0"  # stands in for a missing id, which the decoder would reject
 _MOST_KEYS = 2000  # only the commonest keys can get a role; the rest can only be features
 
@@ -56,6 +58,8 @@ class ObjectReader:
     def convert(self, records: list[bytes], rows: ParsedRows) -> ParsedRows:
         """Fill in `rows`, which has a line for each record, or make others."""
         if not self._started:
+            if records and all(map(_HEARTBEAT.match, records)):  # they show nothing of the rest
+                return ParsedRows({}, rows.lines[:0], rows.record, left_out=len(records))
             self._start(records)
         if self._feed:
             return _indicator_rows(records, rows)

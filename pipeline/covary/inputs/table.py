@@ -1,5 +1,7 @@
 """Turns the columns of a table into examples, whatever format held them."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,12 +10,13 @@ from covary.codec.checks import Columns, Problems, floats
 from covary.codec.links import whole_urls
 from covary.codec.paths import Values, first_given
 from covary.codec.presets import with_base
-from covary.inputs.base import ParsedRows, Reading
-from covary.inputs.columns import choose_columns, usual_kind
+from covary.inputs.base import ParsedRows, Reading, flag_rows
+from covary.inputs.columns import INDICATOR_NAMES, choose_columns, plain_name, usual_kind
 from covary.inputs.dates import DateReader, are_serials
 from covary.inputs.labels import MISSING, LabelReader, label_terms
 from covary.inputs.mappings import FileMapper, choose_mapping
 from covary.inputs.numbers import NumberReader
+from covary.inputs.url_list import is_url
 from covary.settings.input import InputSettings
 
 SAMPLE_ROWS = 200
@@ -22,6 +25,7 @@ SAMPLE_ROWS = 200
 _EMPTY = pa.array([""])
 _ABSENT = pa.array({form for word in MISSING for form in (word, word.upper(), word.title())})
 _ABSENT_NUMBER = _ABSENT.filter(pc.not_equal(pc.utf8_lower(_ABSENT), "nan"))
+_MAIL = re.compile(r"[^/@]+@[^/]+")
 _NULL = pa.scalar(None, pa.string())
 
 
@@ -100,6 +104,8 @@ class Table:
             found["time"] = pc.coalesce(pc.binary_join_element_wise(day, clock, " "), day)
         if (paths := found.pop("path", None)) is not None:
             found["url"] = whole_urls(found["url"], paths, None)
+        if "url" in found and found["url"].type == pa.string():
+            found["url"] = self._checked_urls(found["url"], problems)
         found |= label_terms(found, problems)
         if "time" in found:
             found["time"] = self._dates.read(found["time"], problems)
@@ -110,6 +116,14 @@ class Table:
         if self.features:
             found["features"] = self._feature_maps(columns, size, problems)
         return found
+
+    def _checked_urls(self, urls: pa.Array, problems: Problems) -> pa.Array:
+        if plain_name(self._names[self.roles["url"]]) in INDICATOR_NAMES:
+            # Such a column mixes kinds, and a mail address would be read as its provider's site.
+            others = [bool(it and (_MAIL.fullmatch(it) or not is_url(it))) for it in urls.tolist()]
+            flag_rows(problems, pa.array(others), "content: {} is not a URL or a domain", urls)
+        wild = pc.starts_with(urls, "*.")
+        return pc.if_else(wild, pc.utf8_slice_codeunits(urls, 2), urls) if wild.true_count else urls
 
     def _feature_maps(
         self, columns: dict[int, pa.Array], size: int, problems: Problems

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from covary.codec.checks import Problems
 from covary.inputs.base import ParsedRows, Parser, Reading, TextBlock, positions, shown
-from covary.inputs.blocklists import ADBLOCK, HOSTS, Syntax, sites, syntax_of
+from covary.inputs.blocklists import ADBLOCK, HOSTS, WILDCARDS, Syntax, sites, syntax_of
 
 COMMENTS = ("#", "!", ";", "// ", "```")
 
@@ -56,13 +56,13 @@ def entry(line: str) -> str:
 
 
 class UrlListParser(Parser):
-    """A plain list may have Adblock rules and lines of a hosts file among its URLs."""
+    """A plain list may have Adblock rules, lines of a hosts file and wildcards among its URLs."""
 
     def __init__(self, reading: Reading) -> None:
         self._note = reading.note
         self._started = False
         self._syntax: Syntax | None = None
-        self._blocked = {it: it.reader() for it in (HOSTS, ADBLOCK)}
+        self._blocked = {it: it.reader() for it in (HOSTS, ADBLOCK, WILDCARDS)}
         self._last: list[str] = []
 
     def parse(self, block: TextBlock) -> Iterator[ParsedRows]:
@@ -117,4 +117,6 @@ class UrlListParser(Parser):
         if self._syntax is HOSTS and line.split(None, 1)[0] == "0":
             return HOSTS
         found = next((it for it in (HOSTS, ADBLOCK) if it.line.match(line[:2000])), None)
-        return found or (ADBLOCK if self._syntax is ADBLOCK else None)
+        if found or self._syntax is ADBLOCK:  # where ".ads.js" is a part of a URL, and no site
+            return found or ADBLOCK
+        return WILDCARDS if WILDCARDS.line.match(line[:2000]) else None
