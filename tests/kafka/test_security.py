@@ -2,7 +2,9 @@
 
 import logging
 import shutil
+import ssl
 import subprocess
+import time
 
 import pytest
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
@@ -105,6 +107,21 @@ def test_what_is_wrong_is_named_without_the_secret(secured, pems, monkeypatch):
         monkeypatch.delenv(variable)
         with pytest.raises(ConfigError, match=variable):
             Publisher(settings)
+
+
+@pytest.mark.parametrize("client", ["kafka-python"])
+def test_a_refusal_is_heard_though_the_broker_has_already_hung_up(secured, monkeypatch):
+    receive = ssl.SSLSocket.recv
+
+    def slowly(*arguments):
+        data = receive(*arguments)
+        time.sleep(0.2 if b"Invalid" in data else 0)
+        return data
+
+    monkeypatch.setattr(ssl.SSLSocket, "recv", slowly)
+    monkeypatch.setenv(PASSWORD_VARIABLE, "a-wrong-guess")
+    with pytest.raises(ConfigError, match=r"refuses us.*Invalid username or password"):
+        Publisher(replace(secured("PLAIN"), timeout="6s"))
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import logging
+import math
 import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -54,10 +55,16 @@ class _ConfluentClient:
             self._client = kind(self._options() | options)
 
     def _options(self) -> dict[str, object]:
-        settings, failures = self._settings, self._failures
+        settings, failures, refused_at = self._settings, self._failures, -math.inf
 
         def note(error: KafkaError) -> None:
-            if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            nonlocal refused_at
+            if error.code() in _REFUSALS:
+                failures[:], refused_at = [error], time.monotonic()
+            # A refusal says more than the disconnections around it.
+            elif error.code() != KafkaError._ALL_BROKERS_DOWN and (
+                time.monotonic() > refused_at + seconds(settings.timeout)
+            ):
                 failures[:] = [error]
 
         options: dict[str, object] = {

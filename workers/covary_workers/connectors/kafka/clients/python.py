@@ -15,7 +15,7 @@ from covary.errors import UnavailableError
 from covary.partitions import Partition, Positions
 from covary.settings import seconds
 from covary_workers.connectors.kafka import security
-from covary_workers.connectors.kafka.clients import base
+from covary_workers.connectors.kafka.clients import base, python_internals
 from covary_workers.connectors.kafka.clients.base import Bounds, Fetched, Header, Topic
 from covary_workers.connectors.kafka.settings import KafkaSettings
 
@@ -231,12 +231,7 @@ class Producer(_PythonClient):
             self._pending_bytes -= size
 
     def close(self) -> None:
-        # `close` flushes first, and if that times out it raises and leaves its thread running.
-        self._client._sender.force_close()
-        self._client._sender.join(1)
-        with contextlib.suppress(errors.KafkaError):
-            self._client.close(0)
-        self._client._closed = True  # or its finaliser would flush again, and print the failure
+        python_internals.abandon(self._client)
 
 
 class Admin(_PythonClient):
