@@ -16,6 +16,7 @@ SUITES = {
     "factored": files.factored,
     "bits": files.bits,
     "urls": files.urls,
+    "signals": files.signals,
     "growth": files.growth,
     "pages": files.pages,
     "help": files.start_up,
@@ -26,7 +27,7 @@ SUITES = {
     "latency": latency.latency,
     "live": live.live,
     "window": memory.window,
-    "tokens": memory.one_off_tokens,
+    "one-off": memory.one_off_urls,
 }
 
 

@@ -15,6 +15,7 @@ from tests.brokers import own_broker
 class Took(NamedTuple):
     seconds: float
     megabytes: float = 0.0  # resident, at the peak
+    cpu: float = 0.0  # seconds
 
 
 class Bench(contextlib.ExitStack):
@@ -55,15 +56,21 @@ def ratio(work, medians, ours, theirs):
     say(f"=> {work}: {times:.2f}×")
 
 
-def timed(*command):
+def importing(checkout):
+    """The variables under which a process imports Covary from that checkout, if one is given."""
+    return {"PYTHONPATH": f"{checkout / 'pipeline'}:{checkout / 'workers'}"} if checkout else {}
+
+
+def timed(*command, release=None):
     """A function that runs the command as a whole process."""
 
     def run():
         # A child's peak counts its parent's size at the fork, so a small process starts it.
-        done = subprocess.run([sys.executable, "-S", "-c", _TIME, *map(str, command)], **_CAPTURE)
+        starter = [sys.executable, "-S", "-c", _TIME, *map(str, command)]
+        done = subprocess.run(starter, env=os.environ | importing(release), **_CAPTURE)
         assert done.returncode == 0, done.stderr
-        seconds, kilobytes = map(float, done.stdout.split()[-2:])
-        return Took(seconds, kilobytes / 1024)
+        seconds, kilobytes, cpu = map(float, done.stdout.split()[-3:])
+        return Took(seconds, kilobytes / 1024, cpu)
 
     return run
 
@@ -73,7 +80,8 @@ _TIME = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - start, used.ru_maxrss, used.ru_utime + used.ru_stime)
 """
 
 

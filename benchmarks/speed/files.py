@@ -15,8 +15,8 @@ from tests.pipeline.live import COVARY, Running
 _FEW = 10_000  # rows of an untimed run, which fills the cache of compiled kernels
 
 
-def evaluate(path, learner, *more):
-    return timed(*COVARY, "evaluate", path, "--learner", learner, *more)
+def evaluate(path, learner, *more, release=None):
+    return timed(*COVARY, "evaluate", path, "--learner", learner, *more, release=release)
 
 
 def say_updates(path, *names):
@@ -78,6 +78,18 @@ def urls(bench):
     say_updates(path, "cw-diag")
     medians = bench.race(sklearn=peer("sklearn", path), diag=evaluate(path, "cw-diag"))
     ratio("raw URLs, cw-diag against scikit-learn", medians, "diag", "sklearn")
+
+
+def signals(bench):
+    """What version 2 of the features costs. With `--release`, version 1 is that checkout's."""
+    path, few = (inputs.csv_file(bench.inputs, rows) for rows in (bench.rows, _FEW))
+    old = "blend" if bench.release else "blend-v1"
+    evaluate(few, "blend")()
+    evaluate(few, old, release=bench.release)()
+    new, old = bench.race(
+        version_2=evaluate(path, "blend"), version_1=evaluate(path, old, release=bench.release)
+    ).values()
+    say(f"=> version 2 against version 1: {new.cpu / old.cpu:.2f}× the CPU")
 
 
 def growth(bench):

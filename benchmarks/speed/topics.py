@@ -13,7 +13,7 @@ import psutil
 from kafka import KafkaAdminClient
 
 from benchmarks.speed import inputs
-from benchmarks.speed.bench import Took, peer, ratio, say
+from benchmarks.speed.bench import Took, importing, peer, ratio, say
 from covary.inputs.reader import Chunk
 from covary.inputs.timeline import Delay, ticks
 from covary_workers.connectors.files.sink import FileSink
@@ -48,9 +48,7 @@ class Pipeline(Running):
 
     def __init__(self, bench, settings, *flags, release=None):
         """`release` is the checkout of an earlier Covary, to run in place of this one."""
-        self.state, environment = bench.new_path(), environment_of(settings)
-        if release:
-            environment["PYTHONPATH"] = f"{release / 'pipeline'}:{release / 'workers'}"
+        self.state, environment = bench.new_path(), environment_of(settings) | importing(release)
         command = ["run", "--state", self.state, "--http", "127.0.0.1:0", *flags]
         super().__init__(command, bench.new_path(), environment)
         self.url = self.until(lambda: re.search(r"http://[0-9.:]+", self.log.read_text()))[0]
