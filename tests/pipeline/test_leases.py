@@ -13,6 +13,7 @@ from covary.snapshots.formats import Lease
 from covary.snapshots.manifest import open_manifest
 from covary.snapshots.plans import log_command
 from covary.snapshots.store import Store
+from covary.steady import WITNESSES
 from covary.stream.lease import Allowance
 from covary.stream.source import SKIPPED, Offer
 from tests.pipeline.leases import shards_of, step, without_threads
@@ -237,16 +238,65 @@ def test_a_restart_waits_for_a_partition_with_no_leader(topics, tmp_path, monkey
     assert coordinator.stats.recoveries == 1 and "e100" in by_id(topics)
 
 
-def test_examples_that_overtake_labels_after_a_crash_wait_their_full_time(topics, tmp_path):
-    settings = {"join.assume_good_after": "80s", "rounds.size": 100}
-    kill_under_a_lease(topics, tmp_path, settings)
+WAITING = {"join.assume_good_after": "80s", "rounds.size": 100}
+
+
+def send_overtaking(topics):
+    """Examples, and a backlog of earlier labels. Their own labels come a second before time."""
     now = topics.now
     topics.send("features", *(example(i, True) for i in range(100, 150)), at=now + 9000)
-    for k in range(8600):
-        label = {"id": f"e{k - 8400}" if 8500 <= k < 8550 else f"other{k}", "label": 1}
-        topics.send("labels", label, at=now + 10 * k)
-    progress = drain(local_coordinator(topics, tmp_path, settings))
+    for k in range(8900):
+        label = {"id": f"e{k - 8700}" if 8800 <= k < 8850 else f"other{k}", "label": 1}
+        topics.send("labels", label, at=now + 10 * k, partition=0)
+
+
+def test_examples_that_overtake_labels_after_a_crash_wait_their_full_time(topics, tmp_path):
+    kill_under_a_lease(topics, tmp_path, WAITING)
+    send_overtaking(topics)
+    progress = drain(local_coordinator(topics, tmp_path, WAITING))
     assert progress.stored().ledger["labels"]["learned"] == 150
+
+
+@pytest.mark.parametrize("leaderless", [False, True])
+def test_examples_that_overtake_labels_live_wait_their_full_time(topics, tmp_path, leaderless):
+    down = set()
+
+    class Log(MemoryLog):
+        def offer(self, *arguments):
+            nothing = *np.empty((2, 0), np.int64), True, True
+            offers = super().offer(*arguments)
+            return [Offer(it.partition, *nothing) if it.partition in down else it for it in offers]
+
+    def script(coordinator, score):
+        yield from settle(coordinator)
+        down.update([Partition("labels", 0)] * leaderless)
+        send_overtaking(topics)
+        assert score()
+        yield
+        yield
+        down.clear()
+        while coordinator.stats.lag:
+            yield
+
+    topics.open_log = lambda: Log(topics)
+    assert run(topics, tmp_path, script, WAITING).stored().ledger["labels"]["learned"] == 150
+
+
+def test_absurd_timestamps_under_a_lease_do_not_stop_examples_being_assumed_good(topics, tmp_path):
+    def script(coordinator, score):
+        yield from settle(coordinator)
+        for i in range(WITNESSES):
+            topics.send("features", example(900 + i, False), at=topics.now + 10**10)
+            score()
+            yield
+
+    run(topics, tmp_path, script, WAITING)
+    for k in range(600):
+        topics.now += 1000
+        topics.send("features", example(1000 + k, False))
+        topics.send("labels", {"id": f"other{k}", "label": 1})
+    progress = drain(local_coordinator(topics, tmp_path, WAITING))
+    assert progress.stored().ledger["examples"]["assumed"] > 450
 
 
 @pytest.mark.parametrize("seed", range(30))

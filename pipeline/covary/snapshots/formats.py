@@ -56,6 +56,7 @@ class StoredWatermark(_Stored, frozen=True):
     recent: tuple[int, ...]
     unconfirmed: tuple[tuple[int, int, int, int], ...]  # round, latest, floor, witnesses
     not_before: int
+    ahead: tuple[int, ...]
 
 
 class StoredHorizon(_Stored, frozen=True):
@@ -156,4 +157,4 @@ class Plan(_Stored, frozen=True, omit_defaults=True):
     skip: tuple[tuple[Partition, int], ...] = ()  # records that crashed this round
     command: Command | None = None
     lease: Lease | None = None
-    not_before: int = 0  # the time of its examples, if they came ahead of the watermark
+    ahead: tuple[int, ...] = ()  # a sample of its examples' timestamps, if they overtook labels

@@ -83,7 +83,7 @@ def _progress_from_1(old: Json) -> Json:
     return {name: old[name] for name in same.split()} | {
         "sink": old["written"],
         "watermark": {name: clock[name] for name in ("now", "floor", "recent")}
-        | {"not_before": 0}
+        | {"not_before": 0, "ahead": []}
         | {"unconfirmed": [[*mark, floor, seen] for mark, floor, seen in clock["doubts"]]},
         "expiry": old["window"],
         "assume_good": old["patience"],

@@ -38,7 +38,8 @@ class ToLearn:
         label, weight, source = (
             np.concatenate([it[name] for it in records]) for name in ("label", "weight", "source")
         )
-        assumed = source == ASSUMPTION
+        # Only a list is taken to be incomplete. Labels by id may well cover every bad example.
+        assumed = (source == ASSUMPTION) & (model.settings.join.key != "id")
         if self.joins and self.entries:
             order = _interleaved(sum(map(len, self.joins)), sum(map(len, self.entries)))
             examples, label, weight = examples.take(order), label[order], weight[order]

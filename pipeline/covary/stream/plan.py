@@ -15,6 +15,14 @@ from covary.stream.watermark import SAMPLE
 class Cut(NamedTuple):
     spans: tuple[Span, ...]
     timestamps: tuple[int, ...]
+    ahead: tuple[int, ...] = ()  # the examples' timestamps, if they may have overtaken labels
+
+    def until(self, latest: int) -> "Cut":
+        """With no timestamp past `latest`, so that a broken clock cannot stop stream time."""
+        timestamps, ahead = (
+            tuple(min(at, latest) for at in some) for some in (self.timestamps, self.ahead)
+        )
+        return Cut(self.spans, timestamps, ahead)
 
 
 class Limits(NamedTuple):
@@ -54,22 +62,29 @@ def cut(offers: Sequence[Offer], limits: Limits, latest: int) -> Cut:
     fits = examples_fit & labels_fit
     length = len(fits) if fits.all() else max(1, int(np.argmin(fits)))
     chosen = np.arange(len(fits)) < length
+    overtaking = limits.scored
     if limits.lead and ready[0].order is None and 2 * labels[length - 1] >= limits.labels:
         chosen |= ~is_label & examples_fit & (time <= int(time[length - 1]) + limits.lead)
+        overtaking = True
     chosen |= ~is_label & limits.scored
 
     taken = [(o, n) for o, n in zip(ready, np.bincount(owner[chosen]), strict=False) if n]
     spans = (Span(o.partition, int(o.offsets[0]), int(o.offsets[n - 1]) + 1) for o, n in taken)
-    if any(offer.behind and not len(offer.offsets) for offer in offers):
-        return Cut(tuple(spans), ())  # its leader is down: time stands still until it is back
-    return Cut(tuple(spans), _sample(np.concatenate([o.timestamps[:n] for o, n in taken])))
+    # While a partition's leader is down, time stands still.
+    stalled = any(offer.behind and not len(offer.offsets) for offer in offers)
+    return Cut(
+        tuple(spans),
+        _sample([o.timestamps[:n] for o, n in taken if not stalled]),
+        _sample([o.timestamps[:n] for o, n in taken if (overtaking or stalled) and not o.labels]),
+    )
 
 
 def _counts(offer: Offer) -> Array:
     return np.ones(len(offer.offsets), np.int64) if offer.counts is None else offer.counts
 
 
-def _sample(timestamps: Array) -> tuple[int, ...]:
+def _sample(pieces: Sequence[Array]) -> tuple[int, ...]:
+    timestamps = np.concatenate([np.empty(0, np.int64), *pieces])
     count = min(SAMPLE, len(timestamps))
     return tuple(
         np.sort(timestamps)[np.linspace(0, len(timestamps) - 1, count, dtype=int)].tolist()

@@ -7,12 +7,10 @@ from covary.join.ledger import ACCEPTED, LEARNED
 from covary.settings.pipeline import PipelineSettings
 from covary.snapshots.formats import Lease
 from covary.stream.plan import Cut, Limits, cut
-from covary.stream.progress import Progress, wait_of
+from covary.stream.progress import Progress, lead_of, wait_of
 from covary.stream.source import Offer
 
 _SMALLEST = 16  # examples in a new model's rounds
-_LEAD = 600_000  # milliseconds by which examples may overtake labels
-_LEADS_IN_A_WAIT = 8  # for a label
 _LEASE_AFTER = 256  # examples; before that, a lease would be spent at once
 # The most that a lease covers in all partitions together. After a crash, that is one round.
 _LEASE_ROUNDS, _LEASE_BYTES = 32, 2**26
@@ -25,7 +23,7 @@ def choose(progress: Progress, offers: Sequence[Offer], settings: PipelineSettin
     if settings.join.key != "id" and settings.join.learn_entries:
         # A list may be loaded all at once. Its entries wait to be learned, so they can come fast.
         labels = 2 * (settings.rounds.size or settings.rounds.max_size)
-        limits = Limits(size, labels, reach, lead=_lead(settings))
+        limits = Limits(size, labels, reach, lead=lead_of(settings.join))
         if progress.pace.behind(settings):
             offers = [offer for offer in offers if progress.lease and not offer.labels]
     if progress.lease:
@@ -57,7 +55,7 @@ def grant(
     progress: Progress, offers: Sequence[Offer], chosen: Cut, settings: PipelineSettings
 ) -> Lease | None:
     """The lease to go with the chosen records. A backlog gets none: it is taken in time order."""
-    lead, ends = _lead(settings), {span.partition: span.end for span in chosen.spans}
+    lead, ends = lead_of(settings.join), {span.partition: span.end for span in chosen.spans}
     now = max([progress.watermark.latest, *chosen.timestamps[-1:]])
     for offer in offers:
         left = offer.timestamps[offer.offsets >= ends.get(offer.partition, 0)]
@@ -73,8 +71,3 @@ def grant(
         return None
     rows = settings.rounds.size or min(seen, _LEASE_ROUNDS * settings.rounds.max_size)
     return Lease(max(1, rows // partitions), _LEASE_BYTES // partitions, now + lead)
-
-
-def _lead(settings: PipelineSettings) -> int:
-    """Also the stream time that a lease covers, since it lets examples overtake labels."""
-    return min(_LEAD, wait_of(settings.join) // _LEADS_IN_A_WAIT)

@@ -31,6 +31,7 @@ from covary.stream.pacing import EntryPace
 from covary.stream.watermark import Horizon, Mark, Watermark
 
 _STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
+_LEAD, _LEADS_IN_A_WAIT = 600_000, 8
 _WARM_UP = 1000  # good labels, after which a model with no budget to keep may flag
 
 
@@ -239,7 +240,7 @@ class Progress:
             self.controls = self.controls.after(plan.command, self.round, settings)
             self._obey(plan.command)
 
-        self.watermark.not_before = max(self.watermark.not_before, plan.not_before)
+        self.watermark.overtake(plan.ahead, lead_of(join))
         for mark in self.watermark.begin(plan.timestamps):
             self.expiry.add(mark, ms(join.window))
             self.assume_good.add(mark, wait_of(join))
@@ -345,3 +346,8 @@ class Progress:
 def wait_of(join: JoinSettings) -> int:
     """The milliseconds for which an example waits with no class."""
     return ms(join.assume_good_after or join.window)
+
+
+def lead_of(join: JoinSettings) -> int:
+    """The milliseconds by which examples may overtake labels, and so those that a lease covers."""
+    return min(_LEAD, wait_of(join) // _LEADS_IN_A_WAIT)

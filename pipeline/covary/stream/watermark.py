@@ -4,6 +4,7 @@ Shards know only rounds. A horizon tells them which rounds are older than a give
 """
 
 from dataclasses import dataclass, field
+from statistics import median_low
 from typing import NamedTuple, Self
 
 from covary.snapshots.formats import StoredHorizon, StoredWatermark
@@ -62,6 +63,7 @@ class Watermark:
     recent: list[int] = field(default_factory=list)
     unconfirmed: list[_Unconfirmed] = field(default_factory=list)
     not_before: int = 0  # no round is dated earlier, since examples of this time have been taken
+    ahead: list[int] = field(default_factory=list)  # recent timestamps of such examples
 
     @property
     def started(self) -> bool:
@@ -72,13 +74,24 @@ class Watermark:
         """The second highest of the recent timestamps, so that one absurd value is ignored."""
         return sorted(self.recent)[-2] if len(self.recent) > 1 else 0
 
+    def overtake(self, timestamps: tuple[int, ...], lead: int) -> None:
+        """Examples came before earlier labels, whose time must not shorten their wait.
+
+        A timestamp is believed up to `lead` past the median, so that absurd ones do little harm.
+        """
+        if timestamps:
+            self.ahead = [*self.ahead, *timestamps][-SAMPLE:]
+            usual = median_low(self.ahead) if len(self.ahead) >= _QUORUM else 0
+            believed = min(timestamps[-1], max(self.now, usual) + lead)
+            self.not_before = max(self.not_before, believed)
+
     def begin(self, timestamps: tuple[int, ...]) -> list[Mark]:
         """Take a round's sample. Returns marks for the earlier rounds whose time is now known."""
         if timestamps:
             self.recent = [*self.recent, *timestamps][-SAMPLE:]
             if self.started:
                 self.floor = max(self.now, min(self.recent[-max(_QUORUM, len(timestamps)) :]))
-                self.now = max(self.floor, sorted(self.recent)[(len(self.recent) - 1) // 2])
+                self.now = max(self.floor, median_low(self.recent))
         rounds = [it._replace(witnesses=it.witnesses + len(timestamps)) for it in self.unconfirmed]
         self.unconfirmed = [it for it in rounds if it.witnesses < _QUORUM]
         confirmed = (it for it in rounds if it.witnesses >= _QUORUM)
@@ -90,10 +103,11 @@ class Watermark:
             self.unconfirmed.append(_Unconfirmed(round, timestamps[-1], floor, 0))
 
     def stored(self) -> StoredWatermark:
-        recent, unconfirmed = tuple(self.recent), tuple(self.unconfirmed)
-        return StoredWatermark(self.now, self.floor, recent, unconfirmed, self.not_before)
+        recent, unconfirmed, ahead = tuple(self.recent), tuple(self.unconfirmed), tuple(self.ahead)
+        return StoredWatermark(self.now, self.floor, recent, unconfirmed, self.not_before, ahead)
 
     @classmethod
     def restore(cls, stored: StoredWatermark) -> Self:
+        recent, ahead = list(stored.recent), list(stored.ahead)
         unconfirmed = list(map(_Unconfirmed._make, stored.unconfirmed))
-        return cls(stored.now, stored.floor, list(stored.recent), unconfirmed, stored.not_before)
+        return cls(stored.now, stored.floor, recent, unconfirmed, stored.not_before, ahead)

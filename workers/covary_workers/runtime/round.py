@@ -87,20 +87,11 @@ class Rounds:
         return self._plan_from(scored + [it for it in offers if it.labels], waits=idle)
 
     def _plan_from(self, offers: list[Offer], *, waits: bool) -> Planned:
-        progress, settings, now = self.epoch.progress, self.epoch.settings, time.time()
-        spans, timestamps = choose(progress, offers, settings)
-        if not self.run.source.trusted_timestamps:  # or a broken clock would stop stream time
-            timestamps = tuple(min(at, round(1000 * (now + _CLOCK_SKEW))) for at in timestamps)
-        lease = grant(progress, offers, Cut(spans, timestamps), settings) if self._leases else None
-        ends = {span.partition: span.end for span in spans}
+        progress, settings, chosen = self.epoch.progress, self.epoch.settings, self._choose(offers)
+        lease = grant(progress, offers, chosen, settings) if self._leases else None
+        ends = {span.partition: span.end for span in chosen.spans}
         return Planned(
-            Plan(
-                progress.round + 1,
-                now,
-                spans,
-                timestamps,
-                lease=lease and replace(lease, waits=waits),
-            ),
+            self._next(chosen, lease and replace(lease, waits=waits)),
             any(len(o.offsets) and o.offsets[-1] >= ends.get(o.partition, 0) for o in offers),
             any(offer.behind for offer in offers),
         )
@@ -115,10 +106,18 @@ class Rounds:
 
     def _plan_scored(self, scored: list[Offer], lease: Lease | None = None) -> Plan:
         """It reads no labels, and so must not move stream time."""
-        progress = self.epoch.progress
-        spans = choose(progress, scored, self.epoch.settings).spans
-        latest = max((int(it.timestamps.max()) for it in scored if len(it.offsets)), default=0)
-        return Plan(progress.round + 1, time.time(), spans, lease=lease, not_before=latest)
+        return self._next(self._choose(scored)._replace(timestamps=()), lease)
+
+    def _choose(self, offers: list[Offer]) -> Cut:
+        chosen = choose(self.epoch.progress, offers, self.epoch.settings)
+        if self.run.source.trusted_timestamps:
+            return chosen
+        return chosen.until(round(1000 * (time.time() + _CLOCK_SKEW)))
+
+    def _next(self, chosen: Cut, lease: Lease | None) -> Plan:
+        spans, timestamps, ahead = chosen
+        number = self.epoch.progress.round + 1
+        return Plan(number, time.time(), spans, timestamps, lease=lease, ahead=ahead)
 
     def play(
         self, plan: Plan, *, overlap: bool = False, publish: bool = True, live: bool = False
