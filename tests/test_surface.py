@@ -156,6 +156,7 @@ def json_of_a_pipeline(folder):
             "threshold 0.9",
             "override block a.example",
             "override list",
+            "label good e1 --note=why",
             "rollback 0 --without analyst",
             "admit analyst",
             "promote pa",

@@ -38,6 +38,52 @@ class Override(_Command, frozen=True):
     value: Annotated[str, Meta(min_length=1, max_length=4096)]
 
 
+OverrideKind = Literal["url", "prefix", "domain", "range"]
+
+
+class SetOverrides(_Command, frozen=True, tag="set-overrides"):
+    """Set or remove several overrides, all or none."""
+
+    action: Literal["allow", "block", "remove"]
+    rules: tuple[tuple[OverrideKind, str], ...]
+    time: float  # in epoch seconds, as is `expires`
+    author: str
+    note: str = ""
+    expires: float | None = None
+
+
+class Expire(_Command, frozen=True):
+    """Made by the coordinator when an override is due to end, so that no score reads the clock."""
+
+    time: float
+
+
+class Subject(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Under a join by id, the label goes by its id. Under any other, by its URL if it has one."""
+
+    id: str | None = None
+    url: str | None = None
+
+
+class Label(_Command, frozen=True):
+    """A person's labels, or their retraction. They do not come by the labels topic."""
+
+    action: Literal["bad", "good", "retract"]
+    subjects: tuple[Subject, ...]
+    source: str
+    time: float  # in epoch seconds
+    author: str
+    note: str = ""
+
+    @property
+    def label(self) -> Literal[1, 0] | None:
+        return None if self.action == "retract" else 1 if self.action == "bad" else 0
+
+    @property
+    def milliseconds(self) -> int:
+        return round(1000 * self.time)
+
+
 class Admit(_Command, frozen=True):
     """Take labels again from a source that a rollback excluded."""
 
@@ -69,4 +115,5 @@ class Reconfigure(_Command, frozen=True):
 
 
 Request = Pause | Resume | Threshold | Override | Admit | Promote | Rollback | Rescale
-Command = Request | Reconfigure
+Submitted = Request | SetOverrides | Label
+Command = Submitted | Expire | Reconfigure

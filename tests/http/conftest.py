@@ -1,5 +1,9 @@
+import json
+import logging
+
 import pytest
 
+from covary_workers.cli import main
 from covary_workers.http import cards
 from tests.http.live import running
 
@@ -25,3 +29,23 @@ def shared(private_cards, tmp_path_factory):
 def live(tmp_path):
     with running(tmp_path) as live:
         yield live
+
+
+@pytest.fixture
+def covary(capsys, monkeypatch):
+    """Runs a command. Gives what it printed, or with `fails` what it complained of."""
+    for name in ("handlers", "propagate", "level"):  # which `main` sets
+        logger = logging.getLogger("covary")
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+
+    def run(*words, fails=False):
+        capsys.readouterr()
+        try:
+            code = main([str(word) for word in words])
+        except SystemExit as exit:
+            code = exit.code
+        out, err = capsys.readouterr()
+        assert bool(code) == fails, err
+        return err if fails else json.loads(out) if "--json" in words else out
+
+    return run

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from covary.snapshots.store import Store
 from covary_workers.actors.pool import CrashError
-from covary_workers.http import app, routes, scoring
+from covary_workers.http import changes, routes, scoring
 from covary_workers.http.metrics import exposition
 from covary_workers.http.server import serving
 from covary_workers.telemetry.report import Report
@@ -183,7 +183,7 @@ def test_before_the_first_view_only_the_health_check_passes(shared):
 
 
 def test_a_command_that_times_out_is_withdrawn(shared, monkeypatch):
-    monkeypatch.setattr(app, "COMMAND_SECONDS", 0.05)
+    monkeypatch.setattr(changes, "COMMAND_SECONDS", 0.05)
     monkeypatch.setenv("COVARY_TOKEN", "sesame")
     view, never = Report.stored(shared.coordinator.store), Future()
     with serving("127.0.0.1:0", lambda: view, lambda _: never, _elsewhere(shared)) as address:

@@ -2,38 +2,16 @@
 
 import dataclasses
 import json
-import logging
 import re
 
 import pytest
 
 from covary.snapshots.store import Store
-from covary_workers.cli import main
 from covary_workers.http.server import serving
 from tests.http.live import ODD_SOURCE, eventually, running
 from tests.pipeline.streams import example, send_labelled
 
 BAD = example(1000, True)["url"]
-
-
-@pytest.fixture
-def covary(capsys, monkeypatch):
-    """Runs a command. Gives what it printed, or with `fails` what it complained of."""
-    for name in ("handlers", "propagate", "level"):  # which `main` sets
-        logger = logging.getLogger("covary")
-        monkeypatch.setattr(logger, name, getattr(logger, name))
-
-    def run(*words, fails=False):
-        capsys.readouterr()
-        try:
-            code = main([str(word) for word in words])
-        except SystemExit as exit:
-            code = exit.code
-        out, err = capsys.readouterr()
-        assert bool(code) == fails, err
-        return err if fails else json.loads(out) if "--json" in words else out
-
-    return run
 
 
 def test_status_is_the_same_running_and_stored(covary, tmp_path):

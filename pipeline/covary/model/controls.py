@@ -1,5 +1,8 @@
 """What the operator's commands have set."""
 
+import contextlib
+from collections.abc import Iterable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -26,14 +29,16 @@ class Controls(Struct, frozen=True):
 
     @staticmethod
     def restore(it: StoredControls) -> "Controls":
-        overrides = Overrides(it.url_overrides, it.domain_overrides)
+        rules = it.url_overrides, it.domain_overrides, it.prefix_overrides, it.range_overrides
+        overrides = Overrides(*rules, it.override_notes)
         switches = it.champion, it.threshold, it.budget, it.paused, it.excluded
         return Controls(*switches, overrides, it.learners_since)
 
     def stored(self) -> StoredControls:
         switches = self.champion, self.threshold, self.budget, self.paused, self.excluded
+        it = self.overrides
         return StoredControls(
-            *switches, self.overrides.url, self.overrides.domain, self.learners_since
+            *switches, it.url, it.domain, self.learners_since, it.prefix, it.range, it.notes
         )
 
     def after(self, command: commands.Command, round: int, now: PipelineSettings) -> "Controls":
@@ -43,8 +48,12 @@ class Controls(Struct, frozen=True):
                 return replace(self, paused=isinstance(command, commands.Pause))
             case commands.Threshold(probability, budget):
                 return replace(self, threshold=probability or self.threshold, budget=budget)
-            case commands.Override():
+            case commands.Override() | commands.SetOverrides():
                 return replace(self, overrides=self.overrides.after(command))
+            case commands.Expire(time):
+                return replace(self, overrides=self.overrides.unexpired(time))
+            case commands.Label(source=source) if source in self.excluded:
+                raise ConfigError(f"the label source {source!r} is excluded: see `covary admit`")
             case commands.Admit(source):
                 if source not in self.excluded:
                     raise ConfigError(f"the label source {source!r} is not excluded")
@@ -60,6 +69,17 @@ class Controls(Struct, frozen=True):
             case commands.Reconfigure(settings):
                 return self._reconfigured(now, settings, round)
         return self
+
+    def with_overrides(self, later: Iterable[commands.Command]) -> "Controls":
+        """With the overrides that these commands leave. As in a run, one that fails is dropped."""
+        overrides = self.overrides
+        for command in later:
+            if isinstance(command, commands.Expire):
+                overrides = overrides.unexpired(command.time)
+            elif isinstance(command, commands.Override | commands.SetOverrides):
+                with contextlib.suppress(ConfigError):
+                    overrides = overrides.after(command)
+        return replace(self, overrides=overrides)
 
     def _reconfigured(self, old: PipelineSettings, new: PipelineSettings, round: int) -> "Controls":
         """A command holds across restarts, until the config itself changes on that point."""

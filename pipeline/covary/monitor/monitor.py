@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from covary.codec import KINDS
-from covary.commands import Command, Reconfigure
+from covary.commands import Command, Label, Reconfigure
 from covary.join.ledger import ACCEPTED, JOINED, WAITING
 from covary.join.outcomes import OUTCOMES
 from covary.kpca.shift import ShiftAlarm
@@ -117,7 +117,8 @@ class Monitor:
         self._add_flags(result, progress)
         for batch in result.held_back:
             self._add_held_back(batch, result.plan.time)
-        if command := result.plan.command:
+        # A day's labels would crowd every alarm out of the events. A lookup shows them.
+        if (command := result.plan.command) and not isinstance(command, Label):
             self._record("command", *_in_words(command))
         self._check_alarms(progress)
 

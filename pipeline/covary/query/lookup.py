@@ -1,17 +1,21 @@
 """What Covary said of one URL or id, and the labels that cover it."""
 
+from collections.abc import Iterator
 from typing import get_args
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from covary.batches import EXAMPLES, batch_of
+from covary.commands import Label
 from covary.join.keys import DIRECT, EVENT, NAME_BITS, URL, hashes_of, names_of
 from covary.join.logs import NO_LABEL
 from covary.join.rules import RUNNER_UP
 from covary.query.flagged import url_hashes
+from covary.query.later import names_of_examples, names_of_subjects
 from covary.query.shapes import HeldLabel, HeldPrediction, Lookup, Scope
 from covary.query.window import (
     LAST_TIME,
@@ -48,7 +52,7 @@ def lookup(window: StoredWindow, text: str) -> Lookup:
             "snapshot": window.as_of,
             "total": total,
             "predictions": as_dicts(predictions),
-            "labels": _labels(window, subjects),
+            "labels": [*_pending(window, subjects), *_labels(window, subjects)][:MOST],
             "verdict": verdicts[0].as_py() if len(verdicts) else None,
             "override": window.overrides(subjects["url"][:1])[0].as_py(),
         },
@@ -88,15 +92,20 @@ def _labels(window: StoredWindow, subjects: pa.Table) -> list[HeldLabel]:
     def covers(rows: pa.Table) -> Array:
         return wanted.hold(rows["key"].to_numpy() & NAME_BITS)
 
-    columns = ["key", "label", "source", "scope", "timestamp", "round"]
+    columns = ["key", "label", "source", "scope", "timestamp", "stated", "round"]
     rows = pa.concat_tables(window.scan("labels", ["key"], covers, columns))
     rows = newest_first(rows, "timestamp", "round")[: 10 * MOST]
     in_force = covering.hold(rows["key"].to_numpy() & NAME_BITS).tolist()
+    given = {
+        (it.source, it.milliseconds): it
+        for it in window.commands(rows["round"].to_pylist())
+        if isinstance(it, Label)
+    }
     # The join logs a label again when it meets an example, or comes into force after all.
     labels: dict[tuple[object, ...], HeldLabel] = {}
     for row, applied in zip(rows.to_pylist(), in_force, strict=True):
         name = (row["key"] ^ (0 if applied else int(RUNNER_UP))) & int(NAME_BITS)
-        same = name, row["timestamp"], row["source"], row["label"]
+        same = name, row["timestamp"], row["stated"], row["source"], row["label"]
         if applied or same not in labels:
             labels[same] = HeldLabel(
                 None if row["label"] == NO_LABEL else row["label"],
@@ -106,4 +115,18 @@ def _labels(window: StoredWindow, subjects: pa.Table) -> list[HeldLabel]:
                 not applied,
                 row["source"] in window.controls.excluded,
             )
-    return list(labels.values())[:MOST]
+            if it := given.get((row["source"], row["stated"])):
+                labels[same] = replace(labels[same], time=it.time, author=it.author, note=it.note)
+    return list(labels.values())
+
+
+def _pending(window: StoredWindow, subjects: pa.Table) -> Iterator[HeldLabel]:
+    names, scope = (
+        names_of_examples(subjects, window.join),
+        _SCOPES[max(DIRECT[window.join.key], URL)],
+    )
+    for it in reversed(window.later):
+        if isinstance(it, Label) and np.isin(names_of_subjects(it, window.join), names).any():
+            yield HeldLabel(
+                it.label, it.source, scope, it.time, False, False, it.author, it.note, True
+            )

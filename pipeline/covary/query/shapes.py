@@ -58,9 +58,12 @@ class HeldLabel(Struct, frozen=True):
     label: Literal[1, 0] | None  # null in a retraction
     source: str
     scope: Scope
-    time: float | None  # when it came
+    time: float | None  # when it came, or when a person gave it
     outranked: bool  # it never came into force
     excluded: bool  # its source is, now
+    author: str | None = None  # these two are of one from `covary label`
+    note: str | None = None
+    pending: bool = False  # it is logged, but the snapshot does not hold it yet
 
 
 class Lookup(Struct, frozen=True):

@@ -1,6 +1,9 @@
-"""Reads the join window of a snapshot from its segments, with no index and no actor."""
+"""Reads the join window of a snapshot from its segments, with no index and no actor.
 
-from collections.abc import Callable, Iterator, Sequence
+Labels and overrides that people have given since the snapshot are read from the log of commands.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
@@ -11,15 +14,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.batches import EXAMPLES, PLACE
+from covary.commands import Command, Label
 from covary.join.label_sources import LabelSources
 from covary.join.logs import NO_LABEL
 from covary.join.verdicts import VerdictTable
 from covary.join.window import DECIDED_BY
 from covary.model.controls import Controls
+from covary.query.later import with_later_labels
 from covary.query.shapes import AsOf
 from covary.rows import Array
 from covary.snapshots.formats import Manifest, Segment
 from covary.snapshots.parquet import opened
+from covary.snapshots.plans import commands_after, commands_of
 from covary.snapshots.store import Store
 
 NO_TIME = 365 * 86_400_000
@@ -28,7 +34,7 @@ LAST_TIME = 253_402_000_000_000  # late in 9999; only a broken clock gives more
 
 _TYPES = {field.name: field.type for field in (*EXAMPLES, *PLACE, *DECIDED_BY)} | {
     **dict.fromkeys(["key", "identity", "unit"], pa.uint64()),
-    **dict.fromkeys(["round", "model_version"], pa.int64()),
+    **dict.fromkeys(["round", "model_version", "stated"], pa.int64()),
     **dict.fromkeys(["flagged", "scope"], pa.int8()),
     "probability": pa.float64(),
 }
@@ -39,8 +45,20 @@ class StoredWindow:
     def __init__(self, store: Store, manifest: Manifest, threads: int = 4) -> None:
         self._store, self.manifest, self._threads = store, manifest, threads
         self.join = manifest.settings.join
-        self.controls = Controls.restore(manifest.progress.controls)
         self.as_of = AsOf(manifest.round, manifest.time)
+        self.has_verdicts = self.join.key != "id" and manifest.settings.predictions.verdicts
+
+    @cached_property
+    def later(self) -> list[Command]:
+        """The commands that are logged, and that this snapshot does not hold."""
+        return commands_after(self._store, self.manifest.round)
+
+    @cached_property
+    def controls(self) -> Controls:
+        return Controls.restore(self.manifest.progress.controls).with_overrides(self.later)
+
+    def commands(self, rounds: Iterable[int]) -> list[Command]:
+        return commands_of(self._store, rounds)
 
     def scan(
         self,
@@ -77,7 +95,13 @@ class StoredWindow:
 
     def verdicts(self, examples: pa.Table) -> pa.StructArray:
         """The verdict now in force for each URL. Where there are none, each example's label."""
-        if self.join.key == "id" or not self.manifest.settings.predictions.verdicts:
+        stored = self._stored_verdicts(examples)
+        if not (later := [it for it in self.later if isinstance(it, Label)]):
+            return stored
+        return with_later_labels(stored, examples, later, self.join)
+
+    def _stored_verdicts(self, examples: pa.Table) -> pa.StructArray:
+        if not self.has_verdicts:
             return self._joined(examples["identity"].combine_chunks())
         # With no id, so that a label that one of them carried counts too.
         urls = examples["url"].combine_chunks()

@@ -39,6 +39,13 @@ class Segment(_Stored, frozen=True):
     group_rows: int  # in each Parquet row group
 
 
+class OverrideNote(_Stored, frozen=True):
+    time: float  # when it was set, in epoch seconds
+    author: str
+    note: str
+    expires: float | None
+
+
 class StoredControls(_Stored, frozen=True):
     champion: str
     threshold: float
@@ -48,6 +55,9 @@ class StoredControls(_Stored, frozen=True):
     url_overrides: dict[str, Literal["allow", "block"]]
     domain_overrides: dict[str, Literal["allow", "block"]]
     learners_since: int
+    prefix_overrides: dict[str, Literal["allow", "block"]] = {}
+    range_overrides: dict[str, Literal["allow", "block"]] = {}
+    override_notes: dict[str, OverrideNote] = {}
 
 
 class StoredWatermark(_Stored, frozen=True):
@@ -123,6 +133,7 @@ class StoredProgress(_Stored, frozen=True):
     mistakes: int
     rejected: int
     left_out: int
+    labels_by_command: int = 0
 
     @property
     def cursor(self) -> Cursor:

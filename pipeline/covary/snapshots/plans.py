@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from covary.commands import Command
@@ -69,6 +69,37 @@ def _later_commands(store: Store, after: int) -> list[str]:
     return [name for name in store.names("commands") if name > _name(after, "commands")]
 
 
+def commands_after(store: Store, round: int) -> list[Command]:
+    """Those that a snapshot of this round does not hold, oldest first."""
+    return _read_commands(store, _later_commands(store, round))
+
+
+def commands_of(store: Store, rounds: Iterable[int]) -> list[Command]:
+    wanted = {_name(round, "commands") for round in rounds}
+    return _read_commands(store, [name for name in store.names("commands") if name in wanted])
+
+
+def owe_command(store: Store, command: Command) -> None:
+    """Leave a command for the next run to carry out. The caller holds the state's lock."""
+    owed = _read_commands(store, [name for name in store.names("commands") if name == _OWED])
+    write_sealed(store, _OWED, [*owed, command])
+
+
+def any_plan_after(store: Store, round: int) -> bool:
+    return any(name > _name(round) for name in _names(store))
+
+
+def _read_commands(store: Store, names: list[str]) -> list[Command]:
+    commands: list[Command] = []
+    for name in names:
+        try:
+            found = read_sealed(store, name, _ONE_OR_MORE)
+            commands += found if isinstance(found, list) else [found]
+        except DamageError as error:
+            logging.getLogger("covary").warning("%s, so that command is lost", error)
+    return commands
+
+
 @contextlib.contextmanager
 def lost_commands(store: Store, after: int) -> Iterator[list[Command]]:
     """The commands of later rounds, for the `with` block to repeat.
@@ -76,13 +107,7 @@ def lost_commands(store: Store, after: int) -> Iterator[list[Command]]:
     Until it ends they are kept together in one file, since new rounds will take their numbers.
     """
     later = _later_commands(store, after)
-    commands: list[Command] = []
-    for name in later:
-        try:
-            found = read_sealed(store, name, _ONE_OR_MORE)
-            commands += found if isinstance(found, list) else [found]
-        except DamageError as error:
-            logging.getLogger("covary").warning("%s, so that command is lost", error)
+    commands = _read_commands(store, later)
     if later:
         write_sealed(store, _OWED, commands)
         store.delete_all(name for name in later if name != _OWED)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from covary.commands import Command, Reconfigure, Rollback, Threshold
+from covary.commands import Command, Label, Reconfigure, Rollback, Threshold
 from covary.join import ledger
 from covary.join.entries import Quota
 from covary.join.ledger import (
@@ -130,6 +130,7 @@ class Progress:
     mistakes: int = 0  # against real labels, not assumed ones
     rejected: int = 0
     left_out: int = 0
+    labels_by_command: int = 0
 
     @classmethod
     def new(cls, settings: PipelineSettings, head_start: int = 0) -> Self:
@@ -170,6 +171,7 @@ class Progress:
             mistakes=stored.mistakes,
             rejected=stored.rejected,
             left_out=stored.left_out,
+            labels_by_command=stored.labels_by_command,
         )
 
     def stored(self) -> StoredProgress:
@@ -201,6 +203,7 @@ class Progress:
             mistakes=self.mistakes,
             rejected=self.rejected,
             left_out=self.left_out,
+            labels_by_command=self.labels_by_command,
         )
 
     def copy(self) -> Self:
@@ -337,7 +340,9 @@ class Progress:
         now = self.watermark.now
         # Excluded labels count as silence. Otherwise everything would be assumed good.
         heard = entries[RECEIVED] > entries[EXCLUDED]
-        if self.watermark.started and (heard or self.last_label is None):
+        if isinstance(plan.command, Label):  # nor does a person's label show that a list is alive
+            self.labels_by_command += len(plan.command.subjects)
+        elif self.watermark.started and (heard or self.last_label is None):
             if self.labels_silent(join) and now - (self.last_label or now) > wait_of(join):
                 self.labels_resumed = now
             self.last_label = now

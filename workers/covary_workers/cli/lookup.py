@@ -87,5 +87,7 @@ def _without_ruling(threshold: float | None) -> str:
 
 def _label(it: "HeldLabel") -> list[str]:
     notes = ["outranked"] * it.outranked + ["its source is excluded"] * it.excluded
+    notes += ["not in a snapshot yet"] * it.pending
+    notes += [f"by {it.author}" + f": {it.note}" * bool(it.note)] if it.author else []
     said = {1: "bad", 0: "good", None: "retracted"}[it.label]
     return [when(it.time), said, it.source or "(unnamed)", f"the {it.scope}", ", ".join(notes)]

@@ -1,37 +1,31 @@
 """The routes. They read the reporter's latest report, and never the coordinator."""
 
-import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
-from fastapi import FastAPI, HTTPException, Query, Request, Response
+from fastapi import FastAPI, HTTPException, Query, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
-from covary import commands
-from covary.model.overrides import Overrides
 from covary.monitor.shapes import Examples
+from covary.query.overrides import Overrides, actions_of
 from covary.snapshots.store import Store
+from covary_workers.http.changes import Submit as Submit
+from covary_workers.http.changes import add_changes
 from covary_workers.http.live_scoring import LiveScoring
 from covary_workers.http.metrics import CONTENT_TYPE, exposition
 from covary_workers.http.queries import add_queries
-from covary_workers.http.routes import add_score, json_reply, new_app, read_body
+from covary_workers.http.routes import add_score, json_reply, new_app
 from covary_workers.http.spec import Spec
-from covary_workers.telemetry.replies import Receipt, Snapshot, Status, Timeline
+from covary_workers.telemetry.replies import Snapshot, Status, Timeline
 from covary_workers.telemetry.report import Report, snapshots
 
 STATIC = Path(__file__).parent / "static"
-MAX_COMMAND = 2**16
-COMMAND_SECONDS = 30.0  # seconds for a command to be logged, and as long again for it to be played
 
 _STUCK_SECONDS = 600  # with no word from the coordinator
 _BUSY_SECONDS = 60
-
-Submit = Callable[[commands.Request], Future[int]]
 
 
 def make_app(latest: Callable[[], Report | None], submit: Submit, store: Store) -> FastAPI:
@@ -85,24 +79,13 @@ def make_app(latest: Callable[[], Report | None], submit: Submit, store: Store) 
 
     @app.get("/api/overrides", openapi_extra=spec.of(Overrides))
     def overrides() -> Response:
-        return json_reply(report().figures.progress.controls.overrides)
+        return json_reply(actions_of(report().figures.progress.controls.overrides))
 
     @app.get("/api/snapshots", openapi_extra=spec.of(list[Snapshot]))
     def kept_snapshots() -> Response:
         return json_reply(snapshots(store))
 
-    @app.post("/api/commands", openapi_extra=spec.of(Receipt, commands.Request))
-    async def command(request: Request) -> Response:
-        """Always needs the token."""
-        try:
-            wanted = msgspec.json.decode(
-                await read_body(request, MAX_COMMAND), type=commands.Request
-            )
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise HTTPException(422, f"not a command: {error}") from None
-        report()
-        return json_reply(await _carry_out(submit(wanted), report))
-
+    add_changes(app, spec, store, submit, report)
     add_queries(app, spec, store, lambda: report().manifest)
     add_score(app, spec, LiveScoring(store, report).score)
 
@@ -113,16 +96,3 @@ def make_app(latest: Callable[[], Report | None], submit: Submit, store: Store) 
     app.mount("/static", StaticFiles(directory=STATIC, check_dir=False))
     spec.complete(app.openapi())
     return app
-
-
-async def _carry_out(logged: Future[int], report: Callable[[], Report]) -> Receipt:
-    async def until(done: Callable[[], bool]) -> bool:
-        deadline = time.monotonic() + COMMAND_SECONDS
-        while not done() and time.monotonic() < deadline and report().state != "stopped":
-            await asyncio.sleep(0.02)
-        return done()
-
-    if not await until(logged.done) and logged.cancel():
-        raise HTTPException(503, f"nothing was changed: the pipeline is {report().state}")
-    round = await asyncio.wrap_future(logged)
-    return Receipt(round, await until(lambda: report().figures.progress.round >= round))

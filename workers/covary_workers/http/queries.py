@@ -2,11 +2,13 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Annotated
 
 from fastapi import FastAPI, HTTPException, Query, Response
 
+from covary.commands import Label
 from covary.query.exports import Format, export
 from covary.query.flagged import Flagged
 from covary.query.lookup import lookup
@@ -21,6 +23,7 @@ Search = Annotated[str, Query(max_length=2048)]
 Seconds = Annotated[float | None, Query(gt=0, le=1e10)]
 
 _WAIT_SECONDS = 10  # so that queries cannot take up all of the server's threads
+_SNAPSHOT_SECONDS = 5
 _TYPES = {"jsonl": "application/jsonl", "csv": "text/csv"}
 
 
@@ -41,10 +44,20 @@ class _Reader:
         finally:
             self._turn.release()
 
+    def await_retractions(self) -> None:
+        """Only a snapshot says which label a retraction has brought back, and one follows soon."""
+        deadline, window = (
+            time.monotonic() + _SNAPSHOT_SECONDS,
+            StoredWindow(self._store, self._newest()),
+        )
+        if any(isinstance(it, Label) and it.label is None for it in window.later):
+            while self._newest() is window.manifest and time.monotonic() < deadline:
+                time.sleep(0.05)
+
     @contextlib.contextmanager
     def flagged(self, seconds: float | None) -> Iterator[Flagged]:
         with self.window() as window:
-            wanted = window.manifest.folder, seconds
+            wanted = window.manifest.folder, window.later, seconds
             if not self._last or self._last[0] != wanted:
                 self._last = None  # or two would be in memory
                 self._last = wanted, Flagged(window, seconds)
@@ -77,5 +90,6 @@ def add_queries(app: FastAPI, spec: Spec, store: Store, newest: Callable[[], Man
     @app.get("/api/lookup", openapi_extra=spec.of(Lookup))
     def look_up(query: Annotated[str, Query(min_length=1)]) -> Response:
         """`query` is a URL or an example's id."""
+        reader.await_retractions()
         with reader.window() as window:
             return json_reply(lookup(window, query))

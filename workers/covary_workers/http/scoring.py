@@ -1,7 +1,9 @@
 """Answers the body of a request to /score."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -11,6 +13,8 @@ from covary.codec import decode_examples, encode_predictions
 from covary.errors import InputError
 from covary.limits import MAX_DEPTH, too_deep
 from covary.model.scorer import SnapshotScorer
+
+T = TypeVar("T")
 
 MAX_EXAMPLES = 1000
 MAX_EXPLAINED = 50
@@ -30,6 +34,17 @@ class Scoring:
         self._waiting = 0
         self._thread = ThreadPoolExecutor(1, "covary-score")
 
+    async def between(self, change: Callable[[], None]) -> None:
+        """Change a scorer while nothing is being scored, and before any later request is."""
+        await self._in_thread(change)
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
+        self._waiting += 1
+        try:
+            return await asyncio.wrap_future(self._thread.submit(work))
+        finally:
+            self._waiting -= 1
+
     async def score(self, scorer: SnapshotScorer | None, body: bytes, tokens: int) -> bytes:
         """A prediction for an example, or a list for a list, each with `tokens` top tokens."""
         if not scorer:
@@ -39,12 +54,7 @@ class Scoring:
         if len(body) <= _SMALL_BODY and not tokens and not self._waiting:
             reply, labels = _score(scorer, body, tokens)
         else:
-            self._waiting += 1
-            try:
-                work = self._thread.submit(_score, scorer, body, tokens)
-                reply, labels = await asyncio.wrap_future(work)
-            finally:
-                self._waiting -= 1
+            reply, labels = await self._in_thread(lambda: _score(scorer, body, tokens))
         self.examples += len(labels)
         self.flagged += sum(labels)
         return reply

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 from msgspec.structs import replace
 
-from covary.commands import Command, Reconfigure, Request, Rescale, Rollback
+from covary.commands import Command, Expire, Label, Reconfigure, Rescale, Rollback, Submitted
 from covary.errors import ConfigError, CovaryError, StoreError
 from covary.model.published import PublishedModel
 from covary.settings.pipeline import PipelineSettings
@@ -24,9 +24,9 @@ class Commands:
     def __init__(self, rounds: Rounds, snapshotter: Snapshotter, wanted: PipelineSettings) -> None:
         self._rounds, self._snapshotter, self._store = rounds, snapshotter, rounds.run.store
         self._wanted = wanted  # this run's settings; an old snapshot may have others
-        self._requests: queue.SimpleQueue[tuple[Request, Future[int]]] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[tuple[Submitted, Future[int]]] = queue.SimpleQueue()
 
-    def submit(self, request: Request) -> Future[int]:
+    def submit(self, request: Submitted) -> Future[int]:
         """From any thread. Gives the request's round once it is logged, or why it was refused."""
         future: Future[int] = Future()
         self._requests.put((request, future))
@@ -34,10 +34,15 @@ class Commands:
 
     @property
     def waiting(self) -> bool:
-        return not self._requests.empty()
+        return not self._requests.empty() or self._override_due()
+
+    def _override_due(self) -> bool:
+        return self._rounds.epoch.progress.controls.overrides.next_expiry <= time.time()
 
     def serve_one(self) -> None:
-        """Carry out the next request that is `waiting`. There must be no lease."""
+        """Carry out the next request or expiry that is `waiting`. There must be no lease."""
+        if self._override_due() or self._requests.empty():
+            return self.play(self._log(self.plan_for(Expire(time.time()))))
         request, future = self._requests.get()
         if not future.set_running_or_notify_cancel():
             return
@@ -84,6 +89,10 @@ class Commands:
         epoch, settings = self._rounds.epoch, self._rounds.epoch.settings
         self._rounds.play(plan)
         log_command(self._store, plan.round, plan.command)
+        if isinstance(plan.command, Label):  # for /score, whose snapshot is older
+            [change] = self._rounds.run.pool.get([epoch.change])
+            verdicts = change.verdicts if change else ()
+            epoch.judged = epoch.judged.adding(plan.round, verdicts, epoch.manifest.round)
         match plan.command:
             case Rollback(snapshot) as rollback:
                 then = open_manifest(self._store, snapshot)

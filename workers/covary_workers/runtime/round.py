@@ -7,7 +7,9 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS
+from covary.commands import Label
 from covary.snapshots.formats import Lease, Manifest, Plan
+from covary.stream.judging import route_labels
 from covary.stream.plan import Cut
 from covary.stream.planner import choose, grant
 from covary.stream.progress import Progress, RoundCounts
@@ -152,11 +154,15 @@ class Rounds:
             change = Pending(None)
         else:
             routed = epoch.readers.route(orders, positions)
+        parcels = [it.parcels for it in routed]
+        if isinstance(plan.command, Label):  # its round reads no record
+            given = route_labels(plan.command, progress.watermark.now, epoch.settings)
+            parcels = [list(map(Pending, given))]
 
         # 2. Shards apply the last merge and score, unless that is done. They join and propose.
         work = [
             shard.call_pair(
-                ShardWorker.work, orders, change.value, *(r.parcels[i].value for r in routed)
+                ShardWorker.work, orders, change.value, *(it[i].value for it in parcels)
             )
             for i, shard in enumerate(epoch.shards)
         ]

@@ -10,6 +10,7 @@ import msgspec
 
 from covary.errors import DamageError
 from covary.join.ledger import ACCEPTED, named
+from covary.model.judged import Judged
 from covary.monitor.first_seen import first_seen
 from covary.monitor.monitor import Monitor
 from covary.monitor.shapes import WINDOWS, Alarm, Event, FirstSeenFigures, Window
@@ -85,6 +86,7 @@ class Report:
     pulse: tuple[Pulse, ...] = ()
     outages: tuple[Outage, ...] = ()
     finished: bool = False
+    judged: Judged = Judged(0)  # noqa: RUF009 (it is a tuple)
 
     @staticmethod
     def stored(store: Store) -> "Report":
@@ -138,7 +140,7 @@ class Report:
                 controls.paused,
                 progress.relearning.owed,
                 list(controls.excluded),
-                len(controls.overrides.url) + len(controls.overrides.domain),
+                len(controls.overrides),
                 progress.warming_up,
             ),
             shards=settings.shard_count,

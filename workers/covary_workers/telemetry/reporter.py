@@ -75,7 +75,9 @@ class Reporter:
         if self._publish:  # /score, commands and the health checks all need a current report
             epoch, last = coordinator.epoch, self.latest
             figures = Figures(epoch.settings, epoch.booked, last.figures.tables if last else {})
-            self.latest = Report(stats.state, now, figures, epoch.manifest, alarms=(alarm,))
+            self.latest = Report(
+                stats.state, now, figures, epoch.manifest, alarms=(alarm,), judged=epoch.judged
+            )
 
     def _follow(self, coordinator: Coordinator, now: float) -> None:
         epoch = coordinator.epoch
@@ -86,7 +88,8 @@ class Reporter:
             self._outages.extend(stored_rows(epoch.reporter_tables, "outages", Outage))
             up = (it.time for it in self._pulse if it.lag is not None)
             self._up_at = max([epoch.monitor.history.last.time, *up])
-        shown = coordinator.stats.state, epoch.manifest.folder, epoch.progress.controls
+        commanded = epoch.progress.controls, epoch.progress.labels_by_command
+        shown = coordinator.stats.state, epoch.manifest.folder, *commanded
         if shown != self._shown or abs(now - self._samples[-1].time) >= _INTERVAL:
             self._report(coordinator, now, changed=shown != self._shown)
             self._shown = shown
@@ -135,9 +138,9 @@ class Reporter:
         if self._seen_stale and (beat or changed):  # these take some milliseconds
             seen = first_seen(epoch.first_seen, epoch.progress)
             figures, self._seen_stale = dataclasses.replace(figures, first_seen=seen), False
-        live = tuple(self._alarms.values()), tuple(self._events), tuple(self._pulse)
+        live = (*self._alarms.values(),), (*self._events,), (*self._pulse,), (*self._outages,)
         self.latest = Report(
-            stats.state, now, figures, epoch.manifest, runtime, *live, (*self._outages,), finished
+            stats.state, now, figures, epoch.manifest, runtime, *live, finished, epoch.judged
         )
 
     def _runtime(self, coordinator: Coordinator, now: float) -> Runtime:
@@ -176,8 +179,8 @@ class Reporter:
     def _check_alarms(self, coordinator: Coordinator, now: float) -> None:
         stats, epoch = coordinator.stats, coordinator.epoch
         ledger, silence = epoch.progress.ledger, epoch.settings.join.silence
-        if ledger[RECEIVED] > self._labels:
-            self._labels, self._labelled_at = ledger[RECEIVED], now
+        if (labels := ledger[RECEIVED] - epoch.progress.labels_by_command) > self._labels:
+            self._labels, self._labelled_at = labels, now
 
         reasons: dict[AlarmName, str] = {}
         if stats.state == "waiting":
