@@ -24,8 +24,9 @@ def needing_java():
 def own_broker(folder, **options):
     """A running broker for one user, who may `kill()` it and `start()` it again."""
     # After a kill, a broker cannot register again until its old session has run out.
-    sessions = {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 500}
-    broker = Broker(folder, properties=sessions | options.pop("properties", {}), **options)
+    quick = {"broker.session.timeout.ms": 4000, "broker.heartbeat.interval.ms": 500}
+    quick |= {"log.cleaner.backoff.ms": 200, "quota.window.num": 4}
+    broker = Broker(folder, properties=quick | options.pop("properties", {}), **options)
     with needing_java():
         broker.start()
     try:

@@ -4,9 +4,12 @@ import logging
 import shutil
 import ssl
 import subprocess
+import sys
 import time
+import types
 
 import pytest
+from kafka import admin as kafka_admin
 from kafka.admin import ScramMechanism, UserScramCredentialUpsertion
 from msgspec.structs import replace
 
@@ -14,6 +17,7 @@ from covary.errors import ConfigError, CovaryError
 from covary.partitions import Cursor
 from covary_workers import Publisher
 from covary_workers.connectors.kafka.broker import HOST, free_port
+from covary_workers.connectors.kafka.clients import library
 from covary_workers.connectors.kafka.log import KafkaLog
 from covary_workers.connectors.kafka.settings import (
     KEY_PASSWORD_VARIABLE,
@@ -22,7 +26,8 @@ from covary_workers.connectors.kafka.settings import (
 )
 from covary_workers.connectors.kafka.source import KafkaSource
 from tests.brokers import own_broker, unique_settings
-from tests.kafka.helpers import admin, read_ids
+from tests.kafka.helpers import admin, eventually, read_ids
+from tests.kafka.token_server import TokenServer, unsigned_token
 
 PASSWORD, PASSPHRASE = "open-sesame", "key-of-keys"
 
@@ -53,7 +58,14 @@ def ports(pems):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": pems / "client.crt",
         "ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": "true",
+        "super.users": "User:ANONYMOUS",
+        f"{listener}.oauthbearer.connections.max.reauth.ms": 3_600_000,  # or until a token expires
+        f"{listener}.oauthbearer.sasl.jaas.config": (
+            f"{login}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub=k;"
+        ),
         f"{listener}.plain.sasl.jaas.config": (
             f'{login}.plain.PlainLoginModule required user_ada="{PASSWORD}";'
         ),
@@ -63,7 +75,7 @@ def ports(pems):
         with admin(KafkaSettings(servers=broker.address)) as client:
             user = UserScramCredentialUpsertion("ada", ScramMechanism.SCRAM_SHA_512, PASSWORD)
             client.alter_user_scram_credentials([user])
-        yield ports
+        yield ports | {"PLAINTEXT": broker.port}
 
 
 @pytest.fixture
@@ -124,6 +136,48 @@ def test_a_refusal_is_heard_though_the_broker_has_already_hung_up(secured, monke
         Publisher(replace(secured("PLAIN"), timeout="6s"))
 
 
+def test_tokens_are_fetched_renewed_and_never_logged(secured, closing, caplog, monkeypatch):
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setenv("no_proxy", "*")
+    server = closing(TokenServer("ada", PASSWORD))
+    server.lifetime = 3
+    login = {"sasl": "OAUTHBEARER", "oauth_token_url": server.url, "oauth_scope": "kafka"}
+    settings = replace(secured("PLAIN"), **login, oauth_extensions={"logicalCluster": "one"})
+    with Publisher(settings) as publisher:
+        cursor, log = closing(KafkaSource(settings)).open(Cursor({}, {})), KafkaLog(settings)
+        publisher.examples([{"id": "a", "url": "a.example"}])
+        assert read_ids(closing(log), cursor.positions, 1) == ["a"]
+        time.sleep(server.lifetime)  # until every token so far has expired, with nobody polling
+        publisher.examples([{"id": "b", "url": "b.example"}])
+    assert read_ids(log, cursor.positions, 1) == ["b"]
+    assert server.forms[0] == {"grant_type": ["client_credentials"], "scope": ["kafka"]}
+    assert not any(secret in caplog.text for secret in (PASSWORD, *server.given))
+
+
+def test_a_hook_gives_the_token_as_amazons_signer_does(secured, client, monkeypatch):
+    module = types.SimpleNamespace(sign=lambda: (unsigned_token(60), 1000 * int(time.time() + 60)))
+    monkeypatch.setitem(sys.modules, "signer", module)
+    monkeypatch.delenv(PASSWORD_VARIABLE)
+    login = {"sasl": "OAUTHBEARER", "username": None, "oauth_hook": "signer:sign"}
+    with Publisher(replace(secured("PLAIN"), **login)) as publisher:
+        publisher.labels([{"id": "a", "label": 1}])
+
+
+def test_a_publisher_needs_no_right_to_a_topic_that_it_does_not_write(secured, ports, closing):
+    settings, acl = secured("PLAIN"), kafka_admin
+    topic = acl.ResourcePattern(acl.ResourceType.TOPIC, settings.features_topic)
+    others = acl.ACL("User:bob", "*", acl.ACLOperation.ALL, acl.ACLPermissionType.ALLOW, topic)
+    with admin(KafkaSettings(servers=f"{HOST}:{ports['PLAINTEXT']}")) as client:
+        client.create_acls([others])
+    ours = closing(library(settings).Admin(settings))
+    with pytest.raises(ConfigError):
+        eventually(lambda: ours.topics([settings.features_topic]))
+    with Publisher(settings) as publisher:
+        publisher.labels([{"id": "a", "label": 1}])
+        with pytest.raises(ConfigError, match=f"cannot publish to {settings.features_topic}"):
+            publisher.examples([{"id": "a", "url": "a.example"}])
+
+
 @pytest.mark.parametrize(
     "fields",
     [
@@ -133,6 +187,15 @@ def test_a_refusal_is_heard_though_the_broker_has_already_hung_up(secured, monke
         {"tls_ca_file": "ca.pem"},
         {"sasl": "PLAIN"},
         {"timeout": "0s"},
+        {"sasl": "OAUTHBEARER", "username": "ada"},
+        {"oauth_hook": "signer:sign"},
+        {"sasl": "OAUTHBEARER", "oauth_hook": "a:b", "oauth_extensions": {"auth": "x"}},
+        {"sasl": "OAUTHBEARER", "username": "ada", "oauth_token_url": "http://login.example/"},
+        {"sasl": "OAUTHBEARER", "username": "a", "oauth_token_url": "https://a:b@c.example"},
+        {"client_options": {"sasl.password": PASSWORD}},
+        {"client_options": {"request.required.acks": 0}},
+        {"client_options": {"auto_offset_reset": "latest"}},
+        {"client_options": {"enable.ssl.certificate.verification": False}},
     ],
 )
 def test_settings_that_cannot_work_are_refused(fields):

@@ -74,7 +74,6 @@ def run(arguments: argparse.Namespace) -> int:
     _check(arguments)
 
     from covary_workers.config import load_config
-    from covary_workers.connectors.kafka.topics import ensure_inputs
     from covary_workers.connectors.kafka.writer import Writer
     from covary_workers.feeds.feeder import Feeder, Pace
     from covary_workers.feeds.fetch import RemoteList
@@ -95,10 +94,11 @@ def run(arguments: argparse.Namespace) -> int:
             "would mark unrelated events. For a list of URLs, set join.key to 'url' or 'domain' "
             "in the pipeline's config, and give that config to this command too"
         )
+    writer = Writer(settings)
     # A topic that has been made again is a new destination, which has been sent nothing.
-    destination = ensure_inputs(settings)[topic].identity or f"{settings.servers}/{topic}"
+    destination = writer.ensure_inputs(topic)[topic].identity or f"{settings.servers}/{topic}"
 
-    with contextlib.closing(Writer(settings)) as writer, progress() as show:
+    with contextlib.closing(writer), progress() as show:
         feeder = Feeder(writer, pace, source=source, strict=arguments.strict, show=show)
         _stop_on_signals(feeder)
         try:

@@ -147,7 +147,7 @@ class KafkaLog:
             for partition, tail in self._tails.items()
             if tail.behind and not (tail.values or tail.silent or tail.past_end)
         }:
-            waited = time.monotonic() - since
+            waited = self._silence(since)
             if waited > _GIVE_UP_AFTER:
                 for tail in lagging.values():
                     tail.silent = True
@@ -172,13 +172,17 @@ class KafkaLog:
             self._poll(_SHORT_POLL)
             if tail.next > reached:
                 reached, since = tail.next, time.monotonic()
-            elif time.monotonic() > since + seconds(self._settings.timeout):
+            elif self._silence(since) > seconds(self._settings.timeout):
                 bounds = self._consumer.bounds(partition)
                 if bounds.end >= span.end:
                     raise unavailable(self._settings, f"nothing comes from {partition.topic}")
                 stop_or_skip(self._settings, describe_gap(partition, span.end, bounds))
                 break
         return tail.until(span.end)
+
+    def _silence(self, since: float) -> float:
+        """Seconds of waiting that no quota explains. Giving up would only spend the quota again."""
+        return time.monotonic() - max(since, self._consumer.throttled_until())
 
     def _poll(self, wait: float) -> int:
         """Fetch into the tails, and count the records that came. A skipped gap counts as one."""

@@ -12,7 +12,6 @@ from covary.batches import EXAMPLES, LABELS
 from covary.codec import ipc
 from covary.errors import InputError
 from covary_workers.connectors.kafka.settings import BATCH_ROWS, KafkaSettings
-from covary_workers.connectors.kafka.topics import ensure_inputs
 from covary_workers.connectors.kafka.writer import Writer
 
 Messages: TypeAlias = pa.Table | pa.RecordBatch | Iterable[Mapping[str, Any]]
@@ -31,7 +30,7 @@ class Publisher:
         self._settings = KafkaSettings(servers=kafka) if isinstance(kafka, str) else kafka
         self._batch = batch
         self._writer = Writer(self._settings)
-        ensure_inputs(self._settings)
+        self._writer.ensure_inputs()
 
     def __enter__(self) -> Self:
         return self

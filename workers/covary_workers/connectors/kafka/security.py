@@ -11,7 +11,7 @@ from covary_workers.connectors.kafka.settings import (
 )
 
 
-class _Secret(str):
+class Secret(str):
     """Hides its value in logs: kafka-python logs its whole configuration at debug level."""
 
     def __repr__(self) -> str:
@@ -26,11 +26,11 @@ def protocol(settings: KafkaSettings) -> str:
 def password() -> str:
     if not os.environ.get(PASSWORD_VARIABLE):
         raise ConfigError(f"kafka.sasl needs a password in the variable {PASSWORD_VARIABLE}")
-    return _Secret(os.environ[PASSWORD_VARIABLE])
+    return Secret(os.environ[PASSWORD_VARIABLE])
 
 
 def key_password() -> str:
-    return _Secret(os.environ.get(KEY_PASSWORD_VARIABLE, ""))
+    return Secret(os.environ.get(KEY_PASSWORD_VARIABLE, ""))
 
 
 def tls_context(settings: KafkaSettings) -> ssl.SSLContext:

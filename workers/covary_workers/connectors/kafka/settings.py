@@ -2,11 +2,13 @@
 
 import re
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from msgspec import Meta
 
 from covary.errors import ConfigError
 from covary.settings import Duration, Settings, seconds
+from covary_workers.http.address import is_loopback
 
 PASSWORD_VARIABLE = "COVARY_KAFKA_PASSWORD"
 KEY_PASSWORD_VARIABLE = "COVARY_KAFKA_KEY_PASSWORD"
@@ -15,6 +17,11 @@ BATCH_ROWS = 1024
 """Default rows in an Arrow batch. A round cannot split one, and a new model needs small rounds."""
 
 _SERVER = re.compile(r"\s*(?:[\w.-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})\s*")
+_RESERVED = re.compile(
+    r"(^|\.)(acks|bootstrap|broker\.list|security|sasl|ssl|password|isolation|auto|offset"
+    r"|transactional|group|partitioner|(de)?serializer|eof|report|crcs|plugin|debug)(\.|$)"
+)
+"""Client options that Covary's guarantees rest on, that have settings, or that hold secrets."""
 
 _TopicName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
@@ -73,12 +80,27 @@ class KafkaSettings(Settings, frozen=True, kw_only=True):
         str | None, Meta(description=f"Its PEM key; a passphrase goes in {KEY_PASSWORD_VARIABLE}")
     ] = None
     sasl: Annotated[
-        Literal["none", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"],
+        Literal["none", "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"],
         Meta(description="The SASL mechanism with which to log in"),
     ] = "none"
     username: Annotated[
-        str | None, Meta(description=f"The SASL user; the password goes in {PASSWORD_VARIABLE}")
+        str | None,
+        Meta(description=f"The SASL user or OAuth client; its secret goes in {PASSWORD_VARIABLE}"),
     ] = None
+    oauth_token_url: Annotated[
+        str | None, Meta(description="The token server that takes those client credentials")
+    ] = None
+    oauth_scope: Annotated[str | None, Meta(description="The scope to ask it for")] = None
+    oauth_hook: Annotated[
+        str | None,
+        Meta(description="Or MODULE:FUNCTION, which returns a token and its expiry"),
+    ] = None
+    oauth_extensions: Annotated[
+        dict[str, str], Meta(description="SASL extensions to send with the token")
+    ] = {}  # noqa: RUF012
+    client_options: Annotated[
+        dict[str, bool | int | str], Meta(description="Further settings for the client library")
+    ] = {}  # noqa: RUF012
 
     def __post_init__(self) -> None:
         for server in self.servers.split(","):
@@ -91,12 +113,41 @@ class KafkaSettings(Settings, frozen=True, kw_only=True):
             raise ConfigError("kafka.tls_ca_file and kafka.tls_cert_file need kafka.tls = true")
         if bool(self.tls_cert_file) != bool(self.tls_key_file):
             raise ConfigError("kafka.tls_cert_file and kafka.tls_key_file go together")
-        if (self.sasl != "none") != bool(self.username):
-            raise ConfigError("kafka.sasl and kafka.username go together")
+        self._check_login()
+        for name in self.client_options:
+            if _RESERVED.search(name.replace("_", ".")):
+                raise ConfigError(f"kafka.client_options cannot have {name}: Covary decides that")
         for name in ("timeout", "delivery_timeout"):
             if not 1 <= seconds(getattr(self, name)) <= 300:
                 raise ConfigError(f"kafka.{name} must be from 1s to 5m")
 
+    def _check_login(self) -> None:
+        url, hook = self.oauth_token_url, self.oauth_hook
+        if self.sasl != "OAUTHBEARER":
+            if url or hook or self.oauth_scope or self.oauth_extensions:
+                raise ConfigError('the kafka.oauth_ settings need kafka.sasl = "OAUTHBEARER"')
+        elif bool(url) == bool(hook):
+            raise ConfigError("OAUTHBEARER needs one of kafka.oauth_token_url and kafka.oauth_hook")
+        if hook and (self.username or self.oauth_scope):
+            raise ConfigError("kafka.oauth_hook takes no kafka.username or kafka.oauth_scope")
+        if not hook and (self.sasl != "none") != bool(self.username):
+            raise ConfigError("kafka.sasl and kafka.username go together")
+        if url and not _keeps_secrets(url):  # not quoted: it may hold a password
+            raise ConfigError("kafka.oauth_token_url must be https://HOST/PATH, with no login")
+        for name, value in self.oauth_extensions.items():  # RFC 7628
+            if name == "auth" or not re.fullmatch(r"[A-Za-z]+=[ -~]+", f"{name}={value}"):
+                raise ConfigError(f"kafka.oauth_extensions cannot have {name} = {value!r}")
+
     @property
     def topics(self) -> tuple[str, ...]:
         return self.features_topic, self.labels_topic, self.predictions_topic, self.rejects_topic
+
+
+def _keeps_secrets(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    if not parts.hostname or "@" in parts.netloc:
+        return False
+    return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))

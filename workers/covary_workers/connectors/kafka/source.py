@@ -15,7 +15,12 @@ from covary_workers.connectors.kafka.clients import library
 from covary_workers.connectors.kafka.clients.base import Admin, Bounds
 from covary_workers.connectors.kafka.log import KafkaLog
 from covary_workers.connectors.kafka.settings import KafkaSettings
-from covary_workers.connectors.kafka.topics import describe_gap, ensure_topics, stop_or_skip
+from covary_workers.connectors.kafka.topics import (
+    check_leaders,
+    describe_gap,
+    ensure_topics,
+    stop_or_skip,
+)
 
 _INTERVAL = 1.0
 _LAST_COMMIT_SECONDS = 2.0
@@ -111,6 +116,7 @@ class KafkaSource:
     def _take_survey(self, admin: Admin) -> None:
         began, read = time.monotonic(), self._read
         topics = ensure_topics(admin, self._settings, self._settings.topics)
+        check_leaders(self._settings, {topic: topics[topic] for topic in self.topics})
         partitions = [Partition(t, n) for t in self.topics for n in range(topics[t].partitions)]
         identities = {topic: topics[topic].identity for topic in self.topics}
         survey = _Survey(began, read, identities, admin.bounds(partitions))
@@ -126,7 +132,8 @@ class KafkaSource:
                     self._keep_up(admin)
                     return
             except Exception as error:  # whatever it is, the thread must live to try again
-                _log.debug("cannot survey the topics: %s", error)
+                level = logging.WARNING if self._answering else logging.DEBUG
+                _log.log(level, "cannot check the topics: %s", error)
                 self._answering = False
                 self._closing.wait(_INTERVAL)
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from collections.abc import Mapping
 
 from covary.errors import GapError, UnavailableError
 from covary.partitions import Partition
@@ -12,6 +13,7 @@ from covary_workers.connectors.kafka.clients.base import (
     RECORD_OVERHEAD,
     Admin,
     Bounds,
+    DeniedError,
     Topic,
     unavailable,
 )
@@ -41,6 +43,7 @@ def ensure_topics(
             found = admin.topics(names)
             if len(found) < len(names):
                 raise unavailable(settings, "it does not show the topics that it created")
+            check_leaders(settings, {name: found[name] for name in missing})
             admin.bounds([Partition(t, n) for t in missing for n in range(found[t].partitions)])
             return found
         except UnavailableError:
@@ -49,10 +52,23 @@ def ensure_topics(
             time.sleep(0.05)
 
 
-def ensure_inputs(settings: KafkaSettings) -> dict[str, Topic]:
-    """Ensure only the features and labels topics: a publisher may have no access to the others."""
+def ensure_inputs(settings: KafkaSettings, needed: str | None = None) -> dict[str, Topic]:
+    """Ensure the features and labels topics. Unless it is `needed`, one may be denied to us."""
+    found: dict[str, Topic] = {}
     with contextlib.closing(library(settings).Admin(settings)) as admin:
-        return ensure_topics(admin, settings, (settings.features_topic, settings.labels_topic))
+        for name in settings.features_topic, settings.labels_topic:
+            try:
+                found |= ensure_topics(admin, settings, (name,))
+            except DeniedError as error:
+                if name == needed or (name == settings.labels_topic and not found):
+                    raise DeniedError(f"cannot publish to {name}: {error}") from None
+    return found
+
+
+def check_leaders(settings: KafkaSettings, topics: Mapping[str, Topic]) -> None:
+    for name, topic in topics.items():
+        if topic.leaderless:
+            raise unavailable(settings, f"{name} partition {min(topic.leaderless)} has no leader")
 
 
 def describe_gap(partition: Partition, position: int, bounds: Bounds) -> str:

@@ -1,17 +1,21 @@
 """Writes rows to a topic, as JSON or as Arrow batches."""
 
+import hashlib
+import secrets
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import repeat
 
+import msgspec
 import pyarrow as pa
 
 from covary import codec
 from covary.batches import LABELS
 from covary.codec import ipc
 from covary_workers.connectors.kafka.clients import library
-from covary_workers.connectors.kafka.clients.base import Producer
+from covary_workers.connectors.kafka.clients.base import Producer, Topic
 from covary_workers.connectors.kafka.settings import KafkaSettings
+from covary_workers.connectors.kafka.topics import ensure_inputs
 
 
 class Writer:
@@ -19,6 +23,13 @@ class Writer:
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
+        self._denied: set[str] = set()
+
+    def ensure_inputs(self, needed: str | None = None) -> dict[str, Topic]:
+        """If one of the two topics is denied to us, that is an error only once it is written."""
+        found = ensure_inputs(self._settings, needed)
+        self._denied = {self._settings.features_topic, self._settings.labels_topic} - found.keys()
+        return found
 
     @cached_property
     def _producer(self) -> Producer:
@@ -35,7 +46,7 @@ class Writer:
         if not len(rows):
             return []
         values, limit = encode(rows), self._settings.max_record_bytes
-        keys = rows["id"].cast(pa.binary()).to_pylist()
+        keys = _keys(rows)
         oversized = [position for position, value in enumerate(values) if len(value) > limit]
         for position in reversed(oversized):
             del keys[position], values[position]
@@ -49,7 +60,8 @@ class Writer:
             if len(value) > limit:
                 oversized.append(position)
             else:
-                self._producer.send(topic, [None], [value], [ipc.HEADER])
+                key = secrets.token_hex(16).encode()  # so that compaction keeps every batch
+                self._producer.send(topic, [key], [value], [ipc.HEADER])
             position += count
         return oversized
 
@@ -58,6 +70,8 @@ class Writer:
         topic, encode = self._settings.features_topic, codec.encode_examples
         if rows.schema == LABELS:
             topic, encode = self._settings.labels_topic, codec.encode_labels
+        if len(rows) and topic in self._denied:
+            self.ensure_inputs(topic)
         if batch is None:
             return self.send_json(topic, rows, encode)
         return [
@@ -73,3 +87,14 @@ class Writer:
     def close(self) -> None:
         if producer := self.__dict__.pop("_producer", None):
             producer.close()
+
+
+def _keys(rows: pa.RecordBatch) -> list[bytes | None]:
+    """A label with no id gets a key that only its own correction or retraction shares."""
+    keys = rows["id"].cast(pa.binary()).to_pylist()
+    if rows["id"].null_count and rows.schema == LABELS:
+        for position, subject in enumerate(rows.select(["url", "scope", "source"]).to_pylist()):
+            if keys[position] is None:
+                digest = hashlib.sha256(msgspec.json.encode(subject))
+                keys[position] = digest.hexdigest()[:32].encode()
+    return keys

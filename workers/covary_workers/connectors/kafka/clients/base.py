@@ -45,6 +45,11 @@ class Bounds(NamedTuple):
 class Topic(NamedTuple):
     identity: str  # empty if the broker is too old to give one
     partitions: int
+    leaderless: tuple[int, ...] = ()
+
+
+class DeniedError(ConfigError):
+    """The broker knows us, but does not allow this."""
 
 
 class OffsetsLostError(Exception):
@@ -67,6 +72,9 @@ class Consumer(Protocol):
 
     def progress(self, partition: Partition) -> tuple[int, int | None]:
         """The next offset, past any transaction markers, and the end offset at the last fetch."""
+
+    def throttled_until(self) -> float:
+        """When a quota last stopped, or will stop, holding back fetches: a `time.monotonic`."""
 
     def bounds(self, partition: Partition) -> Bounds:
         """The readable offsets: `end` stops at the first open transaction."""
@@ -119,5 +127,10 @@ def undelivered(settings: KafkaSettings, cause: object) -> UnavailableError:
     return UnavailableError(f"Kafka at {settings.servers} did not take a record: {cause!s:.400}")
 
 
-def refused(settings: KafkaSettings, cause: object) -> ConfigError:
-    return ConfigError(f"Kafka at {settings.servers} refuses us: {cause!s:.400}")
+def refused(settings: KafkaSettings, cause: object, *, denied: bool) -> ConfigError:
+    kind = DeniedError if denied else ConfigError
+    return kind(f"Kafka at {settings.servers} refuses us: {cause!s:.400}")
+
+
+def bad_option(settings: KafkaSettings, cause: object) -> ConfigError:
+    return ConfigError(f"{settings.client} does not take kafka.client_options: {cause!s:.400}")

@@ -22,15 +22,15 @@ from covary_workers.connectors.kafka import security
 from covary_workers.connectors.kafka.clients import base
 from covary_workers.connectors.kafka.clients.base import Bounds, Fetched, Header, Topic
 from covary_workers.connectors.kafka.settings import KafkaSettings
+from covary_workers.connectors.kafka.tokens import tokens
 
-_REFUSALS = {
-    KafkaError._AUTHENTICATION,
+_DENIALS = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    KafkaError.TOPIC_EXCEPTION,
     KafkaError.POLICY_VIOLATION,
 }
+_REFUSALS = {*_DENIALS, KafkaError._AUTHENTICATION, KafkaError.TOPIC_EXCEPTION}
 _LOST = {KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION}
 _TRANSIENT = {
     KafkaError.UNKNOWN_TOPIC_OR_PART,
@@ -44,6 +44,20 @@ _logger = logging.getLogger("confluent_kafka")
 _logger.addHandler(logging.NullHandler())  # librdkafka would otherwise write to standard error
 
 
+class _TokenCallback:
+    """While the token server is down, librdkafka shows an expired token, and is refused."""
+
+    def __init__(self, settings: KafkaSettings, failures: list[KafkaError]) -> None:
+        self._tokens, self._extensions = tokens(settings), settings.oauth_extensions
+        self._failures = failures
+        self.expires = self._tokens.current().expires
+
+    def __call__(self, _: object) -> tuple[str, float, str, dict[str, str]]:
+        value, self.expires = self._tokens.current()
+        self._failures.clear()
+        return value, self.expires, "covary", self._extensions
+
+
 class _ConfluentClient:
     def __init__(self, settings: KafkaSettings, kind: type, options: dict[str, object]) -> None:
         self._settings = settings
@@ -51,8 +65,16 @@ class _ConfluentClient:
         # Why connections failed. A callback bound to `self` would keep the client alive.
         self._failures: list[KafkaError] = []
         self._client: Any = None
+        self._token: _TokenCallback | None = None
+        users = {name.replace("_", "."): value for name, value in settings.client_options.items()}
+        options = self._options() | options | users
         with self._covary_errors():
-            self._client = kind(self._options() | options)
+            try:
+                self._client = kind(options)
+            except KafkaException as error:
+                if users and error.args[0].code() == KafkaError._INVALID_ARG:
+                    raise base.bad_option(settings, error.args[0].str()) from None
+                raise
 
     def _options(self) -> dict[str, object]:
         settings, failures, refused_at = self._settings, self._failures, -math.inf
@@ -85,15 +107,21 @@ class _ConfluentClient:
             options["ssl.key.password"] = security.key_password() or None
         if settings.sasl != "none":
             options["sasl.mechanism"] = settings.sasl
+        if settings.sasl == "OAUTHBEARER":
+            options["oauth_cb"] = self._token = _TokenCallback(settings, failures)
+        elif settings.sasl != "none":
             options["sasl.username"] = settings.username
             options["sasl.password"] = security.password()
         return {name: value for name, value in options.items() if value is not None}
 
     def _error(self, error: KafkaError) -> Exception:
+        if self._token and self._token.expires < time.time():
+            return base.unavailable(self._settings, "our token expired before it could be renewed")
         if self._failures and error.code() in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT):
             error = self._failures[0]
-        explain = base.refused if error.code() in _REFUSALS else base.unavailable
-        return explain(self._settings, error.str())
+        if error.code() in _REFUSALS:
+            return base.refused(self._settings, error.str(), denied=error.code() in _DENIALS)
+        return base.unavailable(self._settings, error.str())
 
     @contextlib.contextmanager
     def _covary_errors(self) -> Iterator[None]:
@@ -111,7 +139,14 @@ class _ConfluentClient:
 
 class Consumer(_ConfluentClient):
     def __init__(self, settings: KafkaSettings) -> None:
+        self._throttled_until = until = [-math.inf]
+
+        def throttled(event: Any) -> None:
+            if event.throttle_time:
+                until[0] = max(until[0], time.monotonic() + event.throttle_time)
+
         options = {
+            "throttle_cb": throttled,
             "group.id": settings.group,  # required, but never joined
             "auto.offset.reset": "error",
             "enable.auto.commit": False,
@@ -184,6 +219,9 @@ class Consumer(_ConfluentClient):
             _, end = self._client.get_watermark_offsets(place, cached=True)
         return place.offset, None if end < 0 else end
 
+    def throttled_until(self) -> float:
+        return self._throttled_until[0]
+
     def bounds(self, partition: Partition) -> Bounds:
         with self._covary_errors():
             found = self._client.get_watermark_offsets(TopicPartition(*partition), self._timeout)
@@ -207,6 +245,7 @@ class Producer(_ConfluentClient):
 
         options = {
             "enable.idempotence": True,
+            "acks": "all",
             "partitioner": "murmur2_random",  # as kafka-python and Java do
             "sticky.partitioning.linger.ms": 0,
             "compression.type": settings.compression,
@@ -269,7 +308,11 @@ class Admin(_ConfluentClient):
         answers = self._client.describe_topics(wanted, request_timeout=self._timeout)
         found = self._results(answers, KafkaError.UNKNOWN_TOPIC_OR_PART)
         return {
-            name: Topic(_identity(topic.topic_id), len(topic.partitions))
+            name: Topic(
+                _identity(topic.topic_id),
+                len(topic.partitions),
+                tuple(it.id for it in topic.partitions if it.leader is None or it.leader.id < 0),
+            )
             for name, topic in found.items()
         }
 

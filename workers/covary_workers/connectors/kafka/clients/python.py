@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import math
+import time
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,21 +12,23 @@ import kafka
 from kafka import OffsetAndMetadata, TopicPartition, errors
 from kafka.admin import OffsetSpec
 from kafka.net.compat import KafkaNetClient
+from kafka.net.sasl.oauth import AbstractTokenProvider
 
-from covary.errors import UnavailableError
+from covary.errors import CovaryError, UnavailableError
 from covary.partitions import Partition, Positions
 from covary.settings import seconds
 from covary_workers.connectors.kafka import security
 from covary_workers.connectors.kafka.clients import base, python_internals
 from covary_workers.connectors.kafka.clients.base import Bounds, Fetched, Header, Topic
 from covary_workers.connectors.kafka.settings import KafkaSettings
+from covary_workers.connectors.kafka.tokens import tokens
 
+_DENIALS = errors.AuthorizationError, errors.PolicyViolationError
 _REFUSALS = (
-    errors.AuthorizationError,
+    *_DENIALS,
     errors.SaslAuthenticationFailedError,
     errors.UnsupportedSaslMechanismError,
     errors.InvalidTopicError,
-    errors.PolicyViolationError,
 )
 _TIMEOUTS = errors.KafkaTimeoutError, errors.RequestTimedOutError
 _FUTURE_BYTES = 1024  # what the producer holds for each record, beside the record
@@ -48,10 +52,41 @@ def _above_debug(record: logging.LogRecord) -> bool:
     return record.levelno > logging.DEBUG
 
 
+class _TokenProvider(AbstractTokenProvider):
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._tokens, self._extensions = tokens(settings), settings.oauth_extensions
+        self._tokens.current()  # here its failure is raised, and later only logged
+
+    def token(self) -> str:
+        try:
+            return self._tokens.current().value
+        except CovaryError as error:  # as one that the client will try again
+            raise errors.KafkaConnectionError(str(error)) from None
+
+    def extensions(self) -> dict[str, str]:
+        return self._extensions
+
+
+def _users_options(settings: KafkaSettings, kind: Any) -> dict[str, object]:
+    """Those that this kind of client has. It checks no types, and would take "false" as true."""
+    known: dict[str, object] = {}
+    for each in kafka.KafkaAdminClient, kafka.KafkaConsumer, kafka.KafkaProducer:
+        known |= each.DEFAULT_CONFIG
+    options = {name.replace(".", "_"): value for name, value in settings.client_options.items()}
+    for name, value in options.items():
+        if name not in known:
+            raise base.bad_option(settings, f"it has no {name}")
+        usual = int if isinstance(known[name], float) else type(known[name])
+        if known[name] is not None and type(value) is not usual:
+            raise base.bad_option(settings, f"{name} must be of type {usual.__name__}")
+    return {name: value for name, value in options.items() if name in kind.DEFAULT_CONFIG}
+
+
 class _PythonClient:
     def __init__(self, settings: KafkaSettings, kind: type, **options: object) -> None:
         self._settings = settings
         self._timeout_ms = round(1000 * seconds(settings.timeout))
+        options = self._options() | options | _users_options(settings, kind)
         servers = [server.strip() for server in settings.servers.split(",")]
         # kafka-python may spend its whole timeout on one silent server, so then try each alone.
         attempts = [servers, *([server] for server in servers)] if servers[1:] else [servers]
@@ -71,10 +106,13 @@ class _PythonClient:
         logger, failure = logging.getLogger("kafka.net.manager"), _LastFailure()
         logger.addHandler(failure)
         try:
-            self._client: Any = kind(**self._options() | options, kafka_client=network)
-        except (errors.KafkaError, OSError) as error:
+            self._client: Any = kind(**options, kafka_client=network)
+            self._network = networks[0]
+        except (errors.KafkaError, OSError, ValueError) as error:
             for started in networks:  # else each failed attempt leaks a thread and its sockets
                 started.close()
+            if isinstance(error, errors.KafkaConfigurationError | ValueError):
+                raise base.bad_option(self._settings, error) from None
             raise self._error(failure.cause or error) from None
         finally:
             logger.removeHandler(failure)
@@ -94,13 +132,19 @@ class _PythonClient:
             for name in ("kafka.net.connection", "kafka.protocol.parser"):
                 logging.getLogger(name).addFilter(_above_debug)  # debug logs show the password
             options["sasl_mechanism"] = settings.sasl
+        if settings.sasl == "OAUTHBEARER":
+            options["sasl_oauth_token_provider"] = _TokenProvider(settings)
+        elif settings.sasl != "none":
             options["sasl_plain_username"] = settings.username
             options["sasl_plain_password"] = security.password()
         return options
 
     def _error(self, cause: object) -> Exception:
-        explain = base.refused if isinstance(cause, _REFUSALS) else base.unavailable
-        return explain(self._settings, cause)
+        if isinstance(cause, _REFUSALS):
+            return base.refused(self._settings, cause, denied=isinstance(cause, _DENIALS))
+        if isinstance(cause, errors.UnknownBrokerIdError):
+            cause = "a partition has no leader"
+        return base.unavailable(self._settings, cause)
 
     @contextlib.contextmanager
     def _covary_errors(self) -> Iterator[None]:
@@ -130,6 +174,7 @@ class Consumer(_PythonClient):
             request_timeout_ms=30_000,
             metrics_enabled=False,
         )
+        self._throttled_until = -math.inf
 
     def start(self, positions: Positions) -> None:
         places = {TopicPartition(*partition): offset for partition, offset in positions.items()}
@@ -147,6 +192,8 @@ class Consumer(_PythonClient):
     def poll(self, wait: float) -> list[Fetched]:
         with self._covary_errors():
             polled = self._client.poll(1000 * wait, base.POLL_RECORDS)
+        if not polled and (delay := python_internals.throttle_seconds(self._network)):
+            self._throttled_until = time.monotonic() + delay
         return [
             Fetched(
                 Partition(*place),
@@ -162,6 +209,9 @@ class Consumer(_PythonClient):
         place = TopicPartition(*partition)
         with self._covary_errors():
             return self._client.position(place, 0) or 0, self._client.highwater(place)
+
+    def throttled_until(self) -> float:
+        return self._throttled_until
 
     def bounds(self, partition: Partition) -> Bounds:
         place = TopicPartition(*partition)
@@ -244,7 +294,11 @@ class Admin(_PythonClient):
             for topic in found:
                 _check(topic, errors.UnknownTopicOrPartitionError)
         return {
-            topic["name"]: Topic(str(topic.get("topic_id") or ""), len(topic["partitions"]))
+            topic["name"]: Topic(
+                str(topic.get("topic_id") or ""),
+                len(topic["partitions"]),
+                tuple(it["partition_index"] for it in topic["partitions"] if it["leader_id"] < 0),
+            )
             for topic in found
             if topic["partitions"]
         }
@@ -269,6 +323,7 @@ class Admin(_PythonClient):
 
     def commit(self, positions: Positions) -> None:
         offsets = {TopicPartition(*p): OffsetAndMetadata(at, "", -1) for p, at in positions.items()}
+        python_internals.forget_coordinators(self._network)
         with self._covary_errors():
             for error in self._client.alter_group_offsets(self._settings.group, offsets).values():
                 if error is not errors.NoError:

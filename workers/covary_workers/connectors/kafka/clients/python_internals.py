@@ -30,6 +30,17 @@ _keep_last_words(KafkaSSLTransport)
 Fetcher.PartitionRecords._contains_abort_marker = _contains_abort_marker
 
 
+def forget_coordinators(network: Any) -> None:
+    """It would go on asking the broker that a group has moved away from."""
+    network.cluster._coordinators.clear()
+
+
+def throttle_seconds(network: Any) -> float:
+    """The longest that a broker has told this client to wait."""
+    brokers = network.cluster.brokers()
+    return max((network.throttle_delay(it.node_id) for it in brokers), default=0) / 1000
+
+
 def abandon(producer: Any) -> None:
     """`close` flushes first, and if that times out it raises and leaves its thread running."""
     producer._sender.force_close()
