@@ -28,9 +28,9 @@ class Pruner:
         self._settings = settings
         self._known: dict[str, Manifest] = {}  # they never change, so each is read once
 
-    def prune(self, newest: Manifest, protected: int | None = None) -> None:
+    def prune(self, newest: Manifest) -> None:
         """Segments from rounds after `newest` are spared: a shard may hold them."""
-        kept = self._choose(newest, protected)
+        kept = self._choose(newest)
         self._known = {manifest.folder: manifest for manifest in kept}
         store = self._store
         for folder in set(folders(store)) - set(self._known):
@@ -55,7 +55,7 @@ class Pruner:
         newest = newest_round(store)
         store.delete_all(name for name in store.names("segments") if round_of(name) > newest)
 
-    def _choose(self, newest: Manifest, protected: int | None) -> list[Manifest]:
+    def _choose(self, newest: Manifest) -> list[Manifest]:
         readable = [newest]
         for folder in folders(self._store):
             try:
@@ -65,4 +65,7 @@ class Pruner:
             if manifest.round < readable[-1].round:  # a later one was passed over as damaged
                 readable.append(manifest)
         chosen = worth_keeping([manifest.time for manifest in readable], self._settings)
-        return [m for i, m in enumerate(readable) if i in chosen or m.round == protected]
+        # A fall back to a snapshot between a rollback and its target repeats that rollback.
+        target, since = newest.progress.rolled_back_to, newest.progress.controls.learners_since
+        needed = target is not None and any(target < readable[i].round < since for i in chosen)
+        return [m for i, m in enumerate(readable) if i in chosen or (needed and m.round == target)]

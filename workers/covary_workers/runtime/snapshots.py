@@ -112,7 +112,7 @@ class Snapshotter:
 
         # 5. Only now may outside tools see the offsets move, and older snapshots go.
         source.commit(manifest.progress.cursor)
-        self._pruner.prune(manifest, protected=epoch.progress.rolled_back_to)
+        self._pruner.prune(manifest)
         stats.snapshot_problem, stats.failures = None, 0
 
     @contextlib.contextmanager
