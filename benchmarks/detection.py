@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
+from threadpoolctl import threadpool_limits
 
 from benchmarks.learning.data import BITS, learner, mistakes, print_head, print_row, read
 from benchmarks.learning.peers import vowpal_scores
@@ -110,5 +111,6 @@ def compare(name):
 
 
 if __name__ == "__main__":
-    compare("dated/hosts")
-    compare("dated/urls")
+    with threadpool_limits(1):  # the trees' threads spin if a core is busy
+        compare("dated/hosts")
+        compare("dated/urls")
