@@ -34,7 +34,7 @@ class SlowJoin:
         if identity in self.examples:
             self.gone["repeated"] += 1
             return
-        example = {"key": key, "unit": unit, "round": self.round, "status": "waiting"}
+        example = {"key": key, "unit": unit, "round": self.round, "status": "waiting", "by": []}
         self.examples[identity] = example
         if verdict := self.verdicts.get(key):
             if verdict["early"]:
@@ -66,8 +66,14 @@ class SlowJoin:
             if label == old["label"] and mine == theirs:
                 return
             self.labels["reversed"] += label != old["label"]
-        for example in reversed(matches):
+        for example in self._open(matches, source):
             self._join(example, label, "joined", source)
+
+    def _open(self, matches, source):
+        """The newest, and those whose class this priority has not set three times."""
+        rank = self.priorities.get(source, 0)
+        older = [example for example in matches[:-1] if example["by"][-16:].count(rank) < 3]
+        return reversed(older + matches[-1:])
 
     def _say(self, key, label):
         said = self.said.setdefault(key, {})
@@ -98,12 +104,13 @@ class SlowJoin:
             self._enforce(key, best | {"early": old["early"]})
         else:
             self.labels["orphaned"] += old["early"]
-        for example in reversed(matches):
+        for example in self._open(matches, source):
             mine = example["status"] == "joined" and example["rank"] <= self.priorities.get(
                 source, 0
             )
             if mine and not (best and best["label"] == example["label"]):
                 example["status"] = "waiting"
+                example["by"].append(self.priorities.get(source, 0))
             if best:
                 self._join(example, best["label"], "joined", best["source"])
 
@@ -117,6 +124,7 @@ class SlowJoin:
         if example["status"] == "joined" and (example["label"] == label or example["rank"] > rank):
             return
         example.update(status=status, label=label, rank=rank)
+        example["by"].append(rank if status == "joined" else None)
         if self.taught.get(example["unit"], (None,))[0] != label:
             self.learned.append((example["unit"], label))
         self.taught[example["unit"]] = label, self.round

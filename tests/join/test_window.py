@@ -55,6 +55,7 @@ def test_the_window_agrees_with_the_obvious_join(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "SEGMENT_BYTES", 2000)
     monkeypatch.setattr(segments, "GROUP_BYTES", 400)
     monkeypatch.setattr(segments, "CACHE_BYTES", 400)
+    monkeypatch.setattr(segments, "PIECE_BYTES", 40)
     rng = np.random.default_rng(seed)
     per_unit, per_key = [(1, 1), (3, 3), (2, 40)][seed % 3]  # joined by id, by URL, by domain
     window, slow, ledger, evict = window_on(tmp_path), SlowJoin(PRIORITIES), new_ledger(), NONE
@@ -87,7 +88,8 @@ def test_the_window_agrees_with_the_obvious_join(seed, tmp_path, monkeypatch):
 
         joined, _ = window.end()
         learned = joined.joins["learned"]
-        units = window.fetch(joined.ordinals[learned])["unit"].to_pylist() if learned.any() else []
+        kept, ordinals = window.segments["examples"], joined.ordinals[learned]
+        units = kept.fetch(ordinals, ["unit"])["unit"].to_pylist() if learned.any() else []
         assert list(zip(units, joined.joins["label"][learned], strict=True)) == slow.learned
         ledger += window.ledger
         counts = named(ledger)
@@ -112,6 +114,21 @@ def test_one_label_may_match_far_more_examples_than_there_was_room_for(tmp_path)
     joined, _ = window.end()
     assert joined.joins["label"].tolist() == [1] * 5000 + [0] * 5000
     assert joined.corrected["label"].tolist() == [1] * 5000
+    assert joined.joins["learned"].tolist() == ([True] * 1000 + [False] * 4000) * 2
+
+
+@pytest.mark.parametrize("other", [0, None])
+def test_labels_that_disagree_on_one_key_cost_linear_time(tmp_path, other):
+    window, rng, joins = window_on(tmp_path), np.random.default_rng(0), []
+    for round in range(1, 51):
+        window.begin(round, 0, NONE)
+        numbers = range(50 * round, 50 * round + 50)
+        window.admit_examples(examples_of(numbers, [7] * 50, numbers))
+        labels = [other if draw < 0.1 else 1 for draw in rng.random(49)]
+        window.admit_labels(*labels_of([7] * 50, [*labels, round % 2]))
+        joins.append(window.end()[0].joins.copy())
+        assert joins[-1]["label"][-1] == round % 2  # the newest example still follows
+    assert sum(map(len, joins)) < 4 * 2500
 
 
 def test_a_snapshot_writes_only_what_is_new(tmp_path, monkeypatch):

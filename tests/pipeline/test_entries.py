@@ -21,18 +21,21 @@ def topics():
 @pytest.fixture
 def taught(monkeypatch):
     """Each round's (URL, label, weight) that the learners were given."""
-    rounds, propose = [], ToLearn.propose
+    rounds, featurised = [], []
+    propose, featurise = ToLearn.propose, ToLearn._featurise
+
+    def featurising(self):
+        featurised.extend(url for it in self._unfeaturised for url in it["url"].to_pylist())
+        featurise(self)
 
     def noting(self, *arguments):
-        urls = [
-            url
-            for some in [*(it["url"] for it in self.examples), *self.urls]
-            for url in some.to_pylist()
-        ]
-        records = [(it["label"], it["weight"]) for some in self.joins + self.entries for it in some]
-        rounds.append([(url, *record) for url, record in zip(urls, records, strict=True)])
-        return propose(self, *arguments)
+        featurised.clear()
+        updates, given = propose(self, *arguments), self._joins + self._entries
+        records = [(it["label"], it["weight"]) for some in given for it in some]
+        rounds.append([(url, *record) for url, record in zip(featurised, records, strict=True)])
+        return updates
 
+    monkeypatch.setattr(ToLearn, "_featurise", featurising)
     monkeypatch.setattr(ToLearn, "propose", noting)
     return rounds
 

@@ -13,7 +13,6 @@ from covary.snapshots.formats import Lease
 from covary.snapshots.manifest import open_manifest
 from covary.snapshots.plans import log_command
 from covary.snapshots.store import Store
-from covary.steady import WITNESSES
 from covary.stream.lease import Allowance
 from covary.stream.source import SKIPPED, Offer
 from tests.pipeline.leases import shards_of, step, without_threads
@@ -284,11 +283,10 @@ def test_examples_that_overtake_labels_live_wait_their_full_time(topics, tmp_pat
 
 def test_absurd_timestamps_under_a_lease_do_not_stop_examples_being_assumed_good(topics, tmp_path):
     def script(coordinator, score):
-        yield from settle(coordinator)
-        for i in range(WITNESSES):
+        for i in range(2):  # the first moves the lease's end, and the second is scored under it
+            yield from settle(coordinator)
             topics.send("features", example(900 + i, False), at=topics.now + 10**10)
-            score()
-            yield
+            assert score() == i
 
     run(topics, tmp_path, script, WAITING)
     for k in range(600):

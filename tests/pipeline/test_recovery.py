@@ -11,6 +11,7 @@ import pytest
 
 from covary.commands import Override, Pause, Rescale, Resume, Rollback, Threshold
 from covary.errors import ConfigError, DamageError, LimitError, StateError, StoreError
+from covary.join import segments
 from covary.join.ledger import named
 from covary.join.window import JoinWindow
 from covary.model.published import PublishedModel
@@ -237,8 +238,9 @@ def test_a_merge_that_crashes_behind_the_next_round_is_laid_to_its_record(
     propose, merge = ToLearn.propose, PublishedModel.merge
 
     def marking(self, *arguments):
+        poisoned = any("e21" in examples["id"].to_pylist() for examples in self._unfeaturised)
         updates = propose(self, *arguments)
-        if any("e21" in examples["id"].to_pylist() for examples in self.examples):
+        if poisoned:
             updates["poison"] = True
         return updates
 
@@ -489,3 +491,42 @@ def test_plans_for_a_topic_that_has_been_made_again_are_not_played(tmp_path, cap
     drain(local_coordinator(new, tmp_path))
     assert len(new.predictions) == 100
     assert "a repeated prediction may differ" in caplog.text
+
+
+def test_a_rollbacks_snapshot_is_kept_only_while_a_fall_back_could_need_it(topics, tmp_path):
+    def rounds(*requests):
+        send_labelled(topics, range(topics.now, topics.now + 5))
+        ending(topics, tmp_path, {"snapshots.keep": 3, "snapshots.history": "1ms"}, *requests)
+        return [manifest.round for manifest in manifests(Store(str(tmp_path)))]
+
+    target = rounds()[0]
+    rounds()
+    kept = rounds(Rollback(target))
+    assert kept[3:] == [target]
+    assert target not in rounds()
+
+
+def test_large_examples_are_learned_in_pieces_with_the_same_result(tmp_path, monkeypatch):
+    """The labels come all at once, in another order, with list entries among them."""
+    topics, numbers = MemoryTopics(), list(range(200))
+    for i in numbers:
+        page = {"html": f"<p>word{i % 9} " * 100} if i % 3 else {}
+        topics.send("features", example(i, i % 5 < 2) | page)
+    random.Random(0).shuffle(numbers)
+    for i in *numbers, *range(200, 230):
+        topics.send("labels", {"url": example(i, i % 5 < 2)["url"], "label": int(i % 5 < 2)})
+    settings = {"join.key": "url", "rounds.size": 200, "learner.name": "blend"}
+    whole = ending(topics, tmp_path / "whole", settings)
+
+    sizes, inputs = [], PublishedModel.inputs
+
+    def noting(self, examples, *known):
+        sizes.append(0 if known else examples.nbytes)
+        return inputs(self, examples, *known)
+
+    monkeypatch.setattr(PublishedModel, "inputs", noting)
+    for name, size in ("SEGMENT_BYTES", 1), ("GROUP_BYTES", 4000), ("PIECE_BYTES", 10_000):
+        monkeypatch.setattr(segments, name, size)
+    assert ending(topics, tmp_path / "pieces", settings) == whole
+    assert whole[1]["labels"]["learned"] == 230
+    assert 10_000 < max(sizes) < 30_000

@@ -1,5 +1,6 @@
 """Examples as learners take them: one or more rows each, and the parts of their URLs."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,17 @@ class Views(NamedTuple):
     @staticmethod
     def of(given: "Rows | Views") -> "Views":
         return given if isinstance(given, Views) else Views(given, np.arange(given.size + 1))
+
+    @staticmethod
+    def concat(parts: Sequence["Views"]) -> "Views":
+        if len(parts) == 1:
+            return parts[0]
+        first = np.append(0, np.cumsum(np.concatenate([np.diff(it.first) for it in parts])))
+        urls = None
+        if any(it.urls for it in parts):
+            each = (it.urls or UrlParts.absent(it.size) for it in parts)
+            urls = UrlParts(*map(np.concatenate, zip(*each, strict=True)))
+        return Views(Rows.concat([it.rows for it in parts]), first, urls)
 
     @property
     def size(self) -> int:

@@ -99,7 +99,7 @@ class ListEntries:
     def _urls(self, records: Array) -> pa.Array:
         if not len(records):
             return _NO_URLS
-        return self._segments.fetch(records["ordinal"])["url"]
+        return self._segments.fetch(records["ordinal"], ["url"])["url"]
 
     def _store(self, start: int, urls: pa.Array, state: int) -> None:
         """Only the records in this state need their URLs."""

@@ -26,6 +26,16 @@ from covary.join.logs import (
 )
 from covary.rows import Array
 
+MOST_CHANGES = 3
+"""Of an example's class, by sources of one priority. Past that it is settled, and their labels pass
+it by, unless it is the newest that they cover. So labels that disagree cost linear time."""
+
+MOST_LEARNED = 1000
+"""Examples that one label teaches, the newest first. It joins the others for the metrics alone."""
+
+SETTLED_RUN = 64  # examples in a row, after which all older ones are taken to be settled too
+_HISTORY = 16  # joins of an example that are searched for changes
+
 
 @lean
 def outcome(logs: Logs, example: int) -> int:
@@ -44,7 +54,9 @@ def labelled(logs: Logs, example: int) -> bool:
 
 
 @lean
-def _append(logs: Logs, example: int, label: int, source: int, weight: float, scope: int) -> None:
+def _append(
+    logs: Logs, example: int, label: int, source: int, weight: float, scope: int, teach: bool
+) -> None:
     """Give an example a class, or with `NO_LABEL` let it wait again."""
     before, unit = outcome(logs, example), logs.example[example].unit
     if before < 0:
@@ -56,7 +68,7 @@ def _append(logs: Logs, example: int, label: int, source: int, weight: float, sc
         unit = ~unit  # what the unit was last taught stays as it is
     else:
         logs.ledger[ASSUMED if source == ASSUMPTION else JOINED] += 1
-    learned = label != NO_LABEL and not taught(logs, unit, label)
+    learned = teach and not taught(logs, unit, label)
     logs.ledger[LEARNED] += learned
 
     at = logs.joins.bounds[END]
@@ -82,7 +94,7 @@ def _overrules(logs: Logs, verdict: Any, at: int) -> bool:
 
 
 @lean
-def decide(logs: Logs, example: int) -> None:
+def decide(logs: Logs, example: int, teach: bool) -> None:
     """Join an example with the highest-ranking verdict that covers it, if that changes anything."""
     keys = logs.examples.keys[example]
     at = in_force(logs.verdicts, logs.verdict, logs.excluded, keys[KEY])
@@ -99,7 +111,7 @@ def decide(logs: Logs, example: int) -> None:
             at, verdicts = other, logs.tabled
     if at >= 0 and _overrules(logs, verdicts[at], outcome(logs, example)):
         verdict = verdicts[at]
-        _append(logs, example, verdict.label, verdict.source, verdict.weight, verdict.scope)
+        _append(logs, example, verdict.label, verdict.source, verdict.weight, verdict.scope, teach)
 
 
 @lean
@@ -119,13 +131,36 @@ def meet_event_label(logs: Logs, since: int, example: int) -> None:
 
 
 @lean
-def fits(logs: Logs, chain: int, key: np.uint64) -> bool:
-    """Whether there is room for the two joins that each example with this key may need."""
+def _settled(logs: Logs, example: int, source: int) -> bool:
+    at, changes = newest(logs.joins, IDENTITY, logs.examples.keys[example, IDENTITY]), 0
+    for _ in range(_HISTORY):
+        if at < 0 or logs.join[at].round < logs.example[example].round:
+            break
+        by = logs.join[at].source
+        if by != ASSUMPTION and not logs.excluded[by]:
+            changes += logs.priority[by] == logs.priority[source]
+        at = older(logs.joins, IDENTITY, at)
+    return changes >= MOST_CHANGES
+
+
+@lean
+def _next_open(logs: Logs, chain: int, match: int, source: int) -> int:
+    """The next older example in a chain whose class this source may still change, or −1."""
+    for _ in range(SETTLED_RUN):
+        match = older(logs.examples, chain, match)
+        if match < 0 or not _settled(logs, match, source):
+            return match
+    return -1
+
+
+@lean
+def fits(logs: Logs, chain: int, key: np.uint64, source: int) -> bool:
+    """Whether there is room for the two joins that a label may need for each of its examples."""
     room = min(len(logs.join), logs.base + len(logs.origins)) - logs.joins.bounds[END]
     match = newest(logs.examples, chain, key)
     while match >= 0 and room >= 0:
         room -= 2
-        match = older(logs.examples, chain, match)
+        match = _next_open(logs, chain, match, source)
     return room >= 0
 
 
@@ -136,15 +171,15 @@ def rejoin(logs: Logs, key: np.uint64, verdict: Any, standing: int) -> None:
     `standing` is the label now in force for the key, or `NO_LABEL`.
     """
     chain, since = logs.chain_of[verdict.scope], logs.joins.bounds[END]
-    match = newest(logs.examples, chain, key)
+    match, most = newest(logs.examples, chain, key), logs.ledger[LEARNED] + MOST_LEARNED
     while match >= 0:
         if verdict.label == NO_LABEL and labelled(logs, match):
             join = logs.join[outcome(logs, match)]
             outranked = logs.priority[join.source] > logs.priority[verdict.source]
             if join.scope == verdict.scope and join.label != standing and not outranked:
-                _append(logs, match, NO_LABEL, verdict.source, 0.0, verdict.scope)
-        decide(logs, match)
-        match = older(logs.examples, chain, match)
+                _append(logs, match, NO_LABEL, verdict.source, 0.0, verdict.scope, False)
+        decide(logs, match, logs.ledger[LEARNED] < most)
+        match = _next_open(logs, chain, match, verdict.source)
     if verdict.label != NO_LABEL:
         credit(logs, since, key, verdict)
 
@@ -154,7 +189,7 @@ def rejoin_indirect(logs: Logs, news: Array, start: int) -> int:
     """Apply these rows of the table. Returns how far it got before it ran out of room."""
     for i in range(start, len(news)):
         name, verdict = logs.table.keys[news[i], 0], logs.tabled[news[i]]
-        if not fits(logs, logs.chain_of[verdict.scope], name):
+        if not fits(logs, logs.chain_of[verdict.scope], name, verdict.source):
             return i
         rejoin(logs, name, verdict, logs.tabled[newest(logs.table, 0, name)].label)
     return len(news)
@@ -164,7 +199,7 @@ def rejoin_indirect(logs: Logs, news: Array, start: int) -> int:
 def assume_good(logs: Logs, start: int, end: int) -> None:
     for example in range(start, end):
         if outcome(logs, example) < 0:
-            _append(logs, example, 0, ASSUMPTION, 1.0, logs.direct)
+            _append(logs, example, 0, ASSUMPTION, 1.0, logs.direct, True)
 
 
 @kernel

@@ -22,6 +22,9 @@ _KEPT = pa.schema(
         ("override", pa.string()),  # the rule that decided it
     ]
 )
+JUDGED = [*_KEPT.names, "timestamp"]
+"""The columns of a kept example that its outcomes are made from."""
+
 OUTCOMES = pa.schema(
     [
         ("count", pa.int8()),  # 1, or −1 to take back an earlier outcome that a label has corrected
@@ -49,11 +52,9 @@ def outcome_rows(joined: NewJoins) -> tuple[Array, Array, Array]:
 def outcomes_of(
     joined: NewJoins, examples: pa.RecordBatch, hashes: Array, sources: LabelSources
 ) -> pa.RecordBatch:
-    """`examples` are the joined ones, as the window kept them, and `hashes` are theirs."""
+    """`examples` are the `JUDGED` columns of the joined ones, and `hashes` are theirs."""
     rows, joins, counts = outcome_rows(joined)
-    kept = examples.select([*_KEPT.names, "timestamp"])
-    if len(joined.corrects):
-        kept = kept.take(rows)
+    kept = examples.take(rows) if len(joined.corrects) else examples
     further = (joined.labelled_at[rows] == UNSTATED) | (counts < 0)
     return batch_of(
         OUTCOMES,

@@ -70,7 +70,7 @@ def admit_examples(logs: Logs, keys: Array, units: Array, ordinal: int, fresh: A
         link(logs.examples, 1)
         ordinal += 1
 
-        decide(logs, at)
+        decide(logs, at, True)
         meet_event_label(logs, since, at)
         verdict = in_force(logs.verdicts, logs.verdict, logs.excluded, key)
         if verdict >= 0 and logs.verdict[verdict].early:
@@ -125,7 +125,7 @@ def _admit(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
             return entry
 
     news = entry != DUPLICATE or lead > 0  # a higher priority may overrule more joins
-    if news and not fits(logs, KEY, key):
+    if news and not fits(logs, KEY, key, label.source):
         return -1
     if void:
         logs.ledger[EARLY] -= early
@@ -149,7 +149,7 @@ def _retract(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
         return RETRACTIONS
     if UNSTATED < label.stated < old.stated:
         return RETRACTIONS
-    if not fits(logs, KEY, key):
+    if not fits(logs, KEY, key, label.source):
         return -1
     retraction = _log(logs, key, labels, i, False, True)
     other = _runner_up(logs, key)

@@ -18,6 +18,7 @@ SEGMENT_BYTES = 8 << 20
 
 GROUP_BYTES = 256 << 10  # what fetching one row costs, at worst
 CACHE_BYTES = 96 << 20
+PIECE_BYTES = 32 << 20
 
 DIRECT_DEFAULTS = ("scope", "event", "news")
 """The columns that a segment may lack if all of its labels are direct, as in format 1."""
@@ -48,7 +49,7 @@ class SegmentLog:
         added: Iterable[pa.Field] = (),
     ) -> None:
         self._added = added  # columns just before `round`, which are null in an older segment
-        self._index_only = index_only  # columns that `fetch` leaves out, and older segments lack
+        self._index_only = index_only  # columns that `pieces` leaves out, and older segments lack
         self._store = store
         self._kind = kind
         self._groups = groups
@@ -126,21 +127,34 @@ class SegmentLog:
         while self.sealed and self.sealed[0].last_round <= through_round:
             self.sealed, self.starts = self.sealed[1:], self.starts[1:]
 
-    def fetch(self, ordinals: Array) -> pa.RecordBatch:
-        """The rows with these ordinals, of which there is at least one, in that order."""
-        order = np.argsort(ordinals, kind="stable")
-        parts = list(self._pieces(ordinals[order]))
-        rows = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
-        return rows if (np.diff(order) > 0).all() else rows.take(np.argsort(order))
+    def fetch(self, ordinals: Array, columns: list[str]) -> pa.RecordBatch:
+        """Some small columns of the rows with these ordinals, of which there is at least one."""
+        places, pieces = zip(*self.pieces(ordinals, columns), strict=True)
+        if len(pieces) == 1:
+            return pieces[0]
+        return pa.concat_batches(pieces).take(np.argsort(np.concatenate(places)))
 
-    def _pieces(self, wanted: Array) -> Iterator[pa.RecordBatch]:
-        while len(wanted):
-            start, batch = self._batch_holding(int(wanted[0]))
-            count = np.searchsorted(wanted, start + len(batch))
-            if self._index_only:
-                batch = batch.select([n for n in batch.column_names if n not in self._index_only])
-            yield batch.take(wanted[:count] - start)
-            wanted = wanted[count:]
+    def pieces(
+        self, ordinals: Array, columns: list[str] | None = None
+    ) -> Iterator[tuple[Array, pa.RecordBatch]]:
+        """The rows with these ordinals, about `PIECE_BYTES` at a time, and their places among them.
+
+        Each stored group is read once, so only the rows within a piece are in the order asked for.
+        """
+        order = np.argsort(ordinals, kind="stable")
+        wanted, parts, size, first, done = ordinals[order], [], 0, 0, 0
+        while done < len(wanted):
+            start, batch = self._batch_holding(int(wanted[done]))
+            end = int(np.searchsorted(wanted, start + len(batch)))
+            names = columns or [it for it in batch.column_names if it not in self._index_only]
+            parts.append(batch.select(names).take(wanted[done:end] - start))
+            size, done = size + parts[-1].get_total_buffer_size(), end
+            if size >= PIECE_BYTES or done == len(wanted):
+                rows = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+                places = order[first:done]
+                in_order = (np.diff(places) > 0).all()
+                yield np.sort(places), rows if in_order else rows.take(np.argsort(places))
+                parts, size, first = [], 0, done
 
     def _batch_holding(self, ordinal: int) -> tuple[int, pa.RecordBatch]:
         number = int(np.searchsorted(self.starts, ordinal, "right")) - 1

@@ -43,7 +43,7 @@ class Cutoff(NamedTuple):
 class NewJoins(NamedTuple):
     """A round's joins: each time that an example was given a class, or another, or none."""
 
-    ordinals: Array  # of the examples, for `JoinWindow.fetch`
+    ordinals: Array  # of the examples, by which their segments give them
     joins: Array  # `logs.JOIN` records
     labelled_at: Array  # the label's timestamp in one join for each label, else `logs.UNSTATED`
     label_keys: Array  # in those joins
@@ -233,9 +233,6 @@ class JoinWindow:
         usable[doubted] = False
         usable[doubted[at >= 0]] = agrees & ~self.sources.excluded[verdicts["source"]]
         return examples["ordinal"][usable], joins[usable]
-
-    def fetch(self, ordinals: Array) -> pa.RecordBatch:
-        return self.segments["examples"].fetch(ordinals)
 
     def checkpoint(self, saved_round: int) -> list[Segment]:
         return [it for log in self.segments.values() for it in log.checkpoint(saved_round)]

@@ -1,11 +1,13 @@
 """Gathers what a shard learns in a round, and makes the learners' proposals from it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
 from covary.batches import EXAMPLES, batch_of
+from covary.features.views import Views
+from covary.join import segments
 from covary.join.logs import ASSUMPTION
 from covary.learners.base import LabelledViews
 from covary.model.published import PublishedModel
@@ -14,45 +16,63 @@ from covary.rows import Array
 _ENTRIES = pa.schema([*EXAMPLES, ("round", pa.int64()), ("parts", pa.list_(pa.float64()))])
 
 
-@dataclass
 class ToLearn:
-    examples: list[pa.RecordBatch] = field(default_factory=list)  # as the window kept them
-    joins: list[Array] = field(default_factory=list)
-    urls: list[pa.Array] = field(default_factory=list)  # of list entries
-    entries: list[Array] = field(default_factory=list)
+    """The window keeps examples as they came. They are featurised again here, a piece at a time,
+    since a few small labels can call up gigabytes of pages."""
 
-    def add_examples(self, examples: pa.RecordBatch, joins: Array) -> None:
-        self.examples.append(examples)
-        self.joins.append(joins)
+    def __init__(self, model: PublishedModel) -> None:
+        self._model = model
+        self._joins: list[Array] = []
+        self._places: list[Array] = []  # among the joins, of each piece's examples
+        self._urls: list[pa.Array] = []  # of list entries
+        self._entries: list[Array] = []
+        self._unfeaturised: list[pa.RecordBatch] = []
+        self._inputs: list[dict[str, Views]] = []
+        self._scored: list[pa.RecordBatch] = []  # each example's round, and its score's parts
+
+    def add_examples(self, pieces: Iterable[tuple[Array, pa.RecordBatch]], joins: Array) -> None:
+        before = sum(map(len, self._joins))
+        for places, examples in pieces:
+            if sum(it.get_total_buffer_size() for it in self._unfeaturised) >= segments.PIECE_BYTES:
+                self._featurise()
+            self._places.append(before + places)
+            self._unfeaturised.append(examples)
+        if len(joins):
+            self._joins.append(joins)
 
     def add_entries(self, urls: pa.Array, entries: Array) -> None:
         if len(entries):
-            self.urls.append(urls)
-            self.entries.append(entries)
+            self._urls.append(urls)
+            self._entries.append(entries)
 
-    def propose(self, model: PublishedModel, learners_since: int) -> dict[str, object] | None:
+    def propose(self, learners_since: int) -> dict[str, object] | None:
         """Each learner's update, if there is anything to learn."""
-        if not (self.joins or self.entries):
+        if not (self._joins or self._entries):
             return None
-        examples, records = self._examples(), [*self.joins, *self.entries]
+        model, records = self._model, [*self._joins, *self._entries]
+        joins, entries = sum(map(len, self._joins)), sum(map(len, self._entries))
+        order = _interleaved(joins, entries)
         label, weight, source = (
-            np.concatenate([it[name] for it in records]) for name in ("label", "weight", "source")
+            np.concatenate([it[name] for it in records])[order]
+            for name in ("label", "weight", "source")
         )
         # Only a list is taken to be incomplete. Labels by id may well cover every bad example.
-        assumed = (source == ASSUMPTION) & (model.settings.join.key != "id")
-        if self.joins and self.entries:
-            order = _interleaved(sum(map(len, self.joins)), sum(map(len, self.entries)))
-            examples, label, weight = examples.take(order), label[order], weight[order]
-            assumed = assumed[order]
+        y, assumed = 2.0 * label - 1, (source == ASSUMPTION) & (model.settings.join.key != "id")
 
-        # The window keeps examples as they came, which is far smaller than their features.
-        inputs, y = model.inputs(examples), 2.0 * label - 1
+        schema = self._unfeaturised[0].schema if joins else _ENTRIES
+        self._unfeaturised += [batch_of(schema, len(urls), url=urls) for urls in self._urls]
+        self._featurise()
+        scored = pa.concat_batches(self._scored)
+        inputs = {name: Views.concat([it[name] for it in self._inputs]) for name in model.learners}
+        rows = np.argsort(np.concatenate([*self._places, joins + np.arange(entries)]))[order]
+        if (np.diff(rows) < 0).any():
+            scored, inputs = scored.take(rows), {name: it.take(rows) for name, it in inputs.items()}
 
         # Scores from before a rollback, or from other learners, are made again. A list entry is
         # not traffic, and has no score: its parts stay 0, which keeps it out of the combiner.
-        rounds = examples["round"].fill_null(-1).to_numpy()
+        rounds = scored["round"].fill_null(-1).to_numpy()
         kept, stale = rounds > learners_since, (rounds >= 0) & (rounds <= learners_since)
-        stored = examples["parts"].filter(kept).flatten().to_numpy()
+        stored = scored["parts"].filter(kept).flatten().to_numpy()
         stored = stored.reshape(kept.sum(), -1 if len(stored) else 0)
         updates, start = {}, 0
         for name, learner in model.learners.items():
@@ -66,11 +86,10 @@ class ToLearn:
             updates[name] = learner.propose(LabelledViews(inputs[name], y, weight, assumed), parts)
         return dict(updates)
 
-    def _examples(self) -> pa.RecordBatch:
-        """The examples and then the entries."""
-        schema = self.examples[0].schema if self.examples else _ENTRIES
-        entries = [batch_of(schema, len(urls), url=urls) for urls in self.urls]
-        return pa.concat_batches([*self.examples, *entries])
+    def _featurise(self) -> None:
+        examples, self._unfeaturised = pa.concat_batches(self._unfeaturised), []
+        self._inputs.append(self._model.inputs(examples))
+        self._scored.append(examples.select(["round", "parts"]))
 
 
 def _interleaved(first: int, second: int) -> Array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from covary.join.entries import ListEntries
 from covary.join.hold_back import GoodCounts, hold_back
 from covary.join.keys import groups_of, hashes_of
-from covary.join.outcomes import NO_OUTCOMES, outcome_rows, outcomes_of
+from covary.join.outcomes import JUDGED, NO_OUTCOMES, outcome_rows, outcomes_of
 from covary.join.window import JoinWindow, NewJoins
 from covary.model.published import ModelChange, Proposal
 from covary.model.scorer import SnapshotScorer
@@ -87,19 +87,16 @@ class Shard:
             self._entries.admit(labels, as_verdicts)
 
         # 3. What a rollback has to learn again comes first, then what is new.
-        to_learn = ToLearn()
+        to_learn, kept = ToLearn(self.model), window.segments["examples"]
         if orders.relearn[0] < orders.relearn[1]:
             ordinals, joins = window.journal(*orders.relearn)
-            if len(joins):
-                to_learn.add_examples(window.fetch(ordinals), joins)
+            to_learn.add_examples(kept.pieces(ordinals), joins)
             to_learn.add_entries(*self._entries.relearn(*orders.relearn))
         outcomes, good, new = NO_OUTCOMES, None, joined.joins["learned"]
         if len(new):
-            examples = window.fetch(joined.ordinals)
-            outcomes, good = self._judge(joined, examples)
-            if new.any() and not scorer.controls.paused:
-                examples = examples if new.all() else examples.filter(new)
-                to_learn.add_examples(examples, joined.joins[new])
+            outcomes, good = self._judge(joined, kept.fetch(joined.ordinals, JUDGED))
+            if not scorer.controls.paused:
+                to_learn.add_examples(kept.pieces(joined.ordinals[new]), joined.joins[new])
         urls, entries, (newest, oldest) = self._entries.teach(orders.entries)
         self._entries.end()
         if not scorer.controls.paused:
@@ -114,7 +111,7 @@ class Shard:
             left_out=sum(parcel.left_out for parcel in parcels),
         )
         report = ShardReport(arrivals, outcomes, held_back, counts, len(window))
-        updates = to_learn.propose(self.model, scorer.controls.learners_since)
+        updates = to_learn.propose(scorer.controls.learners_since)
         return report, Proposal(updates, share, verdicts, good)
 
     def _admit(self, examples: pa.RecordBatch, leased: bool) -> tuple[pa.RecordBatch, object]:
