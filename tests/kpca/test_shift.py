@@ -60,6 +60,18 @@ def test_evidence_is_the_most_novel_of_the_recent_examples():
     assert described <= 20
 
 
+@pytest.mark.parametrize("size", [1, 70, 700])
+def test_a_repeated_url_is_evidence_once(size):
+    novelty, keys = shifted()[200:900], np.arange(700) % 50
+    novelty[keys == 7] += 1
+    alarm = ShiftAlarm(SETTINGS)
+    for start in range(0, 700, size):
+        part = slice(start, start + size)
+        alarm.add(novelty[part], lambda _: {"id": "", "url": None}, keys[part])
+    highest = sorted((novelty[keys == key].max() for key in range(50)), reverse=True)
+    assert [it["novelty"] for it in alarm.evidence] == highest[:10]
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("value", [0.0, 0.3, 1e250, np.nan])
 def test_constant_novelty_raises_nothing(value):

@@ -28,8 +28,16 @@ def generated(rng, number, size, *, assumed=0.0, labelled=1.0, **columns):
         "probability": probability,
     }
     x, y, novelty = rng.random((3, size), np.float32)
+    hashes = {"url_hash": (number << 32) + np.arange(size)}
     arrivals = batch_of(
-        ARRIVALS, size, **shared, label=flagged, novelty=novelty, x=x, y=y, timestamp=[0] * size
+        ARRIVALS,
+        size,
+        **shared | hashes,
+        label=flagged,
+        novelty=novelty,
+        x=x,
+        y=y,
+        timestamp=[0] * size,
     )
     outcomes = shared | {
         "count": np.ones(size, np.int8),

@@ -50,11 +50,16 @@ class ShiftAlarm:
     @property
     def evidence(self) -> list[dict[str, Any]]:
         """The most novel recent examples, most novel first: `id`, `url`, `novelty`, `example`."""
-        return self._candidates[:_EVIDENCE]
+        best = _best(self._candidates)
+        return [{name: value for name, value in it.items() if name != "key"} for it in best]
 
-    def add(self, novelty: Array, describe: Describe) -> None:
-        """Take the next novelties, NaN where there is none. `describe` names one by position."""
-        self._collect(novelty, describe)
+    def add(self, novelty: Array, describe: Describe, keys: Array | None = None) -> None:
+        """Take the next novelties, NaN where there is none. `describe` names one by position.
+
+        Of the examples that have one of the `keys`, only the most novel can be evidence.
+        """
+        keys = self._seen + np.arange(len(novelty)) if keys is None else keys
+        self._collect(novelty, describe, keys)
         known = ~np.isnan(novelty)
         history = np.concatenate([self._history, np.minimum(novelty[known], _LARGEST)])
         ends = len(self._history) + known.cumsum()  # of the history, after each example
@@ -92,7 +97,7 @@ class ShiftAlarm:
         """Smirnov's bound: P(statistic > t) ≈ exp(−2t² mn/(m + n))."""
         return math.sqrt(self._surprise / 2 * (1 / self._window + 1 / reference))
 
-    def _collect(self, novelty: Array, describe: Describe) -> None:
+    def _collect(self, novelty: Array, describe: Describe, keys: Array) -> None:
         """Keep the most novel examples of the window now filling and of the one before it."""
         latest = (self._seen + len(novelty) - 1) // self._window
         kept = []
@@ -101,10 +106,13 @@ class ShiftAlarm:
             start, stop = (max(w * self._window - self._seen, 0) for w in (window, window + 1))
             bar = old[-1]["novelty"] if len(old) == _EVIDENCE else -math.inf
             better = start + np.flatnonzero(novelty[start:stop] > bar)
-            for at in better[np.argsort(-novelty[better], kind="stable")[:_EVIDENCE]].tolist():
-                names = {key: text and text[:_LONGEST_TEXT] for key, text in describe(at).items()}
-                old.append(names | {"novelty": float(novelty[at]), "example": self._seen + at + 1})
-            kept += sorted(old, key=_most_novel)[:_EVIDENCE]
+            better = better[np.argsort(-novelty[better], kind="stable")]
+            firsts = np.sort(np.unique(keys[better], return_index=True)[1])
+            for at in better[firsts[:_EVIDENCE]].tolist():
+                names = {name: text and text[:_LONGEST_TEXT] for name, text in describe(at).items()}
+                facts = {"novelty": float(novelty[at]), "example": self._seen + at + 1}
+                old.append(names | facts | {"key": int(keys[at])})
+            kept += _best(old)
         self._candidates = sorted(kept, key=_most_novel)
 
 
@@ -125,6 +133,14 @@ def _mean_rise(before: Array, latest: Array) -> float:
         deviations = sample - means[-1]
         variance += float(deviations @ deviations) / len(sample) ** 2
     return (means[1] - means[0]) / math.sqrt(variance)
+
+
+def _best(candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The most novel, one for each key. Those from format 1 have no key."""
+    distinct: dict[object, dict[str, Any]] = {}
+    for it in sorted(candidates, key=_most_novel):
+        distinct.setdefault(it.get("key", it["url"] or it["id"]), it)
+    return list(distinct.values())[:_EVIDENCE]
 
 
 def _most_novel(candidate: dict[str, Any]) -> tuple[float, int]:

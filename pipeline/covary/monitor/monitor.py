@@ -127,7 +127,8 @@ class Monitor:
             return 0, 0, 0.0
         self.tally.arrive(arrivals["source"])
         novelty = arrivals["novelty"].to_numpy(zero_copy_only=False)
-        self.shift.add(novelty, lambda i: {n: arrivals[n][i].as_py() for n in ("id", "url")})
+        urls = arrivals["url_hash"].to_numpy()
+        self.shift.add(novelty, lambda i: {n: arrivals[n][i].as_py() for n in ("id", "url")}, urls)
         known = np.flatnonzero(np.isfinite(novelty))
         self._map.add(arrivals, known[:: len(known) // _MAP_POINTS_A_ROUND + 1])
         flagged = int(np.count_nonzero(arrivals["label"].to_numpy()))

@@ -24,6 +24,7 @@ COMMANDS = {
     "flagged": "list or export the distinct URLs that were flagged",
     "lookup": "show what was said of a URL or an id, and the labels that cover it",
     "label": "call a URL or an example bad or good, or take that back",
+    "campaigns": "group recent URLs that share a pattern, and judge a group as a whole",
     "explain": "show the tokens behind the score of a URL, or of each example in a file",
     "compile": "compile every kernel now, so that no later command waits for that",
     "snapshots": "list the snapshots that are kept",

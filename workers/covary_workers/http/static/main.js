@@ -1,6 +1,7 @@
 // Polls the pipeline, and shows when contact is lost.
 
 import { Failure, get, token } from "./api.js";
+import { followCampaigns, offerCampaigns } from "./campaigns.js";
 import { showExamples, showHistory } from "./charts.js";
 import { offerDetails } from "./details.js";
 import { $, el, fill } from "./dom.js";
@@ -59,6 +60,7 @@ function show(status, history, examples) {
   setContact("live");
   showHeadlines(status);
   showTables(status);
+  followCampaigns(status);
   showLists(status, examples);
   showOverrides(overrides.rules);
   followFlagged(status);
@@ -115,6 +117,7 @@ for (const [hash, { title }] of Object.entries(SPANS)) {
 }
 addEventListener("hashchange", poll);
 
+offerCampaigns();
 offerToExplain();
 offerDetails();
 offerFlagged();

@@ -1,0 +1,1 @@
+"""Groups recent URLs that share a pattern."""

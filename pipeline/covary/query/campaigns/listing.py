@@ -1,0 +1,151 @@
+"""The campaigns among a snapshot's recent examples, as rows for a person."""
+
+from collections import Counter
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from covary.batches import EXAMPLES, batch_of
+from covary.errors import InputError
+from covary.features.featuriser import Featuriser
+from covary.join.keys import URL
+from covary.kpca.stage import NoveltyStage
+from covary.query.campaigns.groups import Group, Pool, groups_of
+from covary.query.campaigns.patterns import pattern_of
+from covary.query.campaigns.sample import SLICES, sample_of
+from covary.query.campaigns.shapes import Campaign, Campaigns, CampaignUrl, Reason
+from covary.query.campaigns.traits import numbered, parts_of, traits_of
+from covary.query.flagged import ruled_bad, url_hashes
+from covary.rows import Array
+from covary.snapshots.formats import Manifest
+from covary.snapshots.parquet import read_state
+from covary.snapshots.store import Store
+
+_NEW = 0.3  # the least rise
+_NOVEL = 0.8  # the least rank
+_LEAST_MERIT = 0.03
+_FEWEST_HOSTS = 5
+_SHOWN = 60  # URLs from which a pattern is written
+_LONGEST_URL = 2048  # characters that novelty is measured on
+_BLOCK = 2048  # URLs
+
+
+class Listing:
+    """Groups do not depend on labels, so judging a campaign leaves it as it was."""
+
+    def __init__(self, store: Store, manifest: Manifest, threads: int = 4) -> None:
+        self._sample = sample = sample_of(store, manifest, threads)
+        urls, size = sample.urls["url"].combine_chunks(), len(sample.urls)
+        self._parts = parts = parts_of(urls)
+        self._hashes = url_hashes(sample.window, sample.urls)[:, URL]
+        self._visits = np.bincount(sample.owners, minlength=size)
+        self._flagged = np.bincount(sample.owners, sample.flagged, size) > 0
+        self._novelty = _novelty_ranks(store, manifest, urls)
+        self._hosts = numbered(parts.host)
+        suspicion = np.fmax(self._flagged, self._novelty - 0.5)
+        pool = Pool(traits_of(parts), self._hosts, numbered(parts.domain), self._visits, suspicion)
+        self._groups = groups = groups_of(pool)
+
+        members = np.concatenate([np.empty(0, np.int64), *(it.members for it in groups)])
+        self._rows = np.zeros(size, np.int64)
+        self._rows[members] = np.arange(len(members))
+        chosen = sample.urls.take(members)
+        self._verdicts = sample.window.verdicts(chosen)
+        self._overrides = sample.window.overrides(chosen["url"])
+        ruled = ruled_bad(self._verdicts, self._overrides)
+        self._bad, self._good = (np.array(ruled.fill_null(not it)) == it for it in (True, False))
+        self._listed = sorted(filter(self._is_listed, groups), key=self._urgency, reverse=True)
+
+    def page(self, limit: int) -> Campaigns:
+        campaigns = list(map(self._campaign, self._listed[:limit]))
+        return Campaigns(
+            self._sample.window.as_of, self._sample.recent, len(self._listed), campaigns
+        )
+
+    def named(self, id: str) -> Campaigns:
+        for group in self._groups:
+            if id.lower() in map(_as_id, self._hashes[group.members].tolist()):
+                return msgspec.structs.replace(self.page(0), campaigns=[self._campaign(group)])
+        raise InputError(f"no recent campaign has the id {id!r}; `covary campaigns` lists them")
+
+    def _is_listed(self, group: Group) -> bool:
+        if group.merit < _LEAST_MERIT:
+            return False
+        if {"flagged", "new"}.intersection(self._reasons(group)):
+            return True
+        # Steady traffic on a few hosts is a site, however novel. This is the effective number.
+        urls = np.unique(self._hosts[group.members], return_counts=True)[1]
+        spread = urls.sum() ** 2 >= _FEWEST_HOSTS * (urls @ urls)
+        return spread and not self._is_good(group)
+
+    def _is_good(self, group: Group) -> bool:
+        return bool(self._good[self._rows[group.members]].mean() >= 0.5)
+
+    def _urgency(self, group: Group) -> tuple[bool, float]:
+        """What is known to be bad needs a person less, and what is known to be good not at all."""
+        bad = self._bad[self._rows[group.members]].mean()
+        return not self._is_good(group), group.weight * (1 - bad / 2)
+
+    def _reasons(self, group: Group) -> list[Reason]:
+        holds: dict[Reason, bool] = {
+            "flagged": self._flagged[group.members].mean() >= 0.5,
+            "new": group.rise >= _NEW,
+            "novel": bool(np.median(self._novelty[group.members]) >= _NOVEL),
+        }
+        return [reason for reason, it in holds.items() if it]
+
+    def _campaign(self, group: Group) -> Campaign:
+        sample, parts = self._sample, self._parts
+        own = np.flatnonzero(np.isin(sample.owners, group.members))
+        members = np.array(list(dict.fromkeys(sample.owners[own].tolist())))
+        rows, times = self._rows[members], sample.times[own]
+        times = times[~np.isnan(times)]
+        history = np.bincount(sample.slices()[own[own < sample.recent]], minlength=SLICES).tolist()
+        latest, before = sum(history[-3:]), sum(history[-6:-3])
+        shown = members[:: len(members) // _SHOWN + 1]
+        rests = pc.binary_join_element_wise(parts.path.take(shown), parts.query.take(shown), "")
+        novelty = float(np.median(self._novelty[members]))
+        urls = sample.urls.select(["url", "probability"]).take(members).to_pydict() | {
+            "count": self._visits[members].tolist(),
+            "flagged": self._flagged[members].tolist(),
+            "verdict": self._verdicts.take(rows).to_pylist(),
+            "override": self._overrides.take(rows).to_pylist(),
+        }
+        return Campaign(
+            id=_as_id(int(self._hashes[members].min())),
+            pattern=pattern_of(parts.host.take(shown).to_pylist(), rests.to_pylist()),
+            reasons=self._reasons(group),
+            size=len(members),
+            examples=len(own),
+            flagged=int(self._flagged[members].sum()),
+            bad=int(self._bad[rows].sum()),
+            good=int(self._good[rows].sum()),
+            novelty=None if np.isnan(novelty) else novelty,
+            first=float(times.min()) if len(times) else None,
+            last=float(times.max()) if len(times) else None,
+            history=history,
+            growth=latest / before if before else None,
+            hosts=len(np.unique(self._hosts[members])),
+            domains=[it for it, _ in Counter(parts.domain.take(members).tolist()).most_common()],
+            urls=msgspec.convert(pa.table(urls).to_pylist(), list[CampaignUrl]),
+        )
+
+
+def _as_id(url_hash: int) -> str:
+    return f"{url_hash % 2**40:010x}"
+
+
+def _novelty_ranks(store: Store, manifest: Manifest, urls: pa.Array) -> Array:
+    """From 0 to 1, under the snapshot's basis. NaN if it has none."""
+    settings, state = manifest.settings, read_state(store, manifest.tables, "model.novelty")
+    if not (settings.novelty.enabled and "landmarks" in state and len(urls)):
+        return np.full(len(urls), np.nan)
+    stage = NoveltyStage(settings.novelty, settings.features.bits)
+    stage.load(state)
+    featuriser = Featuriser(settings.features.bits, settings.features.version)
+    examples = batch_of(EXAMPLES, len(urls), url=pc.utf8_slice_codeunits(urls, 0, _LONGEST_URL))
+    blocks = (featuriser.views(examples.slice(at, _BLOCK)) for at in range(0, len(urls), _BLOCK))
+    novelty = np.concatenate([stage.observe(it.plain).novelty for it in blocks])
+    return np.sort(novelty).searchsorted(novelty) / len(urls)

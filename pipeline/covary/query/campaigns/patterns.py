@@ -1,0 +1,47 @@
+"""Writes what a group's URLs have in common, with * for what differs."""
+
+import re
+from collections import Counter
+
+_MOST = 0.7  # of the URLs, the least that have what is shown
+_FEWEST_LETTERS = 4  # of a part of a word
+_WORD = re.compile(r"([A-Za-z0-9%]+)")
+
+
+def pattern_of(hosts: list[str], rests: list[str]) -> str:
+    """`rests` are the paths with their queries. The work grows with the URLs, so give a few.
+
+    >>> hosts = ["bank-a.example", "mybank.example", "bank24-b.example", "bank-c.example"]
+    >>> pattern_of(hosts, [f"/{word}/login.php?id={n}" for n, word in enumerate("wxyz")])
+    'bank*.example/*/login.php?id=*'
+    """
+    pieces = Counter(it for host in hosts for it in _pieces(host))
+    shared = {it for it, count in pieces.items() if count >= _MOST * len(hosts)}
+    host, rest = _masked(hosts, shared), _masked(rests, set())
+    return host + "/" * (rest[:1] not in "/") + rest
+
+
+def _pieces(text: str) -> set[str]:
+    runs = (text[at : at + _FEWEST_LETTERS] for at in range(len(text) - _FEWEST_LETTERS + 1))
+    return set(filter(str.isalnum, runs))
+
+
+def _masked(texts: list[str], pieces: set[str]) -> str:
+    """The commonest of the forms that keep at least as much as most do."""
+    words = Counter(word for text in texts for word in set(_WORD.findall(text)))
+
+    def mask(match: re.Match[str]) -> str:
+        word, kept = match[0], set[int]()
+        if words[word] >= _MOST * len(texts):
+            return word
+        for at in range(len(word) if pieces else 0):
+            if word[at : at + _FEWEST_LETTERS] in pieces:
+                kept.update(range(at, at + _FEWEST_LETTERS))
+        return "".join(letter if at in kept else "*" for at, letter in enumerate(word))
+
+    forms = [re.sub(r"\*+(?:[-_+~,]+\*+)*", "*", _WORD.sub(mask, text)) for text in texts]
+    if Counter(forms).most_common(1)[0][1] < _MOST * len(texts):  # they differ in punctuation too
+        forms = [re.sub(r"[-_]*\*(?:[^A-Za-z0-9%]*\*)*[-_]*", "*", it) for it in forms]
+    sizes = {it: sum(map(str.isalnum, it)) for it in forms}
+    usual = sorted(map(sizes.__getitem__, forms))[len(forms) // 2]
+    return Counter(it for it in forms if sizes[it] >= usual).most_common(1)[0][0]

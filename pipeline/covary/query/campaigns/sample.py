@@ -1,0 +1,92 @@
+"""Reads a bounded part of a snapshot's examples, however many it holds."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from covary.join.keys import URL
+from covary.query.flagged import url_hashes
+from covary.query.window import StoredWindow, newest_first, published_labels, times_of
+from covary.rows import Array
+from covary.snapshots.formats import Manifest, Segment
+from covary.snapshots.store import Store
+
+MOST_READ = 300_000  # examples, and up to a segment more for each shard
+MOST_RECENT = 20_000  # distinct URLs, as are the next two
+MOST_FLAGGED = 5_000
+MOST_USUAL = 7_000
+SLICES = 12
+
+_OLDER_SEGMENTS = 8
+_SEGMENTS_A_SHARD = 8  # which bounds the bytes, if examples are large
+_READ = "url", "probability", "flagged", "verdict", "time", "timestamp", "round", "identity"
+
+
+class Sample(NamedTuple):
+    """The recent examples, those flagged before them, and a few more to show what was usual."""
+
+    window: StoredWindow  # of the segments that were read
+    urls: pa.Table  # each distinct URL's latest example, in the order of first sight
+    examples: pa.Table  # the recent and the flagged ones, newest first
+    owners: Array  # each example's row in `urls`
+    flagged: Array
+    times: Array
+    recent: int  # how many of the examples
+
+    def slices(self) -> Array:
+        """Of each recent example, which of `SLICES` equal parts it is in. The last is newest."""
+        return SLICES - 1 - np.arange(self.recent) * SLICES // max(self.recent, 1)
+
+
+def sample_of(store: Store, manifest: Manifest, threads: int) -> Sample:
+    def window(segments: list[Segment]) -> StoredWindow:
+        return StoredWindow(store, replace(manifest, segments=segments), threads)
+
+    def read(segments: list[Segment], most: int) -> pa.Table:
+        def choose(rows: pa.Table) -> Array:
+            return np.arange(len(rows)) < most
+
+        rows = pa.concat_tables(window(segments).scan("examples", ["round"], choose, _READ))
+        return newest_first(rows.filter(rows["url"].is_valid()), "round", "timestamp", "identity")
+
+    newest, older = _split(manifest)
+    rows = read(newest, 2**62)
+    # Before this round, some shard's examples are in a segment that was not read.
+    whole_from = older[0].last_round if older else 0
+    spaced = older[:: len(older) // _OLDER_SEGMENTS + 1]
+    whole = np.count_nonzero(rows["round"].to_numpy() >= whole_from)
+    rows = pa.concat_tables([rows, read(spaced, MOST_USUAL // max(len(spaced), 1))])
+    joins = [it for it in manifest.segments if it.kind == "joins" and it.last_round >= whole_from]
+    held = window([*newest, *joins, *(it for it in manifest.segments if it.kind == "labels")])
+
+    hashes, flagged = url_hashes(held, rows)[:, URL], published_labels(rows)
+    recent = _up_to(hashes[:whole], MOST_RECENT)
+    earlier = recent + np.flatnonzero(flagged[recent:whole])
+    counted = np.append(np.arange(recent), earlier[: _up_to(hashes[earlier], MOST_FLAGGED)])
+    usual = np.arange(recent, len(rows), (len(rows) - recent) // MOST_USUAL + 1)
+
+    chosen = np.union1d(counted, usual)
+    names, latest = np.unique(hashes[chosen], return_index=True)
+    order = np.argsort(np.unique(hashes[chosen][::-1], return_index=True)[1])
+    owners = np.argsort(order)[names.searchsorted(hashes[counted])]
+    examples = rows.take(counted)
+    urls = rows.take(chosen[latest[order]])
+    return Sample(held, urls, examples, owners, flagged[counted], times_of(examples), recent)
+
+
+def _split(manifest: Manifest) -> tuple[list[Segment], list[Segment]]:
+    """The segments of examples to read whole, and the rest; the newest first."""
+    segments = [it for it in manifest.segments if it.kind == "examples"]
+    segments.sort(key=lambda it: (-it.last_round, it.first_group))
+    shards = len({it.first_group for it in segments})
+    enough = np.cumsum([it.file.rows for it in segments]).searchsorted(MOST_READ) + shards
+    end = min(int(enough), _SEGMENTS_A_SHARD * shards)
+    return segments[:end], segments[end:]
+
+
+def _up_to(hashes: Array, most: int) -> int:
+    """How many of the first hashes have at most this many distinct ones among them."""
+    firsts = np.sort(np.unique(hashes, return_index=True)[1])
+    return int(firsts[most]) if len(firsts) > most else len(hashes)

@@ -1,0 +1,133 @@
+"""`covary campaigns`: groups of recent URLs that share a pattern, to read or to judge."""
+
+import argparse
+import logging
+from typing import TYPE_CHECKING
+
+from covary.errors import ConfigError
+from covary_workers.cli.changes import Changes, add_note_argument, checked, user
+from covary_workers.cli.label import NO_VERDICTS, add_source_argument
+from covary_workers.cli.layout import fields, print_json, probability, table
+from covary_workers.cli.lookup import as_of, ruling, when
+from covary_workers.cli.target import add_state_arguments, state_of
+from covary_workers.cli.terminal import inert
+from covary_workers.cli.values import parse_count, parse_text
+from covary_workers.http.requests import MAX_LABELLED, LabelRequest
+
+if TYPE_CHECKING:
+    from covary.query.campaigns.shapes import Campaign, Campaigns
+
+_ROWS = 20
+_WIDEST = 90  # characters of a pattern in the table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("id", nargs="?", type=parse_text, metavar="ID", help="show this one, with all its URLs")
+    add_state_arguments(parser)
+    add("--limit", type=parse_count, default=_ROWS, metavar="N", help=f"(default: {_ROWS})")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--label", choices=("bad", "good", "retract"), help="label all of its URLs, or undo that")
+    add_source_argument(parser)
+    add_note_argument(parser)
+    parser.set_defaults(http=None)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from covary.query.campaigns.listing import Listing
+    from covary.snapshots.manifest import open_snapshot
+    from covary.snapshots.store import Store
+
+    if arguments.label and not arguments.id:
+        raise ConfigError("--label needs a campaign's ID, which `covary campaigns` lists")
+    store = Store(state_of(arguments))
+    listing = open_snapshot(store, lambda manifest: Listing(store, manifest))
+    found = listing.named(arguments.id) if arguments.id else listing.page(arguments.limit)
+    if arguments.label:
+        _label(found.campaigns[0], arguments)
+    elif arguments.json:
+        print_json(found)
+    else:
+        print(_one_in_words(found) if arguments.id else _in_words(found))
+
+
+def _label(campaign: "Campaign", given: argparse.Namespace) -> None:
+    changes, urls = Changes(given), [it.url for it in campaign.urls]
+    terms = {"action": given.label, "source": given.source, "author": user()}
+    note = given.note or f"campaign {campaign.pattern}"[:200]
+    said = "no longer labels" if given.label == "retract" else f"labels as {given.label}"
+    for at in range(0, len(urls), MAX_LABELLED):
+        some = urls[at : at + MAX_LABELLED]
+        receipt = changes.label(checked(LabelRequest, urls=some, note=note, **terms))
+        outcome = f"{given.source} {said} {len(some):,} URLs like {campaign.pattern}"
+        if given.json:
+            print_json(receipt)
+        else:
+            print(inert(changes.in_words(receipt, outcome)))
+    if not receipt.verdicts and given.label != "retract":
+        logging.getLogger("covary").info("%s", NO_VERDICTS)
+
+
+def _in_words(found: "Campaigns") -> str:
+    among = f"among the latest {found.recent:,} examples with a URL, {as_of(found.snapshot)}"
+    if not found.campaigns:
+        return f"none of {found.total:,} campaigns to show, {among}"
+    rows = [("id", "URLs", "domains", "growth", "flagged", "judged", "why", "pattern")]
+    rows += [
+        (
+            it.id,
+            f"{it.size:,}",
+            f"{len(it.domains):,}",
+            _growth(it),
+            f"{it.flagged:,}",
+            _judged(it) or "-",
+            ", ".join(it.reasons) or "-",
+            it.pattern[:_WIDEST] + "…" * (len(it.pattern) > _WIDEST),
+        )
+        for it in found.campaigns
+    ]
+    return (
+        f"{table(rows, left=(0, 5, 6, 7))}\n{len(found.campaigns)} of {found.total:,}, {among}\n"
+        "`covary campaigns ID` shows one, and with `--label bad` or `--label good` judges it"
+    )
+
+
+def _one_in_words(found: "Campaigns") -> str:
+    it = found.campaigns[0]
+    more = f" and {len(it.domains) - 8:,} more" * (len(it.domains) > 8)
+    history = " ".join(map(str, it.history))
+    lines = [
+        ("pattern", it.pattern),
+        ("why", ", ".join(it.reasons) or "only the pattern"),
+        ("size", f"{it.size:,} URLs on {it.hosts:,} hosts, in {it.examples:,} examples"),
+        ("domains", ", ".join(it.domains[:8]) + more),
+        ("seen", f"from {when(it.first)} to {when(it.last)}" if it.first else ""),
+        (
+            "growth",
+            f"{_growth(it)}; in twelfths of the latest {found.recent:,} examples: {history}",
+        ),
+        ("flagged", f"{it.flagged:,} URLs, {as_of(found.snapshot)}"),
+        ("judged", _judged(it)),
+    ]
+    rows = [("count", "was", "P(bad)", "now", "url")]
+    rows += [
+        (
+            f"{url.count:,}",
+            "flagged" if url.flagged else "passed",
+            probability(url.probability, ".3f"),
+            ruling(url.verdict, url.override) or "-",
+            url.url,
+        )
+        for url in it.urls
+    ]
+    return f"{fields(line for line in lines if line[1])}\n\n{table(rows, left=(1, 3, 4))}"
+
+
+def _growth(it: "Campaign") -> str:
+    if not any(it.history[-3:]):
+        return "quiet"
+    return "from 0" if it.growth is None else f"×{it.growth:.1f}"
+
+
+def _judged(it: "Campaign") -> str:
+    return ", ".join(f"{n:,} {name}" for n, name in ((it.bad, "bad"), (it.good, "good")) if n)
