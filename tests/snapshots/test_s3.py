@@ -3,6 +3,7 @@
 import logging
 import re
 import threading
+from types import SimpleNamespace
 
 import pyarrow.fs
 import pytest
@@ -11,8 +12,10 @@ from moto.server import ThreadedMotoServer
 from covary.commands import Rescale
 from covary.errors import ConfigError, StateError, StoreError
 from covary.join import segments
+from covary.snapshots import plans
 from covary.snapshots.formats import Plan
-from covary.snapshots.plans import log_plan, prune_plans
+from covary.snapshots.plans import drop_plans, log_plan, logged_plans, prune_plans
+from covary.snapshots.sealed import write_sealed
 from covary.snapshots.store import Store
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example
@@ -78,14 +81,45 @@ def test_a_missing_bucket_is_named(address):
         log_plan(Store(address.replace("bucket", "other")), Plan(1, 0.0))
 
 
-def test_old_plans_are_deleted_side_by_side(address, monkeypatch):
-    store, together = Store(address), threading.Barrier(4, timeout=60)
-    for round in range(1, 6):
+def test_old_plans_go_a_folder_at_a_time(address, monkeypatch, caplog):
+    monkeypatch.setattr(plans, "_BLOCK", 8)
+    store = Store(address)
+    for round in range(1, 12):
         log_plan(store, Plan(round, 0.0))
-    delete = store.delete
-    monkeypatch.setattr(store, "delete", lambda name: (together.wait(), delete(name)))
-    prune_plans(store, last=4)
-    assert store.names("plans") == ["plans/000000000005.json"]
+    with caplog.at_level(logging.INFO, "werkzeug"):
+        prune_plans(store, last=6)
+        prune_plans(store, last=10)
+    assert re.findall(r"(PUT|POST|DELETE) /bucket", caplog.text) == ["POST", "DELETE", "PUT"]
+    assert [plan.round for plan in logged_plans(store, 8)] == [8, 9, 10, 11]
+    assert len(store.names("plans")) == 4
+
+
+def test_plans_in_no_folder_are_read_replaced_and_pruned(address):
+    store = Store(address)
+    for round in 1, 2, 3:
+        write_sealed(store, f"plans/{round:012d}.json", Plan(round, 0.0))
+    for round in 3, 4, 5:
+        log_plan(store, Plan(round, 1.0))
+    assert [plan.time for plan in logged_plans(store, 2)] == [0, 1, 1, 1]
+    prune_plans(store, last=1)
+    drop_plans(store, first=3)
+    assert store.names("plans") == ["plans/000000000002.json"]
+
+
+def test_a_folders_files_go_in_turn_even_if_its_marker_is_refused(address):
+    store, threads = Store(address), set()
+    names, files = [f"commands/{round:012d}.json" for round in range(4)], store._files
+    for name in names:
+        store.write(name, b"")
+
+    def delete_file(path):
+        threads.add(threading.current_thread())
+        files.delete_file(path)
+        raise OSError("too many writes to one key")
+
+    store._files = SimpleNamespace(delete_file=delete_file, get_file_info=files.get_file_info)
+    store.delete_all(names)
+    assert len(threads) == 1 and not store.names("commands")
 
 
 @pytest.mark.parametrize("path", ["", "/state", "bucket//state"])

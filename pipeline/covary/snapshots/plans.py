@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
 from covary.commands import Command
@@ -16,24 +17,41 @@ AFRESH = (
     "but a repeated prediction may differ from the first"
 )
 
+_BLOCK = 256  # rounds
 _OWED = "commands/owed.json"  # it sorts after every round
 _ONE_OR_MORE: Any = Command | list[Command]
 
 
-def _name(round: int, folder: str = "plans") -> str:
+def _name(round: int, folder: str) -> str:
     return f"{folder}/{round:012d}.json"
 
 
+def _plan_name(store: Store, round: int) -> str:
+    """On S3 a folder is deleted in five requests, and each lone file in three."""
+    return _name(round, "plans" if store.local else f"plans/{round - round % _BLOCK:012d}")
+
+
+def _number(name: str) -> int:
+    return int(PurePosixPath(name).stem)
+
+
+def _logged(store: Store, first: int = 0) -> list[str]:
+    """In order. A state that is older, or has been copied, may have either kind of name."""
+    return sorted((name for name in store.names("plans") if _number(name) >= first), key=_number)
+
+
 def log_plan(store: Store, plan: Plan) -> None:
-    write_sealed(store, _name(plan.round), plan)
+    write_sealed(store, _plan_name(store, plan.round), plan)
 
 
 def logged_plans(store: Store, first: int) -> Iterator[Plan]:
     """The unbroken run of plans from round `first`. Any beyond a break are dropped."""
-    count = sum(name >= _name(first) for name in _names(store))
-    for round in range(first, first + count):
+    logged = _logged(store, first)
+    names = {_number(name): name for name in logged}
+    names |= {_number(name): name for name in logged if name == _plan_name(store, _number(name))}
+    for round in range(first, first + len(names)):
         try:
-            plan = read_sealed(store, _name(round), Plan)
+            plan = read_sealed(store, names.get(round) or _plan_name(store, round), Plan)
         except DamageError as error:
             logging.getLogger("covary").warning("%s. %s", error, AFRESH)
             drop_plans(store, first=round)
@@ -43,17 +61,17 @@ def logged_plans(store: Store, first: int) -> Iterator[Plan]:
 
 def drop_plans(store: Store, *, first: int = 0) -> None:
     # Newest first, so that a crash here leaves no later plan to follow a fresh one.
-    for name in reversed(_names(store)):
-        if name >= _name(first):
-            store.delete(name)
+    for name in reversed(_logged(store, first)):
+        store.delete(name)
 
 
 def prune_plans(store: Store, *, last: int) -> None:
-    store.delete_all(name for name in _names(store) if name <= _name(last))
-
-
-def _names(store: Store) -> list[str]:
-    return store.names("plans")
+    """A folder of plans stays until none of them is needed."""
+    old = {name: name.rpartition("/")[0] for name in _logged(store) if _number(name) <= last}
+    store.delete_all(name for name, folder in old.items() if folder == "plans")
+    for folder in set(old.values()) - {"plans"}:
+        if _number(folder) + _BLOCK - 1 <= last:
+            store.delete_folder(folder)
 
 
 def log_command(store: Store, round: int, command: Command) -> None:
@@ -86,7 +104,7 @@ def owe_command(store: Store, command: Command) -> None:
 
 
 def any_plan_after(store: Store, round: int) -> bool:
-    return any(name > _name(round) for name in _names(store))
+    return bool(_logged(store, round + 1))
 
 
 def _read_commands(store: Store, names: list[str]) -> list[Command]:

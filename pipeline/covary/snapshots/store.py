@@ -2,10 +2,11 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,8 +19,10 @@ _OURS = re.compile(
     r"snapshots/\d{12}-[0-9a-f]{8}/[^/]+"
     r"|segments/[a-z]+/\d{12}-\d{3}-[0-9a-f]{8}\.parquet(\.draft)?"
     r"|(plans|commands)/\d{12}\.json|commands/owed\.json"
+    r"|plans/\d{12}/\d{12}\.json"
 )
 _S3_REQUESTS = 16  # at once
+_S3_DELETIONS = 64  # in a row, from one folder
 
 
 class Store:
@@ -95,16 +98,31 @@ class Store:
 
     def delete(self, name: str) -> None:
         with self._naming_errors("delete", name), contextlib.suppress(FileNotFoundError):
-            self._files.delete_file(f"{self.root}/{name}")
+            self._remove(self._files.delete_file, name)
 
     def delete_all(self, names: Iterable[str]) -> None:
-        """In no particular order. On S3 each costs three requests, and rounds wait meanwhile."""
+        """In no particular order. On S3 each costs three requests, and rounds wait meanwhile.
+
+        One of those writes the folder's marker, so its files go in turn unless they are many.
+        """
+        runs: list[list[str]] = []
+        for _, group in itertools.groupby(sorted(names), os.path.dirname):
+            while run := list(itertools.islice(group, _S3_DELETIONS)):
+                runs.append(run)
         with ThreadPoolExecutor(_S3_REQUESTS) as pool:
-            list((map if self.local else pool.map)(self.delete, names))
+            list((map if self.local else pool.map)(lambda run: list(map(self.delete, run)), runs))
 
     def delete_folder(self, name: str) -> None:
         with self._naming_errors("delete", name), contextlib.suppress(FileNotFoundError):
-            self._files.delete_dir(f"{self.root}/{name}")
+            self._remove(self._files.delete_dir, name)
+
+    def _remove(self, remove: Callable[[str], None], name: str) -> None:
+        path = f"{self.root}/{name}"
+        try:
+            remove(path)
+        except OSError:  # some stores refuse a second write of the marker within a second
+            if self.local or self._files.get_file_info(path).type != pyarrow.fs.FileType.NotFound:
+                raise
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
