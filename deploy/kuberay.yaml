@@ -9,6 +9,7 @@ data:
     state = "s3://my-bucket/covary"
     ray = "auto"
     shards = 4
+    actor_cpus = 1  # or they would all start on the first worker that is up
 
     [kafka]
     servers = "kafka:9092"
@@ -18,6 +19,7 @@ kind: RayCluster
 metadata:
   name: covary
 spec:
+  upgradeStrategy: {type: Recreate}  # or a new image would reach only the coordinator
   headGroupSpec:
     # With no CPUs, the head is given no actor.
     rayStartParams: {num-cpus: "0", include-dashboard: "false"}
@@ -33,7 +35,10 @@ spec:
             name: ray
             image: covary:0.1.0
             envFrom: [{secretRef: {name: covary}}]
-            env: [{name: RAY_AUTH_MODE, value: token}]
+            env:  # the init container that waits for the head gets `env`, but not `envFrom`
+              - {name: RAY_AUTH_MODE, value: token}
+              - name: RAY_AUTH_TOKEN
+                valueFrom: {secretKeyRef: {name: covary, key: RAY_AUTH_TOKEN}}
             securityContext:
               allowPrivilegeEscalation: false
               capabilities: {drop: [ALL]}

@@ -72,7 +72,9 @@ def summary(monkeypatch, capsys):
     monkeypatch.setattr(logging.getLogger("covary"), "handlers", [])
     monkeypatch.setattr(logging.getLogger("covary"), "propagate", True)
     monkeypatch.setitem(
-        sys.modules, "covary_workers.actors.ray_pool", SimpleNamespace(RayPool=LocalPool)
+        sys.modules,
+        "covary_workers.actors.ray_pool",
+        SimpleNamespace(RayPool=lambda *_: LocalPool()),
     )
 
     def run(*arguments):

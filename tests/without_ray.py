@@ -14,6 +14,6 @@ from tests.pipeline.local import LocalPool
 def without_ray():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(launch, "ray_cluster", lambda address: contextlib.nullcontext())
-        pool = SimpleNamespace(RayPool=LocalPool)
+        pool = SimpleNamespace(RayPool=lambda *_: LocalPool())
         patch.setitem(sys.modules, "covary_workers.actors.ray_pool", pool)
         yield

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import tomllib
 
 import kubernetes_validate
 import pytest
@@ -95,6 +96,19 @@ def test_the_kubernetes_config_loads(objects, tmp_path):
     path = tmp_path / "covary.toml"
     path.write_text(objects["ConfigMap"]["data"]["covary.toml"])
     assert load_config(str(path), {}).state.startswith("s3://")
+
+
+def test_ray_workers_can_start_share_the_actors_and_are_upgraded(objects):
+    cluster, config = objects["RayCluster"]["spec"], objects["ConfigMap"]["data"]["covary.toml"]
+    [workers], config = cluster["workerGroupSpecs"], tomllib.loads(config)
+    [container] = workers["template"]["spec"]["containers"]
+    assert {"RAY_AUTH_MODE", "RAY_AUTH_TOKEN"} <= {each["name"] for each in container["env"]}
+    wanted = (config["shards"] + 1) * config["actor_cpus"]
+    each = int(container["resources"]["limits"]["cpu"])
+    assert each < wanted <= each * workers["replicas"]
+    assert cluster["upgradeStrategy"] == {"type": "Recreate"}
+    [coordinator] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert coordinator["image"] == container["image"]
 
 
 def test_the_scorers_fit_their_schemas_and_follow_the_pipelines_state(objects, compose):

@@ -13,6 +13,7 @@ import pytest
 
 from covary.snapshots.manifest import manifests
 from covary.snapshots.store import Store
+from covary_workers.actors.build import build
 from covary_workers.connectors.generated import GeneratedFeed
 from covary_workers.connectors.kafka.sink import KafkaSink
 from covary_workers.connectors.kafka.source import KafkaSource
@@ -208,20 +209,48 @@ time.sleep(900)
 """
 
 
-def test_a_ray_node_can_be_lost_under_load(kafka_settings, tmp_path):
+IMPATIENT = """
+import sys
+from covary_workers.actors import pool
+pool.STALL_SECONDS = 2
+from covary_workers.cli import main
+sys.exit(main())
+"""
+ANOTHER_BUILD = """
+from covary_workers.actors.cluster import ray_cluster
+import contextlib, sys
+with ray_cluster(sys.argv[1]):
+    from covary_workers.actors.ray_pool import RayPool
+    pool = RayPool(0, contextlib.nullcontext)
+    pool._build = "0.0.1"
+    pool.start_epoch(0)
+"""
+
+
+def test_a_ray_node_can_freeze_and_be_lost_under_load(kafka_settings, tmp_path):
     state, nodes_log = tmp_path / "state", tmp_path / "nodes"
     env = environment_of(kafka_settings) | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     with Running(["-c", TWO_NODES], nodes_log, command=[sys.executable]) as nodes:
         nodes.until(lambda: "ready" in nodes_log.read_text())
         address, raylet = nodes_log.read_text().partition("ready")[2].split()[:2]
         command = ["run", "--ray", address, "--state", state, *FAST, "--set", "snapshots.keep=9999"]
-        with Running(command, tmp_path / "log", env) as run:
+        older = [sys.executable, "-c", ANOTHER_BUILD, address]
+        refused = subprocess.run(older, env=env, capture_output=True, text=True).stderr
+        assert f"a Ray node has Covary {build()}, but the coordinator has 0.0.1" in refused
+        with Running(
+            command, log := tmp_path / "log", env, [sys.executable, "-c", IMPATIENT]
+        ) as run:
             run.until(lambda: newest(state))
             load = Load(kafka_settings)
             goes_on(run, state)
             node = psutil.Process(int(raylet))
             doomed = node.children(recursive=True)
-            assert any(process.cmdline()[0].startswith("ray::") for process in doomed)
+            actors = [process for process in doomed if "Actor" in process.cmdline()[0]]
+            assert actors
+            before = len(log.read_text())
+            for process in actors:
+                process.suspend()
+            run.until(lambda: "unavailable: an actor has not answered" in log.read_text()[before:])
             for process in node, *doomed:
                 process.kill()
             goes_on(run, state)

@@ -31,6 +31,10 @@ class Config(PipelineSettings, frozen=True):
     ray: Annotated[
         str, Meta(description="local, auto, or the HOST:PORT of a Ray cluster's head")
     ] = "local"
+    actor_cpus: Annotated[
+        float,
+        Meta(ge=0, le=1, description="CPUs that each actor reserves of that cluster"),
+    ] = 0.0
     http: Annotated[
         str | None,
         Meta(description="The dashboard's HOST:PORT, off, or auto: 127.0.0.1:8642 or a free port"),

@@ -13,6 +13,9 @@ from covary_workers.actors.shard import ShardWorker
 
 T = TypeVar("T")
 
+STALL_SECONDS = 15
+"""Seconds after which a round's call raises an alarm."""
+
 Actors = tuple[list[ActorClient[ShardWorker]], ActorClient[CompactorWorker]]
 
 

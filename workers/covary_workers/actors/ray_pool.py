@@ -5,7 +5,7 @@ import copyreg
 import gc
 import itertools
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import pyarrow as pa
@@ -13,8 +13,9 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from covary.errors import CovaryError
+from covary_workers.actors.build import build
 from covary_workers.actors.client import ActorClient, Pending
-from covary_workers.actors.pool import Actor, Actors, CrashError, NoRoomError, T
+from covary_workers.actors.pool import STALL_SECONDS, Actor, Actors, CrashError, NoRoomError, T
 
 CALL_SECONDS = 900
 """Seconds after which a call counts as hung. Loading a large window is the slowest."""
@@ -22,6 +23,7 @@ CALL_SECONDS = 900
 _PING_SECONDS = 10
 _START_SECONDS = 300
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_LEAST_CPUS = 0.001  # Ray puts an actor that asks for none on any node, even one that offers none
 
 
 class RayActor(Actor):
@@ -37,6 +39,9 @@ class RayActor(Actor):
 
     def ping(self) -> None:
         pass
+
+    def build(self) -> str:
+        return build()
 
 
 # The names under which they show in `ps` and in Ray's own tools.
@@ -58,7 +63,16 @@ def _client(actor: Any, epoch: int) -> ActorClient[Any]:
 
 
 class RayPool:
-    def __init__(self) -> None:
+    """`cpus` is what each actor reserves of a cluster, and None for a Ray that Covary started.
+
+    A call that has taken `STALL_SECONDS` is awaited inside `stalled()`.
+    """
+
+    def __init__(
+        self, cpus: float | None, stalled: Callable[[], contextlib.AbstractContextManager[None]]
+    ) -> None:
+        self._cpus, self._stalled = max(cpus or 0, _LEAST_CPUS), stalled
+        self._build = None if cpus is None else build()
         self._actors: list[Any] = []  # the compaction actor, then the shards
         self._epochs = itertools.count(1)
 
@@ -68,22 +82,40 @@ class RayPool:
         known = self._actors[: shards + 1]
         known = self._answering(known, _PING_SECONDS) + [None] * (shards + 1 - len(known))
         started = [
-            actor or _start(ShardActor if i else CompactorActor) for i, actor in enumerate(known)
+            actor or _start(ShardActor if i else CompactorActor, self._cpus)
+            for i, actor in enumerate(known)
         ]
         self._actors = self._answering(started, _START_SECONDS)
         if None in self._actors:
             missing, self._actors = self._actors.count(None), list(filter(None, self._actors))
             raise NoRoomError(
                 f"Ray did not start {missing} of {shards + 1} actors: "
-                "check that its nodes are up, have CPUs, and have Covary installed"
+                "check that its nodes are up, have CPUs free, and have this version of Covary"
             )
+        if self._build:
+            self._compare_builds()
         epoch = next(self._epochs)
         compactor, *clients = (_client(actor, epoch) for actor in self._actors)
         return clients, compactor
 
+    def _compare_builds(self) -> None:
+        builds = self.get([Pending[str](actor.build.remote()) for actor in self._actors])
+        if others := set(builds) - {self._build}:
+            for actor in self._actors:  # the next may start on a node that has been upgraded
+                ray.kill(actor)
+            self._actors = []
+            raise NoRoomError(
+                f"a Ray node has Covary {min(others)}, but the coordinator has {self._build}: "
+                "install the same on every node"
+            )
+
     def get(self, results: Iterable[Pending[T]]) -> list[T]:
+        references = [cast(Any, result.value) for result in results]
         try:
-            return ray.get([cast(Any, result.value) for result in results], timeout=CALL_SECONDS)
+            with contextlib.suppress(GetTimeoutError):
+                return ray.get(references, timeout=STALL_SECONDS)
+            with self._stalled():
+                return ray.get(references, timeout=CALL_SECONDS - STALL_SECONDS)
         except RayTaskError as error:
             cause = error.cause
             while isinstance(cause, RayTaskError):
@@ -110,10 +142,9 @@ class RayPool:
         return alive
 
 
-def _start(kind: type[RayActor]) -> Any:
-    # Recovery is ours: a retried call would run twice. With a whole CPU each, actors beyond the
-    # CPU count would stay pending for ever.
-    options: dict[str, Any] = {"num_cpus": 0.001, "max_restarts": 0, "max_task_retries": 0}
+def _start(kind: type[RayActor], cpus: float) -> Any:
+    # Recovery is ours: a retried call would run twice.
+    options: dict[str, Any] = {"num_cpus": cpus, "max_restarts": 0, "max_task_retries": 0}
     remote: Any = ray.remote(scheduling_strategy="SPREAD", **options)
     return remote(kind).remote()
 

@@ -1,14 +1,15 @@
 """The pipeline's main loop."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from covary.errors import DamageError, LimitError, StoreError, UnavailableError
 from covary.settings.pipeline import PipelineSettings
 from covary.settings.snapshots import SnapshotSettings
 from covary.snapshots.formats import Plan
 from covary.snapshots.plans import log_plan
-from covary_workers.actors.pool import CrashError
+from covary_workers.actors.pool import STALL_SECONDS, CrashError
 from covary_workers.runtime.commands import Commands
 from covary_workers.runtime.epoch import Epoch, Run
 from covary_workers.runtime.recovery import Recovery
@@ -37,6 +38,7 @@ class Coordinator:
         self.snapshotter = Snapshotter(self._rounds, snapshots)
         self._commands = Commands(self._rounds, self.snapshotter, settings)
         self._recovery = Recovery(self._rounds, self.snapshotter, self._commands, self._show)
+        self._in_command = False
         self.submit = self._commands.submit
         self.watchers: list[Callable[[Coordinator], None]] = []  # called after every step
 
@@ -47,6 +49,21 @@ class Coordinator:
     def stop(self) -> None:
         """Finish the round, take a snapshot, and return from `run`."""
         self.stats.stopping = True
+
+    @contextlib.contextmanager
+    def stalled(self) -> Iterator[None]:
+        """Show that a round is held up. Recoveries and commands load states, and may be slow."""
+        if self.stats.state != "running" or self._in_command:
+            yield
+            return
+        self.stats.problem = f"an actor has not answered for {STALL_SECONDS} s"
+        if self.source.lag(self.epoch.progress.cursor) is None:  # the likelier cause
+            self.stats.problem += ", nor does the broker"
+        self._show("waiting")
+        try:
+            yield
+        finally:
+            self.stats.state, self.stats.problem = "running", None
 
     def run(self) -> None:
         try:
@@ -67,7 +84,11 @@ class Coordinator:
         while not self.stats.stopping:
             if self._commands.waiting:
                 self._end_lease()
-                self._commands.serve_one()
+                self._in_command = True
+                try:
+                    self._commands.serve_one()
+                finally:
+                    self._in_command = False
                 continue
             started = time.monotonic()
             plan, more, behind = self._rounds.plan(wait, snapshot_due=self.snapshotter.due)

@@ -71,8 +71,9 @@ def launched(
         compile_ahead(pipeline_parts(config.pipeline), meanwhile=start_ray)
         from covary_workers.actors.ray_pool import RayPool
 
-        run = Run(RayPool(), source, sink, store, RunStats())
-        coordinator = Coordinator(run, config.pipeline, config.snapshots)
+        cpus = None if config.ray == "local" else config.actor_cpus
+        run = Run(RayPool(cpus, lambda: coordinator.stalled()), source, sink, store, RunStats())
+        coordinator: Coordinator = Coordinator(run, config.pipeline, config.snapshots)
         coordinator.watchers.append(reporter)
 
         def stop() -> None:
