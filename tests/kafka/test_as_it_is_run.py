@@ -1,18 +1,25 @@
 """Compaction, quotas, elections and tuned clients."""
 
+import contextlib
+
 import pytest
 from kafka.protocol.admin import AlterClientQuotasRequest
 from kafka.protocol.consumer import FetchRequest
 from kafka.record import MemoryRecords
 from msgspec.structs import replace
 
-from covary.errors import ConfigError, UnavailableError
-from covary.partitions import Cursor, Partition, Span
+from covary.errors import ConfigError, GapError, UnavailableError
+from covary.partitions import Cursor, LeaderEpoch, Partition, Span
+from covary.snapshots.manifest import manifests
+from covary.snapshots.store import Store
 from covary_workers import Publisher
 from covary_workers.connectors.kafka.clients import library
+from covary_workers.connectors.kafka.clients.base import Bounds
 from covary_workers.connectors.kafka.log import KafkaLog
+from covary_workers.connectors.kafka.sink import KafkaSink
 from covary_workers.connectors.kafka.source import KafkaSource
 from tests.kafka.helpers import admin, eventually, example, produce, producer, read_ids, records_of
+from tests.pipeline.local import drain, local_coordinator
 
 CLIENTS = "kafka-python", "confluent-kafka"
 
@@ -120,6 +127,34 @@ def test_a_partition_with_no_leader_is_named(settings, cursor, closing, monkeypa
     monkeypatch.setattr(kind, "topics", topics)
     with pytest.raises(UnavailableError, match=r"\.features partition 1 has no leader"):
         closing(KafkaSource(settings)).open(Cursor({}, {}))
+
+
+def test_stored_leader_epochs_show_an_unclean_election(settings, tmp_path, closing, monkeypatch):
+    settings, first = replace(settings, partitions=1), Partition(settings.features_topic, 0)
+    with Publisher(settings, batch=None) as publisher:
+        publisher.examples({"id": n, "url": f"{n}.example"} for n in range(5))
+    with contextlib.closing(KafkaSource(settings)) as source:
+        drain(coordinator := local_coordinator(source, tmp_path, sink=KafkaSink(settings)))
+    for local in coordinator.pool.actors:
+        closing(local.actor.worker)
+    cursor = next(manifests(Store(str(tmp_path)))).progress.cursor
+    assert cursor.leader_epochs == {first: LeaderEpoch(0, 5)}
+    kind = library(settings).Admin
+    with contextlib.closing(kind(settings)) as ours:
+        assert ours.bounds([first]) == {first: (0, 5, 0)}
+        assert ours.epoch_ends({first: 0}) == {first: 5}
+
+    def after_election(end, **changes):
+        """One broker can hold no election, so these two answers are made up."""
+        monkeypatch.setattr(kind, "bounds", lambda _, asked: dict.fromkeys(asked, Bounds(0, 9, 1)))
+        monkeypatch.setattr(kind, "epoch_ends", lambda _, asked: dict.fromkeys(asked, end))
+        with contextlib.closing(KafkaSource(replace(settings, **changes))) as source:
+            return source.open(cursor)
+
+    assert after_election(5) == cursor
+    with pytest.raises(GapError, match=r"up to offset 5, but an unclean .* from offset 3"):
+        after_election(3)
+    assert after_election(3, skip_gaps=True) == cursor._replace(leader_epochs={})
 
 
 def test_further_options_reach_the_client(settings, closing):

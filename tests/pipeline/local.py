@@ -139,6 +139,9 @@ class MemoryLog:
         schemas = {"features": EXAMPLES, "labels": LABELS}
         self.decoders = {name: TopicDecoder(name, it, settings) for name, it in schemas.items()}
 
+    def leader_epochs(self):
+        return {}
+
     def offer(self, positions, limit, wait):
         offers = []
         for partition, start in positions.items():

@@ -23,7 +23,7 @@ def test_all_of_the_progress_is_stored(tmp_path):
     live = drain(coordinator, Override("block", "url", "a.example/"), Rollback(0, without=("x",)))
     assert Progress.restore(coordinator.epoch.manifest) == live
     names = {field.name for field in dataclasses.fields(Progress)} - {"round", "cursor"}
-    assert names == set(StoredProgress.__struct_fields__) - {"positions", "identities"}
+    assert names == set(StoredProgress.__struct_fields__) - set(live.cursor._fields)
 
 
 def test_every_setting_that_format_1_lacks_has_the_value_of_release_1():

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from covary.commands import Command
-from covary.partitions import Cursor, Partition, Span
+from covary.partitions import Cursor, LeaderEpoch, Partition, Span
 from covary.settings.pipeline import PipelineSettings
 
 FORMAT = 2
@@ -134,10 +134,11 @@ class StoredProgress(_Stored, frozen=True):
     rejected: int
     left_out: int
     labels_by_command: int = 0
+    leader_epochs: tuple[tuple[Partition, LeaderEpoch], ...] = ()
 
     @property
     def cursor(self) -> Cursor:
-        return Cursor(dict(self.positions), dict(self.identities))
+        return Cursor(dict(self.positions), dict(self.identities), dict(self.leader_epochs))
 
     @property
     def label_cutoff(self) -> int:

@@ -180,6 +180,7 @@ class Progress:
             threshold=self.threshold,
             positions=tuple(sorted(self.cursor.positions.items())),
             identities=self.cursor.identities,
+            leader_epochs=tuple(sorted(self.cursor.leader_epochs.items())),
             sink=self.sink,
             watermark=self.watermark.stored(),
             expiry=self.expiry.stored(),

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import pyarrow as pa
 
 from covary.messages import Reject
-from covary.partitions import Cursor, Partition, Positions, Span
+from covary.partitions import Cursor, LeaderEpochs, Partition, Positions, Span
 from covary.rows import Array
 from covary.settings.pipeline import PipelineSettings
 
@@ -70,6 +70,9 @@ class Log(Protocol):
         The records at the places in `skip` are rejected as `SKIPPED`, without being decoded.
         Raises `GapError` or `UnavailableError`.
         """
+
+    def leader_epochs(self) -> LeaderEpochs:
+        """Of the last record fetched from each partition, if it has one. Any thread may ask."""
 
     def close(self) -> None: ...
 

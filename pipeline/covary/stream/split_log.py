@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Sequence
 
-from covary.partitions import Partition, Positions, Span
+from covary.partitions import LeaderEpochs, Partition, Positions, Span
 from covary.settings.pipeline import PipelineSettings
 from covary.stream.source import Log, Offer, Records
 
@@ -42,6 +42,9 @@ class SplitLog:
             return labels
         with self.reading_examples:
             return self.examples.read(own, skip).with_labels_of(labels)
+
+    def leader_epochs(self) -> LeaderEpochs:
+        return {**self.examples.leader_epochs(), **self._labels.leader_epochs()}
 
     def close(self) -> None:
         self.examples.close()

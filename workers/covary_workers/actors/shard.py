@@ -10,7 +10,7 @@ import pyarrow as pa
 from covary.batches import PREDICTIONS
 from covary.messages import Reject
 from covary.model.published import ModelChange, Proposal
-from covary.partitions import Positions
+from covary.partitions import LeaderEpochs, Positions
 from covary.snapshots.formats import Lease, Manifest, Segment
 from covary.snapshots.store import Store
 from covary.stream.live import LiveScorer, Step, delays_of
@@ -140,6 +140,9 @@ class ShardWorker:
             with self._writing:
                 self._sink.snapshot()
         return segments
+
+    def leader_epochs(self) -> LeaderEpochs:
+        return self._log.leader_epochs() if self._thread else {}
 
     def close(self) -> None:
         if self._thread:

@@ -98,7 +98,8 @@ class Recovery:
     def _has_records(self, plan: Plan) -> bool:
         """False if a topic has been recreated, or the source has skipped a gap."""
         epoch = self._rounds.epoch
-        (positions, identities), stored = epoch.progress.cursor, epoch.manifest.progress.identities
+        positions, identities, _ = epoch.progress.cursor
+        stored = epoch.manifest.progress.identities
         if any(stored.get(topic) not in (None, "", now) for topic, now in identities.items()):
             return False
         return all(positions.get(span.partition, span.end) <= span.start for span in plan.spans)

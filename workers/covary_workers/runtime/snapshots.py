@@ -80,6 +80,7 @@ class Snapshotter:
         # 1. Every prediction is acknowledged, and shards write the rows that are new to them.
         saved = newest_round(store)  # a manifest may be there although its write was said to fail
         checkpoints = [shard.call(ShardWorker.checkpoint, saved) for shard in epoch.shards]
+        fetched = [shard.call(ShardWorker.leader_epochs) for shard in epoch.shards]
         if not sink.written_by_shards:
             progress.sink = progress.sink | sink.snapshot()
         progress.cursor = source.snapshot(progress.cursor)
@@ -90,6 +91,8 @@ class Snapshotter:
         # 3. The coordinator writes its own tables.
         tables = write_state(store, folder, epoch.tables())
         segments = {it.file.name: it for some in pool.get(checkpoints) for it in some}
+        for leader_epochs in pool.get(fetched):
+            progress.cursor = progress.cursor.with_leader_epochs(leader_epochs)
         [version] = pool.get([copying])
         stored = settings, progress.stored(), tables, list(segments.values())
         return Manifest(folder, progress.round, time.time(), version, "", *stored)

@@ -12,7 +12,7 @@ from covary.batches import EXAMPLES, LABELS, batch_of, placed
 from covary.errors import ConfigError
 from covary.inputs.timeline import Step
 from covary.messages import Reject, quote
-from covary.partitions import FILES, Cursor, Partition, Positions, Span
+from covary.partitions import FILES, Cursor, LeaderEpochs, Partition, Positions, Span
 from covary.rows import Array
 from covary.settings.pipeline import PipelineSettings
 from covary.stream.source import SKIPPED, Offer, Records
@@ -171,6 +171,9 @@ class FileSource:
         if self._rate:
             self._next_at = max(self._next_at + len(batches[0]) / self._rate, time.monotonic() - 1)
         return Records(batches[0], batches[1], rejects)
+
+    def leader_epochs(self) -> LeaderEpochs:
+        return {}
 
     def close(self) -> None:
         pass

@@ -10,7 +10,7 @@ import numpy as np
 from covary.batches import EXAMPLES, LABELS
 from covary.codec.topics import TopicDecoder
 from covary.errors import UnavailableError
-from covary.partitions import Partition, Positions, Span
+from covary.partitions import LeaderEpoch, LeaderEpochs, Partition, Positions, Span
 from covary.settings import seconds
 from covary.settings.pipeline import JoinSettings, PipelineSettings
 from covary.stream.source import Offer, Records
@@ -42,6 +42,7 @@ class KafkaLog:
         self._settings, self._registry_address = settings, registry
         self.labels_topic = settings.labels_topic
         self._tails: dict[Partition, Tail] = {}
+        self._leader_epochs: dict[Partition, LeaderEpoch] = {}
         self.configure(PipelineSettings(join=JoinSettings(key="url")))
 
     def configure(self, settings: PipelineSettings) -> None:
@@ -86,6 +87,9 @@ class KafkaLog:
         )
         return Records(examples[0], labels[0], examples[1] + labels[1], examples[2] + labels[2])
 
+    def leader_epochs(self) -> LeaderEpochs:
+        return self._leader_epochs.copy()
+
     def close(self) -> None:
         self._tails.clear()
         if consumer := self.__dict__.pop("_consumer", None):
@@ -121,6 +125,7 @@ class KafkaLog:
                     self._pause(partition, False)
             else:
                 elsewhere[partition] = position
+                self._leader_epochs.pop(partition, None)  # the topic may be a new one
         if elsewhere:
             self._consumer.start(elsewhere)
             self._tails |= {partition: Tail(position) for partition, position in elsewhere.items()}
@@ -192,6 +197,8 @@ class KafkaLog:
             for part in fetched:
                 tail = self._tails[part.partition]
                 tail.extend(part)
+                if part.leader_epoch is not None:
+                    self._leader_epochs[part.partition] = LeaderEpoch(part.leader_epoch, tail.next)
                 # Pause rarely, well above the budget: a pause makes librdkafka discard its queue.
                 if tail.size > 3 * self._budget:
                     self._pause(part.partition, True)
@@ -210,6 +217,7 @@ class KafkaLog:
     def _cross_gap(self, partition: Partition) -> None:
         tail, bounds = self._tails[partition], self._consumer.bounds(partition)
         stop_or_skip(self._settings, describe_gap(partition, tail.next, bounds))
+        self._leader_epochs.pop(partition, None)
         if tail.next > bounds.end:  # the topic shrank: wait for the source to give a new position
             tail.past_end, tail.end = True, None
             self._consumer.drop([partition])

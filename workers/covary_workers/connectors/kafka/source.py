@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from covary.errors import CovaryError
-from covary.partitions import Cursor, Partition, Positions
+from covary.partitions import Cursor, LeaderEpochs, Partition, Positions
 from covary.settings import seconds
 from covary_workers.connectors.kafka.clients import library
 from covary_workers.connectors.kafka.clients.base import Admin, Bounds
@@ -18,6 +18,7 @@ from covary_workers.connectors.kafka.settings import KafkaSettings
 from covary_workers.connectors.kafka.topics import (
     check_leaders,
     describe_gap,
+    describe_replaced,
     ensure_topics,
     stop_or_skip,
 )
@@ -33,6 +34,7 @@ class _Survey(NamedTuple):
     read: Positions  # before it began: a later position may rightly be past the ends that it saw
     identities: dict[str, str]
     bounds: dict[Partition, Bounds]
+    epoch_ends: dict[tuple[Partition, int], int | None]  # of the past leader epochs that were read
 
 
 class KafkaSource:
@@ -44,9 +46,10 @@ class KafkaSource:
         self._settings = settings
         self.topics: Collection[str] = settings.features_topic, settings.labels_topic
         self.open_log = functools.partial(KafkaLog, settings, registry)
-        self._survey = _Survey(0.0, {}, {}, {})
+        self._survey = _Survey(0.0, {}, {}, {}, {})
         self._answering = False
         self._read: Positions = {}
+        self._leader_epochs: LeaderEpochs = {}
         self._to_commit: Positions = {}
         self._closing = threading.Event()
         self._lock = threading.Lock()
@@ -56,7 +59,7 @@ class KafkaSource:
         return topic in self.topics
 
     def open(self, cursor: Cursor) -> Cursor:
-        self._read = dict(cursor.positions)
+        self._read, self._leader_epochs = dict(cursor.positions), cursor.leader_epochs
         with contextlib.closing(library(self._settings).Admin(self._settings)) as admin:
             self._take_survey(admin)
         if self._watcher.ident is None:
@@ -72,6 +75,7 @@ class KafkaSource:
                 recreated.add(topic)
         known = {partition.topic for partition in cursor.positions}
         positions = {}
+        epochs = {p: it for p, it in cursor.leader_epochs.items() if p.topic not in recreated}
         for partition, bounds in survey.bounds.items():
             if partition.topic in recreated:
                 positions[partition] = bounds.first
@@ -84,13 +88,19 @@ class KafkaSource:
                 if position < bounds.first or checked > bounds.end:
                     stop_or_skip(self._settings, describe_gap(partition, position, bounds))
                     position = min(max(position, bounds.first), bounds.end)
+                    epochs.pop(partition, None)
+                elif read := epochs.get(partition):
+                    end = survey.epoch_ends.get((partition, read.number))
+                    if end is not None and end < read.end:
+                        stop_or_skip(self._settings, describe_replaced(partition, end, position))
+                        del epochs[partition]
                 positions[partition] = position
         for partition, position in cursor.positions.items():
             # A broker with stale metadata may not know a new partition yet.
             if partition.topic in self.topics and partition.topic not in recreated:
                 positions.setdefault(partition, position)
-        self._read = dict(positions)
-        return Cursor(positions, dict(survey.identities))
+        self._read, self._leader_epochs = dict(positions), epochs
+        return Cursor(positions, dict(survey.identities), epochs)
 
     def lag(self, cursor: Cursor) -> int | None:
         survey = self._survey
@@ -119,11 +129,29 @@ class KafkaSource:
         check_leaders(self._settings, {topic: topics[topic] for topic in self.topics})
         partitions = [Partition(t, n) for t in self.topics for n in range(topics[t].partitions)]
         identities = {topic: topics[topic].identity for topic in self.topics}
-        survey = _Survey(began, read, identities, admin.bounds(partitions))
+        bounds = admin.bounds(partitions)
+        survey = _Survey(began, read, identities, bounds, self._epoch_ends(admin, bounds))
         with self._lock:
             if began > self._survey.began:
                 self._survey = survey
             self._answering = True
+
+    def _epoch_ends(
+        self, admin: Admin, bounds: dict[Partition, Bounds]
+    ) -> dict[tuple[Partition, int], int | None]:
+        """Asked once for each election, since only an election can move an epoch's end."""
+        last, ends, unknown = self._survey, {}, {}
+        for partition, (number, _) in self._leader_epochs.items():
+            current = bounds[partition].leader_epoch if partition in bounds else None
+            if current is None or current <= number:
+                continue
+            key = partition, number
+            if key in last.epoch_ends and last.bounds[partition].leader_epoch == current:
+                ends[key] = last.epoch_ends[key]
+            else:
+                unknown[partition] = number
+        found = admin.epoch_ends(unknown) if unknown else {}
+        return ends | {key: found.get(key[0]) for key in unknown.items()}
 
     def _watch(self) -> None:
         while not self._closing.is_set():

@@ -81,6 +81,13 @@ def describe_gap(partition: Partition, position: int, bounds: Bounds) -> str:
     )
 
 
+def describe_replaced(partition: Partition, first: int, position: int) -> str:
+    return (
+        f"{partition.topic} partition {partition.number} was read up to offset {position}, but an "
+        f"unclean leader election has since replaced its records from offset {first}"
+    )
+
+
 def stop_or_skip(settings: KafkaSettings, gap: str) -> None:
     if not settings.skip_gaps:
         raise GapError(f"{gap}. Set kafka.skip_gaps = true to go on without what is lost")

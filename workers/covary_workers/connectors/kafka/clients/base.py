@@ -35,11 +35,13 @@ class Fetched(NamedTuple):
     timestamps: list[int]
     values: list[bytes | None]
     headers: list[Sequence[Header] | None]
+    leader_epoch: int | None  # of the last record
 
 
 class Bounds(NamedTuple):
     first: int
     end: int
+    leader_epoch: int | None = None  # the current one; only an `Admin` gives it
 
 
 class Topic(NamedTuple):
@@ -107,6 +109,9 @@ class Admin(Protocol):
 
     def bounds(self, partitions: Collection[Partition]) -> dict[Partition, Bounds]:
         """`end` includes records in open transactions, so that they show as lag."""
+
+    def epoch_ends(self, epochs: Mapping[Partition, int]) -> dict[Partition, int]:
+        """The offset at which each of these leader epochs ends, where the broker knows."""
 
     def commit(self, positions: Positions) -> None: ...
 

@@ -15,11 +15,12 @@ from typing import Any
 import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from msgspec.structs import replace
 
 from covary.partitions import Partition, Positions
 from covary.settings import seconds
 from covary_workers.connectors.kafka import security
-from covary_workers.connectors.kafka.clients import base
+from covary_workers.connectors.kafka.clients import base, library
 from covary_workers.connectors.kafka.clients.base import Bounds, Fetched, Header, Topic
 from covary_workers.connectors.kafka.settings import KafkaSettings
 from covary_workers.connectors.kafka.tokens import tokens
@@ -202,7 +203,8 @@ class Consumer(_ConfluentClient):
             run = polled[start : (start := start + countOf(same, place))]
             offsets, values = list(map(Message.offset, run)), list(map(Message.value, run))
             timestamps = list(map(itemgetter(1), map(Message.timestamp, run)))
-            fetched.append(Fetched(Partition(*place), offsets, timestamps, values, _headers(run)))
+            columns = offsets, timestamps, values, _headers(run)
+            fetched.append(Fetched(Partition(*place), *columns, run[-1].leader_epoch()))
         return fetched
 
     def _is_record(self, message: Any) -> bool:
@@ -325,7 +327,13 @@ class Admin(_ConfluentClient):
     def bounds(self, partitions: Collection[Partition]) -> dict[Partition, Bounds]:
         first = self._offsets(partitions, OffsetSpec.earliest())
         end = self._offsets(partitions, OffsetSpec.latest())
-        return {partition: Bounds(first[partition], end[partition]) for partition in partitions}
+        return {p: Bounds(first[p].offset, end[p].offset, end[p].leader_epoch) for p in partitions}
+
+    def epoch_ends(self, epochs: Mapping[Partition, int]) -> dict[Partition, int]:
+        """librdkafka has no call for this. It is needed only after an election."""
+        settings = replace(self._settings, client="kafka-python", client_options={})
+        with contextlib.closing(library(settings).Admin(settings)) as admin:
+            return admin.epoch_ends(epochs)
 
     def commit(self, positions: Positions) -> None:
         places = [TopicPartition(*partition, at) for partition, at in positions.items()]
@@ -338,15 +346,13 @@ class Admin(_ConfluentClient):
     def close(self) -> None:
         self._client = None
 
-    def _offsets(self, partitions: Collection[Partition], spec: object) -> dict[Partition, int]:
+    def _offsets(self, partitions: Collection[Partition], spec: object) -> dict[Partition, Any]:
         answers = self._client.list_offsets(
             {TopicPartition(*partition): spec for partition in partitions},
             isolation_level=ck.IsolationLevel.READ_UNCOMMITTED,
             request_timeout=self._timeout,
         )
-        return {
-            Partition(p.topic, p.partition): r.offset for p, r in self._results(answers).items()
-        }
+        return {Partition(p.topic, p.partition): r for p, r in self._results(answers).items()}
 
     def _results(self, answers: dict[Any, Any], harmless: int | None = None) -> dict[Any, Any]:
         results = {}

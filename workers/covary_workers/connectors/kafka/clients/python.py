@@ -201,6 +201,7 @@ class Consumer(_PythonClient):
                 [record.timestamp for record in records],
                 [record.value for record in records],
                 [record.headers for record in records],
+                records[-1].leader_epoch if records[-1].leader_epoch >= 0 else None,
             )
             for place, records in polled.items()
         ]
@@ -319,7 +320,14 @@ class Admin(_PythonClient):
                 )
                 for spec in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
             )
-        return {p: Bounds(first[place].offset, end[place].offset) for p, place in places.items()}
+        return {
+            partition: Bounds(first[place].offset, end[place].offset, end[place].leader_epoch)
+            for partition, place in places.items()
+        }
+
+    def epoch_ends(self, epochs: Mapping[Partition, int]) -> dict[Partition, int]:
+        with self._covary_errors():
+            return python_internals.epoch_ends(self._client, epochs)
 
     def commit(self, positions: Positions) -> None:
         offsets = {TopicPartition(*p): OffsetAndMetadata(at, "", -1) for p, at in positions.items()}

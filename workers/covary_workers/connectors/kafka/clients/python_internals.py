@@ -1,11 +1,15 @@
 """Our every use of kafka-python's private parts, which is why its minor version is pinned."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import Any
 
-from kafka import errors
+from kafka import TopicPartition, errors
 from kafka.consumer.fetcher import Fetcher
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
+from kafka.protocol.consumer import OffsetForLeaderEpochRequest
+
+from covary.partitions import Partition
 
 
 def _keep_last_words(transport: Any) -> None:
@@ -39,6 +43,33 @@ def throttle_seconds(network: Any) -> float:
     """The longest that a broker has told this client to wait."""
     brokers = network.cluster.brokers()
     return max((network.throttle_delay(it.node_id) for it in brokers), default=0) / 1000
+
+
+def epoch_ends(admin: Any, epochs: Mapping[Partition, int]) -> dict[Partition, int]:
+    """Neither client library offers this request."""
+    wanted = OffsetForLeaderEpochRequest.OffsetForLeaderTopic.OffsetForLeaderPartition
+
+    async def ask() -> dict[Partition, int]:
+        ends = {}
+        places = [TopicPartition(*partition) for partition in epochs]
+        for leader, led in (await admin._async_get_leader_for_partitions(places)).items():
+            topics: dict[str, list[object]] = {}
+            for place in led:
+                question = wanted(partition=place.partition, leader_epoch=epochs[place])
+                topics.setdefault(place.topic, []).append(question)
+            request = OffsetForLeaderEpochRequest(replica_id=-1, topics=list(topics.items()))
+            for topic in (await admin._manager.send(request, node_id=leader)).topics:
+                for answer in topic.partitions:
+                    if answer.error_code:
+                        raise errors.for_code(answer.error_code)()
+                    if answer.end_offset >= 0:
+                        ends[Partition(topic.topic, answer.partition)] = answer.end_offset
+        return ends
+
+    try:
+        return admin._manager.run(ask)
+    except errors.IncompatibleBrokerVersion:
+        return {}
 
 
 def abandon(producer: Any) -> None:
