@@ -82,7 +82,7 @@ def _in_words(found: "Campaigns") -> str:
             f"{it.flagged:,}",
             _judged(it) or "-",
             ", ".join(it.reasons) or "-",
-            it.pattern[:_WIDEST] + "…" * (len(it.pattern) > _WIDEST),
+            _pattern(it),
         )
         for it in found.campaigns
     ]
@@ -121,6 +121,12 @@ def _one_in_words(found: "Campaigns") -> str:
         for url in it.urls
     ]
     return f"{fields(line for line in lines if line[1])}\n\n{table(rows, left=(1, 3, 4))}"
+
+
+def _pattern(it: "Campaign") -> str:
+    vague = sum(map(str.isalnum, it.pattern)) < 8
+    text = it.pattern + f", such as {it.urls[0].url}" * vague
+    return text[:_WIDEST] + "…" * (len(text) > _WIDEST)
 
 
 def _growth(it: "Campaign") -> str:

@@ -41,6 +41,7 @@ class Listing:
         self._parts = parts = parts_of(urls)
         self._hashes = url_hashes(sample.window, sample.urls)[:, URL]
         self._visits = np.bincount(sample.owners, minlength=size)
+        self._recent = np.bincount(sample.owners[: sample.recent], minlength=size) > 0
         self._flagged = np.bincount(sample.owners, sample.flagged, size) > 0
         self._novelty = _novelty_ranks(store, manifest, urls)
         self._hosts = numbered(parts.host)
@@ -78,7 +79,7 @@ class Listing:
         # Steady traffic on a few hosts is a site, however novel. This is the effective number.
         urls = np.unique(self._hosts[group.members], return_counts=True)[1]
         spread = urls.sum() ** 2 >= _FEWEST_HOSTS * (urls @ urls)
-        return spread and not self._is_good(group)
+        return spread and not self._is_good(group) and any(map(str.isalnum, self._pattern(group)))
 
     def _is_good(self, group: Group) -> bool:
         return bool(self._good[self._rows[group.members]].mean() >= 0.5)
@@ -86,15 +87,21 @@ class Listing:
     def _urgency(self, group: Group) -> tuple[bool, float]:
         """What is known to be bad needs a person less, and what is known to be good not at all."""
         bad = self._bad[self._rows[group.members]].mean()
-        return not self._is_good(group), group.weight * (1 - bad / 2)
+        lately = 0.25 + self._recent[group.members].mean()
+        return not self._is_good(group), group.weight * (1 - bad / 2) * lately
 
     def _reasons(self, group: Group) -> list[Reason]:
         holds: dict[Reason, bool] = {
             "flagged": self._flagged[group.members].mean() >= 0.5,
-            "new": group.rise >= _NEW,
+            "new": group.rise >= _NEW and bool(self._recent[group.members].any()),
             "novel": bool(np.median(self._novelty[group.members]) >= _NOVEL),
         }
         return [reason for reason, it in holds.items() if it]
+
+    def _pattern(self, group: Group) -> str:
+        parts, shown = self._parts, group.members[:: len(group.members) // _SHOWN + 1]
+        rests = pc.binary_join_element_wise(parts.path.take(shown), parts.query.take(shown), "")
+        return pattern_of(parts.host.take(shown).to_pylist(), rests.to_pylist())
 
     def _campaign(self, group: Group) -> Campaign:
         sample, parts = self._sample, self._parts
@@ -104,8 +111,6 @@ class Listing:
         times = times[~np.isnan(times)]
         history = np.bincount(sample.slices()[own[own < sample.recent]], minlength=SLICES).tolist()
         latest, before = sum(history[-3:]), sum(history[-6:-3])
-        shown = members[:: len(members) // _SHOWN + 1]
-        rests = pc.binary_join_element_wise(parts.path.take(shown), parts.query.take(shown), "")
         novelty = float(np.median(self._novelty[members]))
         urls = sample.urls.select(["url", "probability"]).take(members).to_pydict() | {
             "count": self._visits[members].tolist(),
@@ -115,7 +120,7 @@ class Listing:
         }
         return Campaign(
             id=_as_id(int(self._hashes[members].min())),
-            pattern=pattern_of(parts.host.take(shown).to_pylist(), rests.to_pylist()),
+            pattern=self._pattern(group),
             reasons=self._reasons(group),
             size=len(members),
             examples=len(own),
