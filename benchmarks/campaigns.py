@@ -78,14 +78,14 @@ def campaign(kind, draw):
 
 
 def generated(count, draw):
-    """Without campaigns of its own."""
-    chunks = GeneratedFeed(seed=draw.randrange(1000), campaign_every=10**9).chunks(count)
+    """It has campaigns of its own, from its 6,000th example on."""
+    chunks = GeneratedFeed(seed=draw.randrange(1000)).chunks(count)
     return [row for it in chunks for row in it.batch.select(["url", "label"]).to_pylist()]
 
 
 def real(count, draw):
     with gzip.open(Path(os.environ["COVARY_DATA"], "dated/urls.csv.gz"), "rt") as file:
-        start = draw.randrange(90_000)
+        start = draw.randrange(80_000)
         rows = itertools.islice(csv.DictReader(file), start, start + count)
         return [{"url": it["url"], "label": int(it["label"])} for it in rows]
 
@@ -123,7 +123,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=1)
     seeds, names = range(parser.parse_args().seeds), list(kinds(random.Random()))
     backgrounds = [generated, *[real] * ("COVARY_DATA" in os.environ)]
-    for case in itertools.product(backgrounds, [3 * SPAN, SPAN], [True, False]):
+    for case in itertools.product(backgrounds, [20_000, SPAN], [True, False]):
         missed = [
             f"{kind} (row {found[0]}, {found[1]:.0%} pure, {found[2]:.0%} covered)"
             for kind, seed in itertools.product(names, seeds)

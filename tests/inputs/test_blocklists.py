@@ -4,6 +4,7 @@ import json
 import pyarrow as pa
 import pytest
 
+from covary.errors import InputError
 from covary.features.urls import registered_domains
 
 LISTS = {  # each blocks a.example, b.example and c.example, and none blocks good.example
@@ -157,3 +158,5 @@ def test_a_column_of_indicators_gives_only_its_urls_and_domains(read):
     found = read("Indicator type,Indicator\n" + "".join(f"any,{it}\n" for it in cells))
     assert found["url"] == ["a.example", "http://me@b.example/x", "c.example"]
     assert found.faults == [(5, "content"), (6, "content")]
+    with pytest.raises(InputError, match="has no usable row"):
+        read("type,indicator\nurl,a.example,stray\n", columns={"url": "indicator"})

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.campaigns import SETTINGS, SPAN, campaign, generated, kinds, play, trial
 from covary.commands import Rescale
 from covary.join import segments
-from covary.query.campaigns import sample
+from covary.query.campaigns import excerpt
 from covary.snapshots.manifest import open_manifest
 from covary.snapshots.store import Store
 from covary_workers.cli import main
@@ -63,7 +63,7 @@ def test_a_row_is_true_and_is_judged_as_a_whole(covary, tmp_path):
 def test_what_is_read_is_bounded_and_the_past_shows_what_is_usual(covary, tmp_path, monkeypatch):
     monkeypatch.setattr(segments, "SEGMENT_BYTES", 20_000)
     for name, most in ("READ", 900), ("RECENT", 600), ("FLAGGED", 50), ("USUAL", 400):
-        monkeypatch.setattr(sample, f"MOST_{name}", most)
+        monkeypatch.setattr(excerpt, f"MOST_{name}", most)
     draw, topics = random.Random(0), MemoryTopics()
     traffic, urls = generated(5000, draw), campaign("look-alike domains", draw)
     traffic[-600::4] = [{"url": it} for it in urls]
@@ -71,7 +71,7 @@ def test_what_is_read_is_bounded_and_the_past_shows_what_is_usual(covary, tmp_pa
     drain(local_coordinator(topics, tmp_path, {"rounds.size": 100}), Rescale(3))
 
     store = Store(str(tmp_path))
-    read = sample.sample_of(store, manifest := open_manifest(store), 1)
+    read = excerpt.excerpt_of(store, manifest := open_manifest(store), 1)
     assert len(read.urls) <= 1050 and len(read.window.manifest.segments) < len(manifest.segments)
     assert read.examples["url"].to_pylist()[: read.recent] == [
         it["url"] for it in traffic[: -read.recent - 1 : -1]

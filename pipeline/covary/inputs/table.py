@@ -121,7 +121,8 @@ class Table:
         if plain_name(self._names[self.roles["url"]]) in INDICATOR_NAMES:
             # Such a column mixes kinds, and a mail address would be read as its provider's site.
             others = [bool(it and (_MAIL.fullmatch(it) or not is_url(it))) for it in urls.tolist()]
-            flag_rows(problems, pa.array(others), "content: {} is not a URL or a domain", urls)
+            reason = "content: {} is not a URL or a domain"
+            flag_rows(problems, pa.array(others, pa.bool_()), reason, urls)
         wild = pc.starts_with(urls, "*.")
         return pc.if_else(wild, pc.utf8_slice_codeunits(urls, 2), urls) if wild.true_count else urls
 

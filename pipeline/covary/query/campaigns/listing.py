@@ -12,9 +12,9 @@ from covary.errors import InputError
 from covary.features.featuriser import Featuriser
 from covary.join.keys import URL
 from covary.kpca.stage import NoveltyStage
+from covary.query.campaigns.excerpt import SLICES, excerpt_of
 from covary.query.campaigns.groups import Group, Pool, groups_of
 from covary.query.campaigns.patterns import pattern_of
-from covary.query.campaigns.sample import SLICES, sample_of
 from covary.query.campaigns.shapes import Campaign, Campaigns, CampaignUrl, Reason
 from covary.query.campaigns.traits import numbered, parts_of, traits_of
 from covary.query.flagged import ruled_bad, url_hashes
@@ -36,13 +36,16 @@ class Listing:
     """Groups do not depend on labels, so judging a campaign leaves it as it was."""
 
     def __init__(self, store: Store, manifest: Manifest, threads: int = 4) -> None:
-        self._sample = sample = sample_of(store, manifest, threads)
-        urls, size = sample.urls["url"].combine_chunks(), len(sample.urls)
+        self._excerpt = excerpt = excerpt_of(store, manifest, threads)
+        urls, size = excerpt.urls["url"].combine_chunks(), len(excerpt.urls)
         self._parts = parts = parts_of(urls)
-        self._hashes = url_hashes(sample.window, sample.urls)[:, URL]
-        self._visits = np.bincount(sample.owners, minlength=size)
-        self._recent = np.bincount(sample.owners[: sample.recent], minlength=size) > 0
-        self._flagged = np.bincount(sample.owners, sample.flagged, size) > 0
+        self._hashes = url_hashes(excerpt.window, excerpt.urls)[:, URL]
+        self._visits = np.bincount(excerpt.owners, minlength=size)
+        self._ages = np.ones(size)  # from 0 for the last seen, to 1 for those that are not recent
+        np.minimum.at(
+            self._ages, excerpt.owners, np.arange(len(excerpt.owners)) / (excerpt.recent or 1)
+        )
+        self._flagged = np.bincount(excerpt.owners, excerpt.flagged, size) > 0
         self._novelty = _novelty_ranks(store, manifest, urls)
         self._hosts = numbered(parts.host)
         suspicion = np.fmax(self._flagged, self._novelty - 0.5)
@@ -52,9 +55,9 @@ class Listing:
         members = np.concatenate([np.empty(0, np.int64), *(it.members for it in groups)])
         self._rows = np.zeros(size, np.int64)
         self._rows[members] = np.arange(len(members))
-        chosen = sample.urls.take(members)
-        self._verdicts = sample.window.verdicts(chosen)
-        self._overrides = sample.window.overrides(chosen["url"])
+        chosen = excerpt.urls.take(members)
+        self._verdicts = excerpt.window.verdicts(chosen)
+        self._overrides = excerpt.window.overrides(chosen["url"])
         ruled = ruled_bad(self._verdicts, self._overrides)
         self._bad, self._good = (np.array(ruled.fill_null(not it)) == it for it in (True, False))
         self._listed = sorted(filter(self._is_listed, groups), key=self._urgency, reverse=True)
@@ -62,7 +65,7 @@ class Listing:
     def page(self, limit: int) -> Campaigns:
         campaigns = list(map(self._campaign, self._listed[:limit]))
         return Campaigns(
-            self._sample.window.as_of, self._sample.recent, len(self._listed), campaigns
+            self._excerpt.window.as_of, self._excerpt.recent, len(self._listed), campaigns
         )
 
     def named(self, id: str) -> Campaigns:
@@ -85,15 +88,15 @@ class Listing:
         return bool(self._good[self._rows[group.members]].mean() >= 0.5)
 
     def _urgency(self, group: Group) -> tuple[bool, float]:
-        """What is known to be bad needs a person less, and what is known to be good not at all."""
-        bad = self._bad[self._rows[group.members]].mean()
-        lately = 0.25 + self._recent[group.members].mean()
-        return not self._is_good(group), group.weight * (1 - bad / 2) * lately
+        """What is judged or is over needs a person less, and what is good not at all."""
+        judged = (self._bad | self._good)[self._rows[group.members]].mean()
+        lately = 0.15 + np.mean(16 ** -self._ages[group.members])
+        return not self._is_good(group), group.weight * (1 - 0.8 * judged) * lately
 
     def _reasons(self, group: Group) -> list[Reason]:
         holds: dict[Reason, bool] = {
             "flagged": self._flagged[group.members].mean() >= 0.5,
-            "new": group.rise >= _NEW and bool(self._recent[group.members].any()),
+            "new": group.rise >= _NEW and bool(self._ages[group.members].min() < 1),
             "novel": bool(np.median(self._novelty[group.members]) >= _NOVEL),
         }
         return [reason for reason, it in holds.items() if it]
@@ -104,15 +107,17 @@ class Listing:
         return pattern_of(parts.host.take(shown).to_pylist(), rests.to_pylist())
 
     def _campaign(self, group: Group) -> Campaign:
-        sample, parts = self._sample, self._parts
-        own = np.flatnonzero(np.isin(sample.owners, group.members))
-        members = np.array(list(dict.fromkeys(sample.owners[own].tolist())))
-        rows, times = self._rows[members], sample.times[own]
+        excerpt, parts = self._excerpt, self._parts
+        own = np.flatnonzero(np.isin(excerpt.owners, group.members))
+        members = np.array(list(dict.fromkeys(excerpt.owners[own].tolist())))
+        rows, times = self._rows[members], excerpt.times[own]
         times = times[~np.isnan(times)]
-        history = np.bincount(sample.slices()[own[own < sample.recent]], minlength=SLICES).tolist()
+        history = np.bincount(
+            excerpt.slices()[own[own < excerpt.recent]], minlength=SLICES
+        ).tolist()
         latest, before = sum(history[-3:]), sum(history[-6:-3])
         novelty = float(np.median(self._novelty[members]))
-        urls = sample.urls.select(["url", "probability"]).take(members).to_pydict() | {
+        urls = excerpt.urls.select(["url", "probability"]).take(members).to_pydict() | {
             "count": self._visits[members].tolist(),
             "flagged": self._flagged[members].tolist(),
             "verdict": self._verdicts.take(rows).to_pylist(),

@@ -16,6 +16,7 @@ from covary.features import url_parser
 from covary.features.buffers import byte_table, string_buffers, strings_at
 from covary.features.hashing import hash_strings
 from covary.features.urls import parse, registered_domains
+from covary.query.campaigns.spellings import families_of
 from covary.rows import Array
 
 LONGEST = 160  # characters of a host, a path or a query that are looked at
@@ -88,6 +89,9 @@ def _of_hosts(parts: Parts) -> Iterator[Found]:
     yield every, hash_strings(parts.domain)
     yield every, ending
     yield _grams(names)
+    rows, families = families_of(names.to_pylist())
+    # It stands for the several grams that a word would share, were it always spelt alike.
+    yield from [(rows, families.astype(np.uint64))] * GRAM
 
     words, named = _Words(names), np.flatnonzero(starts < stops)
     yield words.rows, words.hashes

@@ -24,7 +24,7 @@ _SEGMENTS_A_SHARD = 8  # which bounds the bytes, if examples are large
 _READ = "url", "probability", "flagged", "verdict", "time", "timestamp", "round", "identity"
 
 
-class Sample(NamedTuple):
+class Excerpt(NamedTuple):
     """The recent examples, those flagged before them, and a few more to show what was usual."""
 
     window: StoredWindow  # of the segments that were read
@@ -40,7 +40,7 @@ class Sample(NamedTuple):
         return SLICES - 1 - np.arange(self.recent) * SLICES // max(self.recent, 1)
 
 
-def sample_of(store: Store, manifest: Manifest, threads: int) -> Sample:
+def excerpt_of(store: Store, manifest: Manifest, threads: int) -> Excerpt:
     def window(segments: list[Segment]) -> StoredWindow:
         return StoredWindow(store, replace(manifest, segments=segments), threads)
 
@@ -73,7 +73,7 @@ def sample_of(store: Store, manifest: Manifest, threads: int) -> Sample:
     owners = np.argsort(order)[names.searchsorted(hashes[counted])]
     examples = rows.take(counted)
     urls = rows.take(chosen[latest[order]])
-    return Sample(held, urls, examples, owners, flagged[counted], times_of(examples), recent)
+    return Excerpt(held, urls, examples, owners, flagged[counted], times_of(examples), recent)
 
 
 def _split(manifest: Manifest) -> tuple[list[Segment], list[Segment]]:
