@@ -81,7 +81,7 @@ _LISTS = {
 }
 
 
-class Campaign(NamedTuple):
+class GeneratedCampaign(NamedTuple):
     number: int
     start: int  # the place of its first example in the feed
     end: int
@@ -124,7 +124,7 @@ class GeneratedFeed:
             size = BLOCK if count is None else count - start
             yield GeneratedBlock(examples[:size], campaigns[:size])
 
-    def campaign(self, number: int) -> Campaign:
+    def campaign(self, number: int) -> GeneratedCampaign:
         random = np.random.default_rng([self.seed, 1, number])
         wave = number % self.wave_every == self.wave_every - 1
         shape = random.choice(_KIT_HOSTS) + random.choice(_KIT_PATHS)
@@ -139,7 +139,7 @@ class GeneratedFeed:
         start = (number + 1) * self.campaign_every
         end = start + (1 if wave else 2) * self.campaign_every
         share = 0.35 if wave else random.uniform(0.02, 0.05)
-        return Campaign(number, start, end, share, shape, int(random.integers(1, len(_SOURCES))))
+        return GeneratedCampaign(number, start, end, share, shape, int(random.integers(1, len(_SOURCES))))
 
     def _block(self, start: int) -> GeneratedBlock:
         random = np.random.default_rng([self.seed, 0, start])
