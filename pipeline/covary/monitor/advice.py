@@ -5,7 +5,7 @@ from covary.monitor.shapes import AlarmName
 ADVICE: dict[AlarmName, str] = {
     "error_rate": "Read the recent mistakes. If their labels are right, as in a new campaign, keep "
     "them: the model is learning from them. Until it has, use `covary override`.",
-    "input_shift": "Read the most novel examples. If they are a campaign, send labels for them. "
+    "input_shift": "Read the most novel examples. If they are in `covary campaigns`, judge them. "
     "If a producer has changed its format, fix the producer.",
     "labels_silent": "Check the labels' producer and topic, and whether labels are being rejected.",
     "labels_one_class": "Look for a producer that has stopped or always sends one label. "

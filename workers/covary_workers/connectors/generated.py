@@ -139,7 +139,9 @@ class GeneratedFeed:
         start = (number + 1) * self.campaign_every
         end = start + (1 if wave else 2) * self.campaign_every
         share = 0.35 if wave else random.uniform(0.02, 0.05)
-        return GeneratedCampaign(number, start, end, share, shape, int(random.integers(1, len(_SOURCES))))
+        return GeneratedCampaign(
+            number, start, end, share, shape, int(random.integers(1, len(_SOURCES)))
+        )
 
     def _block(self, start: int) -> GeneratedBlock:
         random = np.random.default_rng([self.seed, 0, start])
