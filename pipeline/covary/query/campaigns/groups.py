@@ -5,6 +5,8 @@ inside it than outside, every URL is scored by them, and the group is cut again 
 fall off most steeply. No two URLs are ever compared, so the work is linear in their number.
 """
 
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,6 +23,7 @@ _SKETCH = 24  # dimensions
 _SHARED = 0.2  # of a group, the least that has a trait of its profile
 _ONSETS = np.array([0.25, 0.5, 0.75, 0.9])  # the places at which a rise is looked for
 _UNSEEN = 100  # URLs with no trait, so that a group that is all of the traffic still stands out
+_LARGE = 500  # visits, beyond which more add little to a group's weight
 _MOST_VISITS = 5  # of one URL that add to a group's weight
 
 
@@ -64,20 +67,39 @@ def groups_of(pool: Pool) -> list[Group]:
 
 
 def _merged(pool: Pool, groups: list[Group]) -> list[Group]:
-    """Joins groups that rose together on the same hosts: they are the pages of one kit."""
-    merged: list[tuple[Group, set[int]]] = []
-    for group in groups:
-        hosts = set(pool.hosts[group.members].tolist())
-        for at, (other, theirs) in enumerate(merged):
-            same_hosts = len(hosts & theirs) >= max(3, len(hosts) / 3, len(theirs) / 3)
-            if same_hosts and abs(group.rise - other.rise) < 0.3:
-                members = np.union1d(other.members, group.members)
-                both = other._replace(members=members, weight=other.weight + group.weight)
-                merged[at] = both, theirs | hosts
-                break
-        else:
-            merged.append((group, hosts))
-    return [group for group, _ in merged]
+    """Joins groups that rose together, if they have the same hosts or alone have some traits."""
+    owners = np.arange(len(groups))
+    for some in *_on_same_hosts(pool, groups), *_with_own_traits(pool, groups):
+        if np.ptp([groups[at].rise for at in some]) < 0.3:
+            owners[np.isin(owners, owners[list(some)])] = owners[list(some)].min()
+    merged = []
+    for owner in np.unique(owners):
+        some = [groups[at] for at in np.flatnonzero(owners == owner)]
+        members = np.sort(np.concatenate([it.members for it in some]))
+        weight = sum(it.weight for it in some) / (1 + _size(pool, members) / _LARGE)
+        merged.append(some[0]._replace(members=members, weight=weight))
+    return merged
+
+
+def _on_same_hosts(pool: Pool, groups: list[Group]) -> Iterator[tuple[int, ...]]:
+    hosts = [set(pool.hosts[it.members].tolist()) for it in groups]
+    for (at, one), (other_at, other) in itertools.combinations(enumerate(hosts), 2):
+        if len(one & other) >= max(3, len(one) / 3, len(other) / 3):
+            yield at, other_at
+
+
+def _with_own_traits(pool: Pool, groups: list[Group]) -> Iterator[tuple[int, ...]]:
+    everywhere, holders, inside = (pool.visits > 0) @ pool.traits, defaultdict(list), Counter[int]()
+    for at, group in enumerate(groups):
+        held = pool.traits[group.members].sum(axis=0)
+        for trait in np.flatnonzero(held >= 0.8 * len(group.members)).tolist():
+            holders[trait].append(at)
+            inside[trait] += held[trait]
+    most = 0.15 * np.count_nonzero(pool.visits)
+    own = Counter(
+        tuple(some) for it, some in holders.items() if 0.8 * everywhere[it] <= inside[it] <= most
+    )
+    return (some for some, traits in own.items() if traits >= 3)
 
 
 def _size(pool: Pool, members: Array) -> float:
@@ -151,7 +173,7 @@ class _Search:
         burst = max(1 - np.ptp(np.quantile(places, [0.05, 0.95])) / 0.9 - 2 / count, 0)
         suspicion = np.average(pool.suspicion[members], weights=self._weights[members])
         # A rise shows that URLs belong together. Without one, only a sharp edge does.
-        cause = edge * rise + edge**2.5 * (0.12 + 0.25 * burst + 0.2 * suspicion)
+        cause = edge * rise**1.5 + edge**2.5 * (0.12 + 0.25 * burst + 0.2 * suspicion)
         merit = float(pattern * cause * (1 + own_domains) * (0.2 + places.max()))
         return Group(members, merit, float(rise), merit * _size(pool, members))
 
