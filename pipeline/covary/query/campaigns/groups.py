@@ -74,10 +74,10 @@ def _merged(pool: Pool, groups: list[Group]) -> list[Group]:
             owners[np.isin(owners, owners[list(some)])] = owners[list(some)].min()
     merged = []
     for owner in np.unique(owners):
-        some = [groups[at] for at in np.flatnonzero(owners == owner)]
-        members = np.sort(np.concatenate([it.members for it in some]))
-        weight = sum(it.weight for it in some) / (1 + _size(pool, members) / _LARGE)
-        merged.append(some[0]._replace(members=members, weight=weight))
+        parts = [groups[at] for at in np.flatnonzero(owners == owner)]
+        members = np.sort(np.concatenate([it.members for it in parts]))
+        weight = sum(it.weight for it in parts) / (1 + _size(pool, members) / _LARGE)
+        merged.append(parts[0]._replace(members=members, weight=weight))
     return merged
 
 
