@@ -47,7 +47,7 @@ def _one_run(bench):
 
 
 @contextlib.contextmanager
-def _stamped_topics(bench):
+def stamped_topics(bench):
     with new_topics(bench) as settings:
         topic = {"num_partitions": 4, "configs": {"message.timestamp.type": "LogAppendTime"}}
         with KafkaAdminClient(bootstrap_servers=bench.kafka) as admin:
@@ -56,7 +56,7 @@ def _stamped_topics(bench):
 
 
 def _pipeline(bench, release):
-    with _stamped_topics(bench) as settings:
+    with stamped_topics(bench) as settings:
         quick = environment_of(settings) | {"COVARY_KAFKA_CLIENT": "confluent-kafka"}
         covary("feed", inputs.csv_file(bench.inputs, _LEARNED), "--label-delay", 1000, env=quick)
         with Pipeline(bench, settings, release=release) as pipeline:
@@ -84,7 +84,7 @@ def _pipeline(bench, release):
 
 
 def _bare(bench, state):
-    with _stamped_topics(bench) as settings:
+    with stamped_topics(bench) as settings:
         command = [sys.executable, "-m", "benchmarks.speed.peers", "scoring"]
         with Running([bench.kafka, settings.group, state], bench.new_path(), command=command):
             with _Feeds(bench, settings).at(500):

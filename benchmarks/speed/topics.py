@@ -46,9 +46,10 @@ def filled(bench, rows, *flags, **changes):
 class Pipeline(Running):
     """`covary run`, watched through its API."""
 
-    def __init__(self, bench, settings, *flags, release=None):
+    def __init__(self, bench, settings, *flags, release=None, state=None):
         """`release` is the checkout of an earlier Covary, to run in place of this one."""
-        self.state, environment = bench.new_path(), environment_of(settings) | importing(release)
+        self.state = state or bench.new_path()
+        environment = environment_of(settings) | importing(release)
         command = ["run", "--state", self.state, "--http", "127.0.0.1:0", *flags]
         super().__init__(command, bench.new_path(), environment)
         self.url = self.until(lambda: re.search(r"http://[0-9.:]+", self.log.read_text()))[0]

@@ -22,9 +22,9 @@ SETTINGS = {
 
 
 class Pipeline:
-    def __init__(self, folder, settings=SETTINGS):
-        self.folder, self.topics = folder, MemoryTopics()
-        self.topics.now = round(1000 * time.time())
+    def __init__(self, folder, settings=SETTINGS, topics=None):
+        self.folder, self.topics = folder, topics or MemoryTopics()
+        self.topics.now = max(self.topics.now, round(1000 * time.time()))
         self.coordinator = local_coordinator(self.topics, folder / "state", settings)
         self.reporter = Reporter(publish=True)
         self.coordinator.watchers.append(self.reporter)
@@ -57,11 +57,11 @@ class Pipeline:
 
     def play(self, examples, label_source="analyst"):
         """Each is labelled at once. Returns when a snapshot holds them all."""
-        wanted = self.status().ledger["labels"]["joined"] + len(examples)
+        wanted = self.status().ledger["labels"]["received"] + len(examples)
         for example in examples:
             self.topics.send("features", example | {"label": None})
             self.topics.send("labels", example | {"source": label_source})
-        eventually(lambda: self.status().ledger["labels"]["joined"] == wanted)
+        eventually(lambda: self.status().ledger["labels"]["received"] == wanted)
         self.coordinator.snapshotter.soon()
         eventually(lambda: self.status().snapshot.round == self.status().round)
 

@@ -216,7 +216,7 @@ def test_it_says_when_contact_is_lost_and_finds_it_again(page, taught):
 
 def test_off_loopback_it_asks_for_the_token(page, taught):
     def enter(token):
-        page.get_by_label("Token").fill(token)
+        page.get_by_label("Token", exact=True).fill(token)
         page.get_by_role("button", name="Open").click()
 
     with taught.serving(locked=True) as address:

@@ -32,7 +32,7 @@ def test_replies_fit_the_openapi_document(shared):
         path for path, verbs in document["paths"].items() if "/api/" in path and "get" in verbs
     ]
     paths.remove("/api/flagged/export")  # which is not JSON
-    assert len(paths) == 8
+    assert len(paths) == 9
     for path in paths:
         described = document["paths"][path]["get"]["responses"]["200"]["content"]
         schema = described["application/json"]["schema"]

@@ -51,7 +51,7 @@ def test_each_control_has_taken_effect_when_it_returns(covary, live, monkeypatch
     assert after("rescale", 3)["shards"] == 3
     after("override", "block", "evil.example")
     after("override", "allow", "http://evil.example/fine")
-    assert covary("override", "list").split()[::3] == ["allow", "block"]
+    assert [it[:5] for it in covary("override", "list").splitlines()] == ["allow", "block"]
     assert after("override", "remove", "evil.example")["controls"]["overrides"] == 1
     events = live.http.get("/api/history").json()["events"]
     assert [event["name"] for event in events[:3]] == ["pause", "resume", "threshold"]

@@ -24,8 +24,10 @@ def label(live, action, **body):
 def visit(live, url):
     id = f"v{live.topics.now}"
     live.topics.send("features", {"id": id, "url": url})
-    live.coordinator.snapshotter.soon()
-    eventually(lambda: live.topics.predictions[-1]["id"] == id)
+    # The sink delivers at a snapshot.
+    eventually(
+        lambda: live.coordinator.snapshotter.soon() or live.topics.predictions[-1]["id"] == id
+    )
     return live.topics.predictions[-1]
 
 
@@ -124,3 +126,21 @@ def test_a_stopped_state_keeps_a_label_for_its_next_run(covary, tmp_path):
     assert "did not stop cleanly" in covary("label", "good", URL, *state, fails=True)
     assert "holds no snapshot" in covary("label", "bad", URL, "--state", tmp_path / "x", fails=True)
     assert not (tmp_path / "x").exists()
+
+
+@pytest.mark.parametrize("key", ["url", "id"])
+@pytest.mark.parametrize(("bad", "slip"), [(True, "good"), (False, "bad")])
+def test_an_undo_teaches_back_a_label_that_overruled_the_model(tmp_path, key, bad, slip):
+    topics, it = MemoryTopics(), example(1000, bad)
+
+    def probability_after(*commands):
+        topics.send("features", it | {"id": f"v{topics.now}" if commands else it["id"]})
+        drain(local_coordinator(topics, tmp_path, {"join.key": key}), *commands)
+        return topics.predictions[-1]["probability"]
+
+    send_labelled(topics, range(100))
+    drain(local_coordinator(topics, tmp_path, {"join.key": key}))
+    assert (probability_after() > 0.5) == bad
+    for action, flagged in (slip, not bad), ("retract", bad):
+        command = Label(action, (Subject(it["id"], it["url"]),), "analyst", 1.8e9, "me")
+        assert (probability_after(command) > 0.5) == flagged

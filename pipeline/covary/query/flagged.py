@@ -17,7 +17,7 @@ from covary.query.window import (
 )
 from covary.rows import Array
 
-_READ = ("url", "probability", "source", "context", "time", "timestamp", "round", "identity")
+READ = ("url", "probability", "source", "context", "time", "timestamp", "round", "identity")
 
 
 class Flagged:
@@ -26,7 +26,7 @@ class Flagged:
     def __init__(self, window: StoredWindow, since: float | None = None) -> None:
         """`since` is in seconds before the stream's latest time."""
         self.window = window
-        found = window.scan("examples", ["flagged", "verdict"], published_labels, _READ)
+        found = window.scan("examples", ["flagged", "verdict"], published_labels, READ)
         examples = newest_first(pa.concat_tables(found), "timestamp", "round", "identity")
         if since is not None:
             times, now = times_of(examples), window.manifest.progress.watermark.now

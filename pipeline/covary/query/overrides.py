@@ -3,7 +3,9 @@
 from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import astuple
 
+from covary.commands import OverrideKind
 from covary.model import overrides as model
 
 
@@ -18,3 +20,26 @@ class Overrides(Struct, frozen=True):
 
 def actions_of(it: model.Overrides) -> Overrides:
     return Overrides(it.url, it.domain, it.prefix or UNSET, it.range or UNSET)
+
+
+class OverrideRule(Struct, frozen=True):
+    """The last four are null in one that was set through /api/commands, or by version 0.1."""
+
+    action: Literal["allow", "block"]
+    kind: OverrideKind
+    value: str
+    time: float | None = None  # in epoch seconds, as is `expires`
+    author: str | None = None
+    note: str | None = None
+    expires: float | None = None
+
+
+def rules_of(overrides: model.Overrides) -> list[OverrideRule]:
+    """The newest first."""
+    rules = [
+        OverrideRule(action, kind, value, *(astuple(note) if note else ()))
+        for kind in model.KINDS
+        for value, action in getattr(overrides, kind).items()
+        for note in [overrides.notes.get(f"{kind} {value}")]
+    ]
+    return sorted(rules, key=lambda it: (-(it.time or 0), it.action, it.kind, it.value))

@@ -73,3 +73,36 @@ class Lookup(Struct, frozen=True):
     labels: list[HeldLabel]  # the latest that cover them or the URL, newest first
     verdict: Verdict | None  # as in `FlaggedUrl`
     override: str | None
+
+
+Reason = Literal["flagged", "sample", "uncertain"]
+
+
+class ToReview(Struct, frozen=True):
+    """No label or override covers it. All but `reason` are of its latest example."""
+
+    url: str
+    reason: Reason
+    probability: float
+    source: str | None
+    context: dict[str, Any] | None
+    last: float | None
+
+
+class Precision(Struct, frozen=True):
+    """The share that is bad of the distinct URLs that the model flagged, from a random sample."""
+
+    flagged: int
+    sample: int
+    bad: int  # in the sample, by any label or override; likewise `good`
+    good: int
+    estimate: float | None  # null until all of the sample is judged
+    low: float  # a 95% interval, which holds whatever the rest of the sample turns out to be
+    high: float
+
+
+class Review(Struct, frozen=True):
+    snapshot: AsOf
+    waiting: dict[Reason, int]
+    urls: list[ToReview]  # the first of the queue: one for each reason in turn
+    precision: Precision

@@ -1,9 +1,14 @@
 """The labels of a `Label` command, which enter the join as those of a topic do."""
 
+import numpy as np
 import pyarrow as pa
 
 from covary.batches import EXAMPLES, LABELS, batch_of, placed
 from covary.commands import Label
+from covary.join.logs import NO_LABEL
+from covary.join.segments import SegmentLog
+from covary.join.window import NewJoins
+from covary.rows import Array
 from covary.settings.pipeline import PipelineSettings
 from covary.stream.routing import Parcel, route
 from covary.stream.source import Records
@@ -29,3 +34,22 @@ def route_labels(command: Label, now: int, settings: PipelineSettings) -> list[P
     labels = placed(labels, [0] * size, range(size), [now] * size)
     records = Records(placed(batch_of(EXAMPLES, 0), [], [], []), labels, [])
     return route(records, settings.join, settings.shard_count)
+
+
+def undone(joined: NewJoins, source: int, kept: SegmentLog) -> tuple[Array, Array]:
+    """The ordinals and joins that teach back what this source's retracted labels had taught.
+
+    No learner can forget, so an undo would leave a slip of the finger in the model. Where the label
+    had overruled the model, and no other takes its place, the model is taught its own first answer.
+    """
+    at, before = joined.corrects, joined.corrected
+    relabelled = joined.ordinals[joined.joins["label"] != NO_LABEL]
+    chosen = (joined.joins["source"][at] == source) & (before["source"] == source)
+    chosen &= before["learned"] & ~np.isin(joined.ordinals[at], relabelled)
+    ordinals, joins = joined.ordinals[at[chosen]], before[chosen]
+    if not len(joins):
+        return ordinals, joins
+    scored = kept.fetch(ordinals, ["flagged", "override"])
+    joins["label"] = 1 - joins["label"]
+    back = (joins["label"] == scored["flagged"].to_numpy()) & np.array(scored["override"].is_null())
+    return ordinals[back], joins[back]

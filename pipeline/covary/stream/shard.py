@@ -16,6 +16,7 @@ from covary.model.scorer import SnapshotScorer
 from covary.rows import Array
 from covary.snapshots.formats import Manifest
 from covary.snapshots.store import Store
+from covary.stream.judging import undone
 from covary.stream.learning import ToLearn
 from covary.stream.progress import Orders, Progress, RoundCounts
 from covary.stream.routing import Parcel, gather, with_own_labels
@@ -97,6 +98,9 @@ class Shard:
             outcomes, good = self._judge(joined, kept.fetch(joined.ordinals, JUDGED))
             if not scorer.controls.paused:
                 to_learn.add_examples(kept.pieces(joined.ordinals[new]), joined.joins[new])
+            if labels and orders.controls and not scorer.controls.paused:  # they came by command
+                ordinals, joins = undone(joined, as_verdicts["source"][0], kept)
+                to_learn.add_examples(kept.pieces(ordinals), joins)
         urls, entries, (newest, oldest) = self._entries.teach(orders.entries)
         self._entries.end()
         if not scorer.controls.paused:

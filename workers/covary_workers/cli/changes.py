@@ -10,10 +10,10 @@ import msgspec
 
 from covary import commands
 from covary.errors import ConfigError, StateError
-from covary.query.shapes import Lookup
+from covary.query.shapes import Lookup, Review
 from covary_workers.cli.target import find_pipeline, state_of
 from covary_workers.cli.values import parse_text
-from covary_workers.http.requests import LabelReceipt, LabelRequest
+from covary_workers.http.requests import LabelReceipt, LabelRequest, OverrideRequest
 from covary_workers.telemetry.replies import Receipt
 
 if TYPE_CHECKING:
@@ -34,10 +34,12 @@ def user() -> str:
         return "unknown"
 
 
-def checked(kind: type[T], **fields: Any) -> T:
+def checked(kind: type[T], /, **fields: Any) -> T:
     """A request, refused as the server would refuse it."""
     try:
-        return msgspec.convert(fields, kind)
+        return msgspec.json.decode(msgspec.json.encode(fields), type=kind)
+    except UnicodeError:
+        raise ConfigError("an argument is not UTF-8 text") from None
     except msgspec.ValidationError as error:
         raise ConfigError(str(error)) from None
 
@@ -60,6 +62,19 @@ class Changes:
         from covary.query.lookup import lookup
 
         return self.read(lambda window: lookup(window, text))
+
+    def review(self, limit: int) -> Review:
+        if self.pipeline:
+            return self.pipeline.get(f"/api/review?limit={limit}", Review)
+        from covary.query.review import review
+
+        return self.read(lambda window: review(window, limit))
+
+    def override(self, request: OverrideRequest) -> Receipt:
+        if self.pipeline:
+            return self.pipeline.post("/api/overrides", request, Receipt)
+        _, window = self._leave(lambda window: request.command())
+        return Receipt(window.as_of.round, False)
 
     def label(self, request: LabelRequest) -> LabelReceipt:
         if self.pipeline:

@@ -1,8 +1,6 @@
 """The commands that steer a running pipeline. Each is some arguments, and the request they make."""
 
 import argparse
-import re
-from typing import Any
 
 import msgspec
 
@@ -10,13 +8,11 @@ from covary import commands
 from covary.errors import ConfigError
 from covary.monitor.shapes import OTHER
 from covary.settings.pipeline import KEY_GROUPS, Share
-from covary_workers.cli.layout import print_json, table
+from covary_workers.cli.layout import print_json
 from covary_workers.cli.target import add_target_arguments, need_pipeline
 from covary_workers.cli.terminal import inert
 from covary_workers.http.client import Client
 from covary_workers.telemetry.replies import Receipt, Status
-
-_BARE_DOMAIN = re.compile(r"[^/:?#]+")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,10 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             either = parser.add_mutually_exclusive_group(required=True).add_argument
             either("probability", nargs="?", type=_share, help="flag examples above this")
             either("--budget", type=_share, metavar="SHARE", help="false positives, such as 0.1%%")
-        case "override":
-            add("action", choices=("allow", "block", "remove", "list"))
-            add("value", nargs="?", metavar="URL|DOMAIN", help="a domain covers its subdomains")
-            add("--kind", choices=("url", "domain"), help="default: a domain if it is a bare name")
         case "rollback":
             add("snapshot", type=int, metavar="ROUND", help="one that `covary snapshots` lists")
             add(
@@ -54,12 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.command == "override" and (arguments.action == "list") == bool(arguments.value):
-        raise ConfigError("give `override list`, or allow, block or remove with a URL or a domain")
     pipeline = need_pipeline(arguments)
-    if arguments.command == "override" and arguments.action == "list":
-        _list_overrides(pipeline, arguments.json)
-        return
     request, outcome = _request(arguments)
     if isinstance(request, commands.Rollback):
         _check_sources(pipeline, request.without)
@@ -82,11 +69,6 @@ def _request(given: argparse.Namespace) -> tuple[commands.Request, str]:
             rule = f"is {given.probability}"
             rule = f"follows {100 * given.budget:g}% false positives" if given.budget else rule
             return commands.Threshold(given.probability, given.budget), f"the threshold {rule}"
-        case "override":
-            kind: Any = given.kind or ("domain" if _BARE_DOMAIN.fullmatch(given.value) else "url")
-            fate = {"allow": "is allowed", "block": "is blocked", "remove": "has no override"}
-            outcome = f"the {kind} {given.value} {fate[given.action]}"
-            return commands.Override(given.action, kind, given.value), outcome
         case "rollback":
             relearn = bool(given.without) if given.relearn is None else given.relearn
             outcome = f"the model is back at snapshot {given.snapshot}"
@@ -112,15 +94,6 @@ def _check_sources(pipeline: Client, names: tuple[str, ...]) -> None:
                 else "none names its source"
             )
             raise ConfigError(f"no label from {name!r} has joined an example; {seen}")
-
-
-def _list_overrides(pipeline: Client, as_json: bool) -> None:
-    rules = pipeline.get("/api/overrides", dict[str, dict[str, str]])
-    rows = [(action, kind, value) for kind in rules for value, action in rules[kind].items()]
-    if as_json:
-        print_json(rules)
-    elif rows:
-        print(table(sorted(rows), left=(0, 1, 2)))
 
 
 def _share(text: str) -> float:

@@ -58,7 +58,7 @@ def _limit(changes: Changes, receipt: LabelReceipt, given: argparse.Namespace) -
     now = changes.lookup(given.subject)
     standing = ruling(now.verdict, now.override)
     if given.action == "retract":
-        return f"it is now decided by {standing or 'the model, which keeps what it has learned'}"
+        return f"it is now decided by {standing or 'the model'}"
     if now.override:
         return f"an override outranks every label: {now.override}"
     if now.verdict and now.verdict.label != (given.action == "bad"):

@@ -10,9 +10,10 @@ import msgspec
 from fastapi import FastAPI, HTTPException, Request, Response
 
 from covary import commands
+from covary.model.override_checks import check
 from covary.query.window import StoredWindow
 from covary.snapshots.store import Store
-from covary_workers.http.requests import LabelReceipt, LabelRequest
+from covary_workers.http.requests import LabelReceipt, LabelRequest, OverrideRequest
 from covary_workers.http.routes import MAX_BODY, json_reply, read_body
 from covary_workers.http.spec import Spec
 from covary_workers.telemetry.replies import Receipt
@@ -31,8 +32,20 @@ def add_changes(
     async def command(request: Request) -> Response:
         """Always needs the token."""
         wanted = await _body(request, commands.Request, "a command", MAX_COMMAND)
+        if isinstance(wanted, commands.Override) and wanted.action != "remove":
+            check(wanted.kind, wanted.value)
         report()
         return json_reply(await _carry_out(submit(wanted), report))
+
+    @app.post("/api/overrides", openapi_extra=spec.of(Receipt, OverrideRequest))
+    async def override(request: Request) -> Response:
+        """Always needs the token."""
+        wanted: OverrideRequest = await _body(request, OverrideRequest, "an override", MAX_BODY)
+        if not wanted.confirmed and (question := await asyncio.to_thread(wanted.question)):
+            raise HTTPException(409, question)
+        command = await asyncio.to_thread(wanted.command)
+        report()
+        return json_reply(await _carry_out(submit(command), report))
 
     @app.post("/api/labels", openapi_extra=spec.of(LabelReceipt, LabelRequest))
     async def label(request: Request) -> Response:

@@ -16,7 +16,7 @@ _COMMAND_SECONDS = 90  # longer than the server waits for a command, so that its
 
 class Client:
     def __init__(self, address: Address, token: str | None) -> None:
-        self.address, self._token = address, token
+        self.address, self.token = address, token
 
     @staticmethod
     def of_state(state: str) -> "Client | None":
@@ -46,7 +46,7 @@ class Client:
         return self._call("POST", path, encoded, kind, _COMMAND_SECONDS)
 
     def _call(self, method: str, path: str, body: bytes | None, kind: Any, timeout: float) -> Any:
-        headers = {"authorization": f"Bearer {self._token}"} if self._token else {}
+        headers = {"authorization": f"Bearer {self.token}"} if self.token else {}
         connection = http.client.HTTPConnection(*self.address, timeout=timeout)
         try:
             connection.request(method, path, body, headers | {"content-type": "application/json"})
@@ -62,7 +62,7 @@ class Client:
         finally:
             connection.close()
         if response.status == 401:
-            fault = "refused the token" if self._token else "needs its token"
+            fault = "refused the token" if self.token else "needs its token"
             raise ConfigError(f"the pipeline at {self.address} {fault}: set {cards.TOKEN_VARIABLE}")
         if response.status != 200:
             raise (UnavailableError if response.status >= 500 else ConfigError)(reply.detail)

@@ -12,7 +12,8 @@ from covary.commands import Label
 from covary.query.exports import Format, export
 from covary.query.flagged import Flagged
 from covary.query.lookup import lookup
-from covary.query.shapes import FlaggedPage, Lookup
+from covary.query.review import review
+from covary.query.shapes import FlaggedPage, Lookup, Review
 from covary.query.window import StoredWindow
 from covary.snapshots.formats import Manifest
 from covary.snapshots.store import Store
@@ -86,6 +87,12 @@ def add_queries(app: FastAPI, spec: Spec, store: Store, newest: Callable[[], Man
             body = "".join(f"{line}\n" for line in lines)
         headers = {"covary-left-out": "; ".join(notes)} if notes else {}
         return Response(body, headers=headers, media_type=_TYPES.get(format, "text/plain"))
+
+    @app.get("/api/review", openapi_extra=spec.of(Review))
+    def review_queue(limit: Annotated[int, Query(ge=0, le=1000)] = 30) -> Response:
+        """The URLs that most need a label, and the precision that its sample measures."""
+        with reader.window() as window:
+            return json_reply(review(window, limit))
 
     @app.get("/api/lookup", openapi_extra=spec.of(Lookup))
     def look_up(query: Annotated[str, Query(min_length=1)]) -> Response:

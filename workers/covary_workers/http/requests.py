@@ -6,6 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta, Struct
 
 from covary import commands
+from covary.errors import ConfigError
+from covary.model.override_checks import check, is_broad, kind_of
+from covary.model.overrides import MAX_OVERRIDES
+from covary.settings import Duration, seconds
 from covary_workers.telemetry.replies import Receipt
 
 if TYPE_CHECKING:
@@ -16,6 +20,7 @@ MAX_LABELLED = 1000
 
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 Note = Annotated[str, Meta(max_length=1000)]
+_Value = Annotated[str, Meta(min_length=1, max_length=4096)]
 _Texts = Annotated[list[Annotated[str, Meta(min_length=1)]], Meta(max_length=MAX_LABELLED)]
 
 
@@ -40,6 +45,40 @@ class LabelRequest(Struct, frozen=True, forbid_unknown_fields=True):
         subjects = subjects_of(window, self.urls, self.ids, retracting)
         given = self.source, time.time(), self.author, self.note
         return commands.Label(self.action, subjects, *given)
+
+
+class OverrideRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """Set or remove overrides, all or none."""
+
+    action: Literal["allow", "block", "remove"]
+    values: Annotated[list[_Value], Meta(min_length=1, max_length=MAX_OVERRIDES)]
+    kind: commands.OverrideKind | None = None  # by default, as each value looks
+    expires: Duration | None = None  # from now
+    note: Note = ""
+    author: Name = "api"
+    confirmed: bool = False  # a rule as broad as `com` gets a 409 without it
+
+    def rules(self) -> tuple[tuple[commands.OverrideKind, str], ...]:
+        """Raises if a new one could never match."""
+        rules = tuple((self.kind or kind_of(it), it) for it in dict.fromkeys(self.values))
+        for rule in rules if self.action != "remove" else ():
+            check(*rule)
+        return rules
+
+    def question(self) -> str | None:
+        """What a person should confirm, if anything."""
+        broad = [it for kind, it in self.rules() if self.action != "remove" and is_broad(kind, it)]
+        if not broad:
+            return None
+        some = ", ".join(broad[:5]) + ", ..." * (len(broad) > 5)
+        return f"this would {self.action} every site under {some}, whoever owns it"
+
+    def command(self) -> commands.SetOverrides:
+        now = time.time()
+        if self.expires and (self.action == "remove" or not seconds(self.expires)):
+            raise ConfigError("an expiry is for a rule that is being set, and must be above 0")
+        ends = now + seconds(self.expires) if self.expires else None
+        return commands.SetOverrides(self.action, self.rules(), now, self.author, self.note, ends)
 
 
 class LabelReceipt(Receipt, frozen=True):

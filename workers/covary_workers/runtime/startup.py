@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from covary.commands import Reconfigure
 from covary.errors import ConfigError
+from covary.model.controls import Controls
+from covary.model.overrides import Overrides
 from covary.model.published import PublishedModel
 from covary.partitions import FILES
 from covary.settings.binding import MODEL_KEYS, STATE_KEYS, check_unchanged
@@ -20,7 +22,7 @@ from covary.snapshots.manifest import (
     write_manifest,
 )
 from covary.snapshots.parquet import read_table, write_state
-from covary.snapshots.plans import drop_plans
+from covary.snapshots.plans import commands_after, drop_plans
 from covary.snapshots.store import Store
 from covary.state import state_hash
 from covary.stream.progress import Progress
@@ -31,8 +33,9 @@ def prepare_state(
     store: Store, source: Source, settings: PipelineSettings, init_model: Store | None = None
 ) -> None:
     if not folders(store):
-        model = _model_of(init_model, settings) if init_model else PublishedModel(settings)
-        return _first_snapshot(store, source, model)
+        if init_model:
+            return _first_snapshot(store, source, *_carried_from(init_model, settings))
+        return _first_snapshot(store, source, PublishedModel(settings), Overrides())
     if init_model:
         logging.getLogger("covary").info("%s has a model already: --init-model is not used", store)
     manifest = open_manifest(store)
@@ -46,17 +49,23 @@ def prepare_state(
         )
 
 
-def _model_of(store: Store, settings: PipelineSettings) -> PublishedModel:
-    def load(manifest: Manifest) -> PublishedModel:
+def _carried_from(store: Store, settings: PipelineSettings) -> tuple[PublishedModel, Overrides]:
+    def load(manifest: Manifest) -> tuple[PublishedModel, Overrides]:
         check_unchanged(manifest.settings, settings, MODEL_KEYS, store)
-        return PublishedModel.restore(store, manifest, settings)
+        controls = Controls.restore(manifest.progress.controls)
+        if overrides := controls.with_overrides(commands_after(store, manifest.round)).overrides:
+            logging.getLogger("covary").info("taking %d overrides from %s", len(overrides), store)
+        return PublishedModel.restore(store, manifest, settings), overrides
 
     return open_snapshot(store, load)
 
 
-def _first_snapshot(store: Store, source: Source, model: PublishedModel) -> None:
+def _first_snapshot(
+    store: Store, source: Source, model: PublishedModel, overrides: Overrides
+) -> None:
     """Round 0, so that there is always a snapshot to recover from."""
     progress = Progress.new(model.settings, head_start=model.labels_learned)
+    progress.controls = replace(progress.controls, overrides=overrides)
     progress.cursor = source.open(progress.cursor)
     drop_plans(store)
     folder, state = new_folder(0), model.state()

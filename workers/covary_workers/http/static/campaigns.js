@@ -1,18 +1,16 @@
 // Campaigns: a row for each, and a dialog in which one is read and judged as a whole.
 
-import { get, post } from "./api.js";
+import { get } from "./api.js";
 import { opener } from "./details.js";
 import { $, el, fill, inert, spelled, table } from "./dom.js";
 import { clock, count, probability } from "./format.js";
+import { SOURCE, label } from "./judge.js";
 import { holdIfRead } from "./lists.js";
 import { ruling } from "./lookup.js";
-
-const label = (action, urls, note) => post("api/labels", { action, urls, note });
 
 const REST = 20; // times as long as the last query took
 const MOST_SHOWN = 500;
 const MOST_SENT = 1000;
-const SOURCE = "analyst";
 const ACTIONS = ["good", "bad"];
 
 let listed = [];
@@ -190,7 +188,7 @@ export function offerCampaigns() {
     if (busy || $("campaign-undo").ariaDisabled === "true") return;
     const actions = before ?? Array(opened.size).fill("retract");
     before = null;
-    judge(actions, "Undone. The model keeps what it has learned.");
+    judge(actions, "Undone.");
   });
   $("campaign-close").addEventListener("click", () => $("campaign").close());
 }

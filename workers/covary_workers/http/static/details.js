@@ -2,9 +2,14 @@
 
 import { get } from "./api.js";
 import { $, el, fill, inert, spelled } from "./dom.js";
+import { SOURCE, label, limits, oneAtATime } from "./judge.js";
 import { story } from "./lookup.js";
 
+const NO_URL = /[…*]$|^[\da-f.:]+\/\d+$/; // it is cut short, or an override's prefix or range
+
 let shown = "";
+let subject = null; // as it was looked up, with this source's `own` label
+let undo = "retract";
 let turn = 0;
 
 /** A button that opens the dialog. `id` is that of an example with this URL. */
@@ -17,21 +22,43 @@ export function opener(text, id) {
 }
 
 export async function showDetails(text, id) {
-  const mine = ++turn;
   setText(text);
+  [subject, undo] = [null, "retract"];
+  $("judging").hidden = true;
+  $("label-note").value = "";
+  fill($("judged"));
   fill($("story"), el("p.empty", "Looking it up…"));
   if (!$("details").open) $("details").showModal();
   // The lists cut a very long URL short, but its example is stored whole.
-  const query = text.endsWith("…") ? (id ?? text) : text;
+  await lookUp(text.endsWith("…") ? (id ?? text) : text);
+}
+
+async function lookUp(query) {
+  const mine = ++turn;
   try {
     const found = await get(`api/lookup?${new URLSearchParams({ query })}`, 120);
     if (mine !== turn) return;
     const named = found.predictions.find((it) => it.id === query);
     if (named?.url) setText(named.url);
+    const own = found.labels.find((it) => it.source === SOURCE && /url|id/.test(it.scope));
+    subject = { query, id: named && !named.url && named.id, own: ["good", "bad"][own?.label] };
+    $("judging").hidden = !found.total && (!/[.:]/.test(shown) || NO_URL.test(shown));
+    $("label-undo").ariaDisabled = !subject.own;
     fill($("story"), story(found));
   } catch (error) {
     if (mine === turn) fill($("story"), el("p.empty.bad", spelled(`Not read: ${error.message}`)));
   }
+}
+
+async function judge(asked) {
+  const { query, id, own } = subject;
+  if (asked === "undo" && !own) return;
+  const [action, mine] = [asked === "undo" ? undo : asked, turn];
+  const receipt = await label(action, id ? [] : [shown], $("label-note").value, id ? [id] : []);
+  if (mine !== turn) return;
+  undo = (asked !== "undo" && own !== asked && own) || "retract";
+  fill($("judged"), asked === "undo" ? "Undone." : [`Labelled ${action}.`, limits(receipt)]);
+  await lookUp(query);
 }
 
 function setText(text) {
@@ -64,6 +91,10 @@ export function offerDetails() {
     const { text, id } = button.dataset;
     showDetails(decodeURIComponent(text), id && decodeURIComponent(id));
   });
+  for (const action of ["bad", "good", "undo"]) {
+    const run = () => oneAtATime($("judging"), $("judged"), () => judge(action));
+    $(`label-${action}`).addEventListener("click", run);
+  }
   $("copy").addEventListener("click", copy);
   $("close").addEventListener("click", () => $("details").close());
   $("details").addEventListener("close", () => {

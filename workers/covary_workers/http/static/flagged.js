@@ -93,4 +93,6 @@ export function offerFlagged() {
     });
   }
   $("export").addEventListener("click", save);
+  // Only when a URL's dialog is open. A review would otherwise read the window at every key.
+  document.addEventListener("judged", () => $("details").open && load());
 }

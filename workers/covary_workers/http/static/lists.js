@@ -4,8 +4,6 @@ import { opener } from "./details.js";
 import { $, el, fill, inert, sourceName, table } from "./dom.js";
 import { count, fixed, probability } from "./format.js";
 
-const MOST_OVERRIDES = 200;
-
 /** Whether the list is being read, in which case its card says that it is held. */
 export function holdIfRead(list) {
   const selection = getSelection();
@@ -66,25 +64,3 @@ const blame = ({ override, label_source }) => [
   override && el("small.warn.under", "by override: ", inert(override)),
   label_source && el("small.under", "labelled by ", inert(label_source)),
 ].filter(Boolean);
-
-export function showOverrides(overrides) {
-  const rules = ["domain", "url"].flatMap((kind) =>
-    Object.entries(overrides[kind]).map(([value, action]) => [value, kind, action]),
-  );
-  const more = rules.length - MOST_OVERRIDES;
-  $("overrides").hidden = !rules.length;
-  fillList(
-    "rules",
-    table(
-      [["Name", "rest"], ["Covers"], ["Action"]],
-      rules
-        .slice(0, MOST_OVERRIDES)
-        .map(([value, kind, action]) => [
-          opener(value),
-          kind === "url" ? "this URL" : "the domain",
-          el(action === "block" ? "span.bad" : "span.good", action),
-        ]),
-    ),
-    more > 0 && el("small", `And ${count(more)} more: run `, el("code", "covary override list")),
-  );
-}

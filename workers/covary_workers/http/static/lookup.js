@@ -1,6 +1,6 @@
 // What Covary said of a URL, and the labels that cover it.
 
-import { el, inert, sourceName, table } from "./dom.js";
+import { el, inert, sourceName, spelled, table } from "./dom.js";
 import { clock, count, probability } from "./format.js";
 
 const CLASSES = ["good", "bad"];
@@ -49,8 +49,14 @@ export function story(found) {
     el("h2", "Labels"),
     scrolled(
       [["Source", "rest"], ["Came"], ["Said"], ["Covers"]],
-      labels.map(({ label, source, scope, time, outranked, excluded }) => [
-        el("div", sourceName(source), excluded && " (excluded)", outranked && " (outranked)"),
+      labels.map(({ label, source, scope, time, outranked, excluded, author, note }) => [
+        el(
+          "div",
+          sourceName(source),
+          excluded && " (excluded)",
+          outranked && " (outranked)",
+          author && el("small.under", spelled(`by ${author}${note ? `: ${note}` : ""}`)),
+        ),
         clock(time),
         label == null ? "retracted" : el(`span.${CLASSES[label]}`, CLASSES[label]),
         `the ${scope}`,

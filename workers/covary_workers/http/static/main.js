@@ -9,7 +9,9 @@ import { offerToExplain } from "./explain.js";
 import { followFlagged, offerFlagged } from "./flagged.js";
 import { clock } from "./format.js";
 import { showHeadlines, showState } from "./headlines.js";
-import { showLists, showOverrides } from "./lists.js";
+import { showLists } from "./lists.js";
+import { fetchOverrides, offerOverrides, showOverrides } from "./overrides.js";
+import { followReview, offerReview } from "./review.js";
 import { showTables } from "./tables.js";
 
 const POLL_MS = 1000;
@@ -26,7 +28,6 @@ let usualSpan = "#1h";
 let heardAt = null;
 let timer;
 let turn = 0;
-let overrides = {};
 
 const span = () => SPANS[location.hash] ?? SPANS[usualSpan];
 
@@ -48,13 +49,6 @@ async function poll() {
   timer = setTimeout(poll, POLL_MS);
 }
 
-/** There may be thousands, so they are fetched only after a command. */
-async function fetchOverrides({ controls, runtime }, { events }) {
-  const command = events.findLast(({ kind }) => kind === "command");
-  const version = [runtime.started, controls.overrides, command?.round].join();
-  if (version !== overrides.version) overrides = { version, rules: await get("api/overrides") };
-}
-
 function show(status, history, examples) {
   heardAt = Date.now() / 1000;
   setContact("live");
@@ -62,8 +56,9 @@ function show(status, history, examples) {
   showTables(status);
   followCampaigns(status);
   showLists(status, examples);
-  showOverrides(overrides.rules);
+  showOverrides();
   followFlagged(status);
+  followReview(status);
   // A note marks a feed that is played back, not live, so chart it by example, not by time.
   usualSpan = status.runtime.note ? "#examples" : "#1h";
   for (const button of $("spans").children) button.ariaPressed = SPANS[button.value] === span();
@@ -121,4 +116,6 @@ offerCampaigns();
 offerToExplain();
 offerDetails();
 offerFlagged();
+offerReview();
+offerOverrides();
 poll();

@@ -1,0 +1,117 @@
+"""`covary override`: allow or block URLs whatever the model says, and list those rules."""
+
+import argparse
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+from covary.errors import ConfigError, InputError
+from covary.model.override_checks import check, kind_of
+from covary.model.overrides import KINDS
+from covary.query.overrides import OverrideRule, Overrides, actions_of, rules_of
+from covary_workers.cli.changes import Changes, add_note_argument, checked, user
+from covary_workers.cli.layout import local_time, print_json, table
+from covary_workers.cli.target import add_target_arguments
+from covary_workers.cli.terminal import inert
+from covary_workers.http.requests import OverrideRequest
+
+_COMMENT = re.compile(r"(^|\s)#.*")
+_LARGEST_FILE = 2**21
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", choices=("allow", "block", "remove", "list"))
+    add(
+        "value",
+        nargs="?",
+        help="a URL, a domain, a prefix as a.example/b/*, or a range as 10.0.0.0/8",
+    )
+    add("--file", help="a file with one such value a line; `#` starts a comment")
+    add("--kind", choices=KINDS, help="default: as the value looks; a bare name is a domain")
+    add("--expires", metavar="7d", help="remove the rule after this long")
+    add_note_argument(parser)
+    add("--yes", action="store_true", help="do not ask about a rule as broad as `com`")
+    add("--details", action="store_true", help="for `list --json`: a list of rules, with notes")
+    add_target_arguments(parser)
+
+
+def run(given: argparse.Namespace) -> None:
+    if bool(given.value) + bool(given.file) != (given.action != "list"):
+        raise ConfigError(
+            "give `override list`, or allow, block or remove with a URL or a domain, or --file"
+        )
+    changes = Changes(given)
+    if given.action == "list":
+        return _list(changes, given)
+    fields = {name: getattr(given, name) for name in ("action", "kind", "note", "expires")}
+    request = checked(
+        OverrideRequest, values=_values(given), author=user(), confirmed=True, **fields
+    )
+    if not given.yes and (question := request.question()):
+        _ask(question)
+    receipt = changes.override(request)
+    if given.json:
+        return print_json(receipt)
+    rules = request.rules()
+    fate = {"allow": "is allowed", "block": "is blocked", "remove": "has no override"}[given.action]
+    named = "the {} {}".format(*rules[0]) if len(rules) == 1 else f"each of {len(rules):,} names"
+    until = f" for {given.expires}" if given.expires else ""
+    print(inert(changes.in_words(receipt, f"{named} {fate}{until}")))
+
+
+def _values(given: argparse.Namespace) -> list[str]:
+    if not given.file:
+        if given.action != "remove" and not given.kind and os.path.isfile(given.value):
+            raise ConfigError(f"{given.value} is a file: give --file, or else --kind")
+        return [given.value]
+    try:
+        with Path(given.file).open(encoding="utf-8-sig") as file:
+            text = file.read(_LARGEST_FILE + 1)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", "it is not UTF-8 text")
+        raise InputError(f"cannot read {given.file}: {cause}") from None
+    if len(text) > _LARGEST_FILE:
+        raise InputError(f"{given.file} is too long for overrides: send it as labels")
+    lines = enumerate((_COMMENT.sub("", line).strip() for line in text.split("\n")), 1)
+    values = {number: value for number, value in lines if value}
+    if not values:
+        raise InputError(f"{given.file} holds no rule")
+    for number, value in values.items() if given.action != "remove" else ():
+        try:
+            check(given.kind or kind_of(value), value)
+        except ConfigError as error:
+            raise InputError(f"{given.file}, line {number}: {error}; nothing was changed") from None
+    return list(values.values())
+
+
+def _ask(question: str) -> None:
+    if not sys.stdin.isatty():
+        raise ConfigError(f"{question}: give --yes if that is meant")
+    print(inert(f"{question}. Go on? [y/N] "), end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise ConfigError("nothing was changed")
+
+
+def _list(changes: Changes, given: argparse.Namespace) -> None:
+    brief = given.json and not given.details
+    if not changes.pipeline:
+        found = (actions_of if brief else rules_of)(changes.read(lambda it: it.controls.overrides))
+    elif brief:
+        found = changes.pipeline.get("/api/overrides", Overrides)
+    else:
+        found = changes.pipeline.get("/api/overrides?details=true", list[OverrideRule])
+    if given.json:
+        print_json(found)
+    elif isinstance(found, list) and found:
+        print(table(list(map(_row, found)), left=range(4)))
+
+
+def _row(it: OverrideRule) -> list[str]:
+    said = [f"by {it.author}, {local_time(it.time)}"] if it.time else []
+    if it.expires:
+        ended = it.expires <= time.time()
+        said.append(f"{'expired' if ended else 'until'} {local_time(it.expires)}")
+    return [it.action, it.kind, it.value, "; ".join([*said, *filter(None, [it.note])])]
