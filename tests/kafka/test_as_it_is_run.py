@@ -63,7 +63,7 @@ def test_the_empty_control_batch_that_compaction_leaves_is_passed(kafka_settings
         other.flush(60)
         return any(it.is_control_batch and not list(it) for it in batches_of(client, topic))
 
-    eventually(emptied, 30)
+    eventually(emptied, 180)  # a broker that is not ours may compact only every 15 s
     for name in CLIENTS:
         log = closing(KafkaLog(replace(settings, client=name)))
         assert set(read_ids(log, {Partition(topic, 0): 0}, 1)) == {"new"}
