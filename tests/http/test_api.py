@@ -32,12 +32,13 @@ def test_replies_fit_the_openapi_document(shared):
         path for path, verbs in document["paths"].items() if "/api/" in path and "get" in verbs
     ]
     paths.remove("/api/flagged/export")  # which is not JSON
-    assert len(paths) == 9
+    given = {"query": "e7", "snapshot": shared.status()["snapshot"]["round"]}
+    assert len(paths) == 10
     for path in paths:
         described = document["paths"][path]["get"]["responses"]["200"]["content"]
         schema = described["application/json"]["schema"]
         assert schema
-        reply = shared.http.get(path, params={"query": "e7"}).raise_for_status().json()
+        reply = shared.http.get(path, params=given).raise_for_status().json()
         jsonschema.validate(reply, schema | {"components": document["components"]})
     assert shared.http.get("/docs").status_code == 404
 

@@ -1,6 +1,7 @@
 """The operator's commands, as typed."""
 
 import dataclasses
+import io
 import json
 import re
 
@@ -84,6 +85,24 @@ def test_rolling_back_without_a_source(covary, live):
     assert live.status()["controls"]["excluded"] == ["vendor"]
     covary("admit", "vendor", *state)
     assert live.status()["controls"]["excluded"] == []
+
+
+def test_a_rollback_says_what_it_cannot_learn_again_and_asks(covary, tmp_path, monkeypatch):
+    with running(tmp_path, {"join.max_examples": 200}) as live:
+        then = live.status()["round"]
+        send_labelled(live.topics, range(300, 900))
+        eventually(lambda: live.status()["ledger"]["labels"]["joined"] == 900)
+        covary("resume", "--state", tmp_path)
+        eventually(lambda: live.status()["snapshot"]["round"] == live.status()["round"])
+        held = sum(it["held"] for it in live.status()["runtime"]["shards"])
+        assert 200 <= held < 600
+
+        monkeypatch.setattr("sys.stdin", answers := io.StringIO("n\ny\n"))
+        answers.isatty = lambda: True
+        words = "rollback", then, "--relearn", "--state", tmp_path
+        assert f"{600 - held} of the 600 labels" in covary(*words, fails=True)
+        assert "the model is back" in covary(*words)
+        assert "the model is back" in covary(*words, "--yes")
 
 
 def test_explain_takes_urls_and_files(covary, shared, tmp_path):

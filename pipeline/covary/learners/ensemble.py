@@ -185,7 +185,7 @@ class Ensemble:
         margins = self.combiner.new_parts(views.size, None)
         parts = np.reshape(parts, margins.shape)
         if self.signals and views.urls:
-            parts, entries = parts.copy(), ~parts.any(axis=1)
+            parts, entries = parts.copy(), np.count_nonzero(parts, axis=1) == 0
             if entries.any():  # their values on arrival are those of now
                 parts[entries] = self.score(views.take(np.flatnonzero(entries))).parts
             self.combiner.mark(parts, entries, assumed)

@@ -106,3 +106,10 @@ class Review(Struct, frozen=True):
     waiting: dict[Reason, int]
     urls: list[ToReview]  # the first of the queue: one for each reason in turn
     precision: Precision
+
+
+class Relearning(Struct, frozen=True):
+    """Labels of examples since a snapshot, up to the newest. List entries are not counted."""
+
+    learned: int
+    lost: int  # those of them whose examples are no longer held

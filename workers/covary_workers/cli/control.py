@@ -1,16 +1,19 @@
 """The commands that steer a running pipeline. Each is some arguments, and the request they make."""
 
 import argparse
+import logging
+import sys
 
 import msgspec
 
 from covary import commands
 from covary.errors import ConfigError
 from covary.monitor.shapes import OTHER
+from covary.query.shapes import Relearning
 from covary.settings.pipeline import KEY_GROUPS, Share
 from covary_workers.cli.layout import print_json
 from covary_workers.cli.target import add_target_arguments, need_pipeline
-from covary_workers.cli.terminal import inert
+from covary_workers.cli.terminal import confirm, inert
 from covary_workers.http.client import Client
 from covary_workers.telemetry.replies import Receipt, Status
 
@@ -36,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
                 action=argparse.BooleanOptionalAction,
                 help="learn the labels since then again (default: only with --without)",
             )
+            add("--yes", action="store_true", help="do not ask if some labels would be lost")
         case "admit":
             add("source", help="a label source that a rollback excluded")
         case "promote":
@@ -50,6 +54,8 @@ def run(arguments: argparse.Namespace) -> None:
     request, outcome = _request(arguments)
     if isinstance(request, commands.Rollback):
         _check_sources(pipeline, request.without)
+        if request.relearn:
+            _tell_of_loss(pipeline, request.snapshot, ask=not arguments.yes and sys.stdin.isatty())
     receipt = pipeline.post("/api/commands", request, Receipt)
     if arguments.json:
         print_json(receipt)
@@ -94,6 +100,21 @@ def _check_sources(pipeline: Client, names: tuple[str, ...]) -> None:
                 else "none names its source"
             )
             raise ConfigError(f"no label from {name!r} has joined an example; {seen}")
+
+
+def _tell_of_loss(pipeline: Client, snapshot: int, *, ask: bool) -> None:
+    """A script is only warned, since it cannot answer."""
+    found = pipeline.get(f"/api/relearning?snapshot={snapshot}", Relearning)
+    if not found.lost:
+        return
+    warning = (
+        f"{found.lost:,} of the {found.learned:,} labels since snapshot {snapshot} cannot be "
+        "learned again, since their examples have expired or been evicted"
+    )
+    if ask:
+        confirm(warning)
+    else:
+        logging.getLogger("covary").warning(warning)
 
 
 def _share(text: str) -> float:

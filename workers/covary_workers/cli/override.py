@@ -14,7 +14,7 @@ from covary.query.overrides import OverrideRule, Overrides, actions_of, rules_of
 from covary_workers.cli.changes import Changes, add_note_argument, checked, user
 from covary_workers.cli.layout import local_time, print_json, table
 from covary_workers.cli.target import add_target_arguments
-from covary_workers.cli.terminal import inert
+from covary_workers.cli.terminal import confirm, inert
 from covary_workers.http.requests import OverrideRequest
 
 _COMMENT = re.compile(r"(^|\s)#.*")
@@ -51,7 +51,9 @@ def run(given: argparse.Namespace) -> None:
         OverrideRequest, values=_values(given), author=user(), confirmed=True, **fields
     )
     if not given.yes and (question := request.question()):
-        _ask(question)
+        if not sys.stdin.isatty():
+            raise ConfigError(f"{question}: give --yes if that is meant")
+        confirm(question)
     receipt = changes.override(request)
     if given.json:
         return print_json(receipt)
@@ -85,14 +87,6 @@ def _values(given: argparse.Namespace) -> list[str]:
         except ConfigError as error:
             raise InputError(f"{given.file}, line {number}: {error}; nothing was changed") from None
     return list(values.values())
-
-
-def _ask(question: str) -> None:
-    if not sys.stdin.isatty():
-        raise ConfigError(f"{question}: give --yes if that is meant")
-    print(inert(f"{question}. Go on? [y/N] "), end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise ConfigError("nothing was changed")
 
 
 def _list(changes: Changes, given: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""What commands write to a terminal: log lines and progress, both on standard error."""
+"""What commands write to a terminal: log lines, questions and progress, all on standard error."""
 
 import contextlib
 import json
@@ -7,10 +7,18 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 
+from covary.errors import ConfigError
+
 
 def inert(text: str) -> str:
     """The text with control characters spelled out, so that a feed cannot drive the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def confirm(warning: str) -> None:
+    print(inert(f"{warning}. Go on? [y/N] "), end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise ConfigError("nothing was changed")
 
 
 class _Lines(logging.Handler):

@@ -11,11 +11,13 @@ from fastapi import FastAPI, HTTPException, Query, Response
 from covary.commands import Label
 from covary.query.exports import Format, export
 from covary.query.flagged import Flagged
+from covary.query.journal import relearning
 from covary.query.lookup import lookup
 from covary.query.review import review
-from covary.query.shapes import FlaggedPage, Lookup, Review
+from covary.query.shapes import FlaggedPage, Lookup, Relearning, Review
 from covary.query.window import StoredWindow
 from covary.snapshots.formats import Manifest
+from covary.snapshots.manifest import open_manifest
 from covary.snapshots.store import Store
 from covary_workers.http.routes import json_reply
 from covary_workers.http.spec import Spec
@@ -100,3 +102,9 @@ def add_queries(app: FastAPI, spec: Spec, store: Store, newest: Callable[[], Man
         reader.await_retractions()
         with reader.window() as window:
             return json_reply(lookup(window, query))
+
+    @app.get("/api/relearning", openapi_extra=spec.of(Relearning))
+    def relearning_from(snapshot: int) -> Response:
+        """What a rollback to the snapshot of that round could not learn again."""
+        with reader.window() as window:
+            return json_reply(relearning(window, open_manifest(store, snapshot)))
