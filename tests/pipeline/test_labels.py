@@ -309,3 +309,34 @@ def test_the_limit_holds_while_a_leader_is_down(topics, run, monkeypatch):
     monkeypatch.setattr(MemoryLog, "offer", lambda *given: [*offer(*given), down])
     topics.send("features", *(example(i, False) for i in range(300)))
     assert run({"join.max_examples": 50, "rounds.size": 10})[0]["waiting"] <= 70
+
+
+SITE = {"join.key": "url", "join.hold_back": 0, "rounds.size": 512, "shards": 1}
+WHOLE_SITE = {"url": "http://site.example/", "scope": "domain"}
+
+
+def visits(topics, name, paths, **more):
+    urls = (f"http://site.example/{path}" for path in paths)
+    sent = ({"id": f"{name}{i}", "url": url} | more for i, url in enumerate(urls))
+    topics.send("features", *sent, partition=0)
+
+
+def test_a_disputed_url_does_not_hide_the_older_ones_from_a_label_on_their_site(topics, run):
+    visits(topics, "old", range(100))
+    visits(topics, "new", ["hot"] * 70)
+    topics.send("labels", *({"url": "site.example/hot", "label": it} for it in (1, 0, 1)))
+    assert run(SITE)[0]["joined"] == 70
+    topics.send("labels", WHOLE_SITE | {"label": 1})
+    assert run(SITE)[0]["joined"] == 170
+
+
+@pytest.mark.parametrize(("changes", "reached"), [(1, True), (4, False)])
+def test_in_a_dispute_a_label_stops_at_a_run_that_outranks_it(topics, run, changes, reached):
+    """Such examples never settle, so each change would go through them all."""
+    topics.send("labels", *(WHOLE_SITE | {"label": i % 2} for i in range(1 + changes)))
+    run(SITE)
+    visits(topics, "old", ["old"])
+    visits(topics, "new", range(70), label=1 - changes % 2)
+    assert run(SITE)[0]["joined"] == 71
+    topics.send("labels", WHOLE_SITE | {"retract": True})
+    assert ("waiting" in run(SITE)[0]) == reached

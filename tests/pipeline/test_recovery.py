@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from covary.commands import Override, Pause, Rescale, Resume, Rollback, Threshold
+from covary.commands import Label, Override, Pause, Rescale, Resume, Rollback, Subject, Threshold
 from covary.errors import ConfigError, DamageError, LimitError, StateError, StoreError
 from covary.join import segments
 from covary.join.ledger import named
@@ -18,6 +18,7 @@ from covary.model.published import PublishedModel
 from covary.partitions import Cursor
 from covary.snapshots import sealed
 from covary.snapshots.manifest import folders, manifests
+from covary.snapshots.plans import owe_command
 from covary.snapshots.store import Store
 from covary.stream.learning import ToLearn
 from covary_workers.actors.pool import Actor, NoRoomError, StaleEpochError
@@ -29,7 +30,7 @@ from tests.pipeline.local import (
     local_coordinator,
     name_of,
 )
-from tests.pipeline.simulation import DoomedPool, Schedule, SlowWriter
+from tests.pipeline.simulation import DoomedPool, DoomedStore, Killed, Schedule, SlowWriter
 from tests.pipeline.streams import example, send_labelled
 
 
@@ -504,6 +505,59 @@ def test_a_rollbacks_snapshot_is_kept_only_while_a_fall_back_could_need_it(topic
     kept = rounds(Rollback(target))
     assert kept[3:] == [target]
     assert target not in rounds()
+
+
+def test_a_snapshot_from_before_a_rollback_does_not_prune_its_target(topics, tmp_path):
+    for start in 100, 110, 120:
+        send_labelled(topics, range(start, start + 10))
+        ending(topics, tmp_path, {"snapshots.history": "0s"})
+    schedule = Schedule([("before write manifest", "C", 2)])
+    store = DoomedStore(str(tmp_path), schedule)
+    target = list(manifests(store))[2].round
+    send_labelled(topics, range(130, 140))
+    coordinator = local_coordinator(topics, None, {"snapshots.history": "0s"}, store=store)
+
+    def roll_back_while_a_snapshot_is_written(_):
+        if coordinator.stats.state == "running" and not (coordinator.stats.lag or schedule.armed):
+            schedule.armed = True
+            coordinator.snapshotter._begin()
+            coordinator.submit(Rollback(target, without=("evil",)))
+
+    coordinator.watchers.append(roll_back_while_a_snapshot_is_written)
+    with pytest.raises(Killed):
+        coordinator.run()
+    progress = drain(local_coordinator(topics, tmp_path))
+    assert (progress.rolled_back_to, list(progress.controls.excluded)) == (target, ["evil"])
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("nth", [1, 2, 3])
+def test_labels_left_on_a_stopped_state_are_learned_once(topics, tmp_path, when, nth):
+    for name in "clean", "killed":
+        ending(topics, tmp_path / name)
+        for i, action in enumerate(["bad", "good", "bad"]):
+            label = Label(action, (Subject("e3"),), "analyst", 1.8e9 + i, "me")
+            owe_command(Store(str(tmp_path / name)), label)
+    schedule = Schedule([(f"{when} write plan", "C", nth)])
+    schedule.armed = True
+    with pytest.raises(Killed):
+        ending(topics, None, store=DoomedStore(str(tmp_path / "killed"), schedule))
+    assert ending(topics, tmp_path / "killed") == ending(topics, tmp_path / "clean")
+
+
+def test_many_labels_on_one_large_example_are_fetched_in_pieces(tmp_path, monkeypatch):
+    topics, sizes, inputs = MemoryTopics(), [], PublishedModel.inputs
+    topics.send("features", example(0, True) | {"html": "<p>" + " " * 4000})
+    topics.send("labels", *({"id": "e0", "label": i % 2} for i in range(60)), partition=0)
+
+    def noting(self, examples, *known):
+        sizes.append(examples.nbytes)
+        return inputs(self, examples, *known)
+
+    monkeypatch.setattr(PublishedModel, "inputs", noting)
+    monkeypatch.setattr(segments, "PIECE_BYTES", 10_000)
+    assert ending(topics, tmp_path, {"rounds.size": 64})[1]["labels"]["learned"] == 60
+    assert max(sizes) < 40_000
 
 
 def test_large_examples_are_learned_in_pieces_with_the_same_result(tmp_path, monkeypatch):

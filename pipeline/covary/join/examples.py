@@ -17,6 +17,7 @@ from covary.join.logs import (
     LABELLED_AT,
     NO_LABEL,
     OF_EXAMPLE,
+    ONLY,
     UNIT,
     UNSTATED,
     Logs,
@@ -27,14 +28,14 @@ from covary.join.logs import (
 from covary.rows import Array
 
 MOST_CHANGES = 3
-"""Of an example's class, by sources of one priority. Past that it is settled, and their labels pass
-it by, unless it is the newest that they cover. So labels that disagree cost linear time."""
+"""Of an example's class, by labels of one priority and scope. Past that it is settled, and they
+pass it by, unless it is the newest that they cover. So labels that disagree cost linear time."""
 
 MOST_LEARNED = 1000
 """Examples that one label teaches, the newest first. It joins the others for the metrics alone."""
 
-SETTLED_RUN = 64  # examples in a row, after which all older ones are taken to be settled too
-_HISTORY = 16  # joins of an example that are searched for changes
+CLOSED_RUN = 64  # examples in a row that a label passes by, after which it looks no further
+_JOINS, _VERDICTS = 16, 64  # of an example and of a key, that are searched for changes
 
 
 @lean
@@ -131,41 +132,69 @@ def meet_event_label(logs: Logs, since: int, example: int) -> None:
 
 
 @lean
-def _settled(logs: Logs, example: int, source: int) -> bool:
+def disputed(logs: Logs, index: Index, verdicts: Array, at: int, source: int) -> bool:
+    """Whether sources of this priority have often changed a key's verdict, up to the one `at`."""
+    changes = 0
+    for _ in range(_VERDICTS):
+        before = older(index, ONLY, at) if at >= 0 else -1
+        if before < 0:
+            break
+        if verdicts[at].label != verdicts[before].label:
+            changes += logs.priority[verdicts[at].source] == logs.priority[source]
+        at = before
+    return changes >= MOST_CHANGES
+
+
+@lean
+def _settled(logs: Logs, example: int, label: Any) -> bool:
     at, changes = newest(logs.joins, IDENTITY, logs.examples.keys[example, IDENTITY]), 0
-    for _ in range(_HISTORY):
+    own = rank(logs.priority, label.source, label.scope)
+    for _ in range(_JOINS):
         if at < 0 or logs.join[at].round < logs.example[example].round:
             break
-        by = logs.join[at].source
-        if by != ASSUMPTION and not logs.excluded[by]:
-            changes += logs.priority[by] == logs.priority[source]
+        changes += _rank_of(logs, at, own - 1) == own
         at = older(logs.joins, IDENTITY, at)
     return changes >= MOST_CHANGES
 
 
 @lean
-def _next_open(logs: Logs, chain: int, match: int, source: int) -> int:
-    """The next older example in a chain whose class this source may still change, or −1."""
-    for _ in range(SETTLED_RUN):
+def _rank_of(logs: Logs, at: int, default: int) -> int:
+    """That of a join, unless there is none, it is assumed, or its source is excluded."""
+    if at < 0 or logs.join[at].source == ASSUMPTION or logs.excluded[logs.join[at].source]:
+        return default
+    return rank(logs.priority, logs.join[at].source, logs.join[at].scope)
+
+
+@lean
+def _next_open(logs: Logs, chain: int, match: int, label: Any, in_dispute: bool) -> int:
+    """The next older example in a chain whose class this label may still change, or −1.
+
+    An example that outranks it never settles, so in a dispute that one is passed by too.
+    """
+    own = rank(logs.priority, label.source, label.scope)
+    for _ in range(CLOSED_RUN):
         match = older(logs.examples, chain, match)
-        if match < 0 or not _settled(logs, match, source):
+        if match < 0:
+            break
+        outranks = in_dispute and _rank_of(logs, outcome(logs, match), own) > own
+        if not (outranks or _settled(logs, match, label)):
             return match
     return -1
 
 
 @lean
-def fits(logs: Logs, chain: int, key: np.uint64, source: int) -> bool:
+def fits(logs: Logs, chain: int, key: np.uint64, label: Any, in_dispute: bool) -> bool:
     """Whether there is room for the two joins that a label may need for each of its examples."""
     room = min(len(logs.join), logs.base + len(logs.origins)) - logs.joins.bounds[END]
     match = newest(logs.examples, chain, key)
     while match >= 0 and room >= 0:
         room -= 2
-        match = _next_open(logs, chain, match, source)
+        match = _next_open(logs, chain, match, label, in_dispute)
     return room >= 0
 
 
 @lean
-def rejoin(logs: Logs, key: np.uint64, verdict: Any, standing: int) -> None:
+def rejoin(logs: Logs, key: np.uint64, verdict: Any, standing: int, in_dispute: bool) -> None:
     """Apply a new verdict, or a retraction, to the held examples that it covers.
 
     `standing` is the label now in force for the key, or `NO_LABEL`.
@@ -179,7 +208,7 @@ def rejoin(logs: Logs, key: np.uint64, verdict: Any, standing: int) -> None:
             if join.scope == verdict.scope and join.label != standing and not outranked:
                 _append(logs, match, NO_LABEL, verdict.source, 0.0, verdict.scope, False)
         decide(logs, match, logs.ledger[LEARNED] < most)
-        match = _next_open(logs, chain, match, verdict.source)
+        match = _next_open(logs, chain, match, verdict, in_dispute)
     if verdict.label != NO_LABEL:
         credit(logs, since, key, verdict)
 
@@ -188,10 +217,11 @@ def rejoin(logs: Logs, key: np.uint64, verdict: Any, standing: int) -> None:
 def rejoin_indirect(logs: Logs, news: Array, start: int) -> int:
     """Apply these rows of the table. Returns how far it got before it ran out of room."""
     for i in range(start, len(news)):
-        name, verdict = logs.table.keys[news[i], 0], logs.tabled[news[i]]
-        if not fits(logs, logs.chain_of[verdict.scope], name, verdict.source):
+        name, verdict = logs.table.keys[news[i], ONLY], logs.tabled[news[i]]
+        in_dispute = disputed(logs, logs.table, logs.tabled, news[i], verdict.source)
+        if not fits(logs, logs.chain_of[verdict.scope], name, verdict, in_dispute):
             return i
-        rejoin(logs, name, verdict, logs.tabled[newest(logs.table, 0, name)].label)
+        rejoin(logs, name, verdict, logs.tabled[newest(logs.table, ONLY, name)].label, in_dispute)
     return len(news)
 
 

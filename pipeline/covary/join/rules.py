@@ -7,6 +7,7 @@ from covary.join.chains import END, FIRST, link, newest, older
 from covary.join.examples import (
     credit,
     decide,
+    disputed,
     fits,
     labelled,
     meet_event_label,
@@ -125,7 +126,8 @@ def _admit(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
             return entry
 
     news = entry != DUPLICATE or lead > 0  # a higher priority may overrule more joins
-    if news and not fits(logs, KEY, key, label.source):
+    in_dispute = news and disputed(logs, logs.verdicts, logs.verdict, standing, label.source)
+    if news and not fits(logs, KEY, key, label, in_dispute):
         return -1
     if void:
         logs.ledger[EARLY] -= early
@@ -133,7 +135,7 @@ def _admit(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
     logs.ledger[REVERSED] += entry == CONFLICTING
     verdict = _log(logs, key, labels, i, entry == EARLY or (early and not void), news)
     if news and direct:
-        rejoin(logs, key, logs.verdict[verdict], label.label)
+        rejoin(logs, key, logs.verdict[verdict], label.label, in_dispute)
     return entry
 
 
@@ -149,7 +151,8 @@ def _retract(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
         return RETRACTIONS
     if UNSTATED < label.stated < old.stated:
         return RETRACTIONS
-    if not fits(logs, KEY, key, label.source):
+    in_dispute = disputed(logs, logs.verdicts, logs.verdict, standing, label.source)
+    if not fits(logs, KEY, key, label, in_dispute):
         return -1
     retraction = _log(logs, key, labels, i, False, True)
     other = _runner_up(logs, key)
@@ -159,9 +162,8 @@ def _retract(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
         logs.ledger[EARLY] -= 1
         logs.ledger[ORPHANED] += 1
     if label.scope == logs.direct:
-        rejoin(
-            logs, key, logs.verdict[retraction], logs.verdict[logs.verdicts.bounds[END] - 1].label
-        )
+        now = logs.verdict[logs.verdicts.bounds[END] - 1].label
+        rejoin(logs, key, logs.verdict[retraction], now, in_dispute)
     return RETRACTIONS
 
 

@@ -147,8 +147,9 @@ class SegmentLog:
             start, batch = self._batch_holding(int(wanted[done]))
             end = int(np.searchsorted(wanted, start + len(batch)))
             names = columns or [it for it in batch.column_names if it not in self._index_only]
-            parts.append(batch.select(names).take(wanted[done:end] - start))
-            size, done = size + parts[-1].get_total_buffer_size(), end
+            batch, at = batch.select(names), wanted[done:end] - start
+            parts.append(batch.take(at[: _fitting(batch, at)]))
+            size, done = size + parts[-1].get_total_buffer_size(), done + len(parts[-1])
             if size >= PIECE_BYTES or done == len(wanted):
                 rows = parts[0] if len(parts) == 1 else pa.concat_batches(parts)
                 places = order[first:done]
@@ -192,3 +193,13 @@ class SegmentLog:
             file = write_table(self._store, name, table, rows)
             self._written = Segment(file, self._kind, first, last, self._open_round, rows)
         return self._written
+
+
+def _fitting(batch: pa.RecordBatch, rows: Array) -> int:
+    """How many of these sorted rows fit in a piece. One that is asked for again is copied again."""
+    again = np.flatnonzero(np.diff(rows) == 0) + 1
+    if not len(again) or len(again) * batch.nbytes <= PIECE_BYTES:
+        return len(rows)
+    distinct, nth = np.unique(rows[again], return_inverse=True)
+    sizes = np.array([batch.slice(row, 1).nbytes for row in distinct.tolist()])
+    return int(again[sizes[nth].cumsum() > PIECE_BYTES].min(initial=len(rows)))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from covary.commands import Command
+from covary.commands import Command, Label
 from covary.errors import DamageError
 from covary.snapshots.formats import Plan
 from covary.snapshots.sealed import read_sealed, write_sealed
@@ -127,8 +127,22 @@ def lost_commands(store: Store, after: int) -> Iterator[list[Command]]:
     later = _later_commands(store, after)
     commands = _read_commands(store, later)
     if later:
+        # A crash may have come while they were being repeated, one to a round.
+        played = commands_of(store, range(after - len(commands), after + 1))
+        commands = list(_each_label_once(commands, played))
         write_sealed(store, _OWED, commands)
         store.delete_all(name for name in later if name != _OWED)
     yield commands
     if later:
         store.delete(_OWED)
+
+
+def _each_label_once(commands: list[Command], played: list[Command]) -> Iterator[Command]:
+    """A label's time tells it from others. Any other command does no harm if it comes twice."""
+    seen = {it for it in played if isinstance(it, Label)}
+    for command in commands:
+        if not isinstance(command, Label):
+            yield command
+        elif command not in seen:
+            seen.add(command)
+            yield command

@@ -28,9 +28,12 @@ class Pruner:
         self._settings = settings
         self._known: dict[str, Manifest] = {}  # they never change, so each is read once
 
-    def prune(self, newest: Manifest) -> None:
-        """Segments from rounds after `newest` are spared: a shard may hold them."""
-        kept = self._choose(newest)
+    def prune(self, newest: Manifest, undone: range | None) -> None:
+        """Segments from rounds after `newest` are spared: a shard may hold them.
+
+        `undone` runs from the last rollback's target to its own round, which may be after `newest`.
+        """
+        kept = self._choose(newest, undone)
         self._known = {manifest.folder: manifest for manifest in kept}
         store = self._store
         for folder in set(folders(store)) - set(self._known):
@@ -55,7 +58,7 @@ class Pruner:
         newest = newest_round(store)
         store.delete_all(name for name in store.names("segments") if round_of(name) > newest)
 
-    def _choose(self, newest: Manifest) -> list[Manifest]:
+    def _choose(self, newest: Manifest, undone: range | None) -> list[Manifest]:
         readable = [newest]
         for folder in folders(self._store):
             try:
@@ -66,6 +69,6 @@ class Pruner:
                 readable.append(manifest)
         chosen = worth_keeping([manifest.time for manifest in readable], self._settings)
         # A fall back to a snapshot between a rollback and its target repeats that rollback.
-        target, since = newest.progress.rolled_back_to, newest.progress.controls.learners_since
-        needed = target is not None and any(target < readable[i].round < since for i in chosen)
-        return [m for i, m in enumerate(readable) if i in chosen or (needed and m.round == target)]
+        if undone and any(readable[i].round in undone[1:] for i in chosen):
+            chosen |= {i for i, manifest in enumerate(readable) if manifest.round == undone.start}
+        return [readable[i] for i in sorted(chosen)]

@@ -115,7 +115,8 @@ class Snapshotter:
 
         # 5. Only now may outside tools see the offsets move, and older snapshots go.
         source.commit(manifest.progress.cursor)
-        self._pruner.prune(manifest)
+        target, since = epoch.progress.rolled_back_to, epoch.progress.controls.learners_since
+        self._pruner.prune(manifest, None if target is None else range(target, since))
         stats.snapshot_problem, stats.failures = None, 0
 
     @contextlib.contextmanager
