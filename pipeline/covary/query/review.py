@@ -48,12 +48,14 @@ def review(window: StoredWindow, limit: int) -> Review:
 
 def _decided_by_the_model(window: StoredWindow) -> tuple[pa.Table, pa.Table]:
     """The distinct URLs that it flagged, and those that it came nearest to flagging."""
-    least = _NEAR * window.manifest.progress.threshold
+    threshold = window.manifest.progress.threshold
 
     def choose(rows: pa.Table) -> Array:
         unruled = np.array(rows["verdict"].is_null()) & np.array(rows["override"].is_null())
         chosen, chance = unruled & (rows["flagged"].to_numpy() == 1), rows["probability"].to_numpy()
-        near = np.flatnonzero(unruled & ~chosen & (chance > least))
+        near = np.flatnonzero(
+            unruled & ~chosen & (chance > _NEAR * threshold) & (chance <= threshold)
+        )
         chosen[near[np.argsort(chance[near], kind="stable")[-_NEAREST:]]] = True
         return chosen
 
