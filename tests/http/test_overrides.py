@@ -90,6 +90,13 @@ def test_nonsense_is_refused(covary, shared, value, said):
     assert shared.status()["controls"]["overrides"] == 0
 
 
+@pytest.mark.parametrize(("expires", "said"), [("", "7d"), ("soon", "7d"), ("0s", "above 0")])
+def test_a_bad_expiry_makes_no_lasting_rule(covary, shared, expires, said):
+    line = "override", "block", "a.example", f"--expires={expires}", "--state", shared.state
+    assert said in covary(*line, fails=True)
+    assert shared.status()["controls"]["overrides"] == 0
+
+
 def test_a_file_is_one_command_and_a_broad_rule_asks(covary, live, tmp_path, monkeypatch):
     state, file = ("--state", live.state), tmp_path / "rules"
     file.write_text("# partners\na.example  # since May\n\n10.0.0.0/8\r\nb.example/c/*\nno good\n")

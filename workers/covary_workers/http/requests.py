@@ -9,7 +9,7 @@ from covary import commands
 from covary.errors import ConfigError
 from covary.model.override_checks import check, is_broad, kind_of
 from covary.model.overrides import MAX_OVERRIDES
-from covary.settings import Duration, seconds
+from covary.settings import seconds
 from covary_workers.telemetry.replies import Receipt
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class OverrideRequest(Struct, frozen=True, forbid_unknown_fields=True):
     action: Literal["allow", "block", "remove"]
     values: Annotated[list[_Value], Meta(min_length=1, max_length=MAX_OVERRIDES)]
     kind: commands.OverrideKind | None = None  # by default, as each value looks
-    expires: Duration | None = None  # from now
+    expires: str | None = None  # a duration from now, such as "7d"
     note: Note = ""
     author: Name = "api"
     confirmed: bool = False  # a rule as broad as `com` gets a 409 without it
@@ -75,7 +75,7 @@ class OverrideRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
     def command(self) -> commands.SetOverrides:
         now = time.time()
-        if self.expires and (self.action == "remove" or not seconds(self.expires)):
+        if self.expires is not None and (self.action == "remove" or not seconds(self.expires)):
             raise ConfigError("an expiry is for a rule that is being set, and must be above 0")
         ends = now + seconds(self.expires) if self.expires else None
         return commands.SetOverrides(self.action, self.rules(), now, self.author, self.note, ends)
