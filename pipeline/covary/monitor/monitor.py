@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from covary.codec import KINDS
-from covary.commands import Command, Label, Reconfigure
+from covary.commands import Command, Expire, Label, Reconfigure, SetOverrides
 from covary.join.ledger import ACCEPTED, JOINED, WAITING
 from covary.join.outcomes import OUTCOMES
 from covary.kpca.shift import ShiftAlarm
@@ -276,6 +276,8 @@ def _in_words(command: Command) -> tuple[str, str]:
     name = fields.pop("command")
     if isinstance(command, Reconfigure):
         return name, "restarted with other settings"
+    if isinstance(command, SetOverrides | Expire):
+        name, fields = "override", fields | {"time": None, "action": fields.get("action", "expire")}
     given = {k: v for k, v in fields.items() if v or type(v) is int}
     detail = ", ".join(f"{k} {msgspec.json.encode(v).decode()}" for k, v in given.items())
     return name, shortened(detail, _BRIEF)

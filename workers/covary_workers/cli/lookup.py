@@ -90,4 +90,4 @@ def _label(it: "HeldLabel") -> list[str]:
     notes += ["not in a snapshot yet"] * it.pending
     notes += [f"by {it.author}" + f": {it.note}" * bool(it.note)] if it.author else []
     said = {1: "bad", 0: "good", None: "retracted"}[it.label]
-    return [when(it.time), said, it.source or "(unnamed)", f"the {it.scope}", ", ".join(notes)]
+    return [when(it.time), said, it.source or "(unnamed)", f"the {it.scope}", "; ".join(notes)]

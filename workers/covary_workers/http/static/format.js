@@ -42,5 +42,6 @@ export const clock = known((seconds) => {
   const when = new Date(1000 * seconds);
   const time = when.toLocaleTimeString("en-GB");
   if (when.toDateString() === new Date().toDateString()) return time;
-  return `${when.toLocaleDateString("en-GB", { day: "numeric", month: "short" })} ${time}`;
+  const year = when.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+  return `${when.toLocaleDateString("en-GB", { day: "numeric", month: "short", year })} ${time}`;
 });

@@ -35,7 +35,7 @@ export function showLists({ novelty, windows, held_back }, { novel, mistakes }) 
     "mistakes",
     table(
       [["Example", "rest"], ["Was"], ["P(bad)", "number"]],
-      mistakes.map((each) => [
+      distinct(mistakes).map((each) => [
         el("div", example(each), blame(each)),
         each.label ? el("span.bad", "missed") : el("span.warn", "false alarm"),
         probability(each.probability, 2),
@@ -60,7 +60,15 @@ export function showLists({ novelty, windows, held_back }, { novel, mistakes }) 
   );
 }
 
-const blame = ({ override, label_source }) => [
+/** One label on a busy URL makes a mistake of each of its visits. */
+function distinct(mistakes) {
+  const key = ({ url, id, label }) => `${label} ${url ?? id}`;
+  const groups = Map.groupBy(mistakes, key).values();
+  return Array.from(groups, (same) => ({ ...same[0], times: same.length }));
+}
+
+const blame = ({ override, label_source, times }) => [
+  times > 1 && el("small.under", `${times} of the latest mistakes`),
   override && el("small.warn.under", "by override: ", inert(override)),
   label_source && el("small.under", "labelled by ", inert(label_source)),
 ].filter(Boolean);

@@ -62,7 +62,8 @@ async function send(request) {
   const { action, values } = request;
   const done = { allow: "Allowed ", block: "Blocked ", remove: "Removed " }[action];
   fill($("override-outcome"), done, values[1] ? `${count(values.length)} names` : inert(values[0]));
-  if (action !== "remove") $("override").reset();
+  const typed = $("override-value").value.trim(); // the next one may be half written by now
+  if (action !== "remove" && (!typed || typed === values[0])) $("override").reset();
   rules = await get("api/overrides?details=true");
   showOverrides(true);
 }
