@@ -93,6 +93,7 @@ def test_the_generated_feed_is_learned_and_its_wave_raises_the_shift_alarm(summa
     wave = GeneratedFeed().campaign(2)
     [raised] = totals["shift"]["raised_at"]
     assert wave.start < raised < wave.start + 1000
+    assert "alarm error_rate: " in notes and "labels from" not in notes  # a campaign is to blame
 
 
 def test_the_generated_list_is_late_and_incomplete_and_mostly_never_shows():
