@@ -127,7 +127,7 @@ def two_classes(size, bad_share):
 @pytest.mark.parametrize("entries_per_bad", [4, 40])
 def test_list_entries_leave_the_log_odds_those_of_the_traffic(entries_per_bad):
     bad = 0.02 * (1 + entries_per_bad)
-    random, y, signals = two_classes(40_000, bad / (bad + 0.98))
+    random, y, signals = two_classes(400_000, bad / (bad + 0.98))
     entries = (y > 0) & (random.random(len(y)) > 0.02 / bad)
     regression = Regression(2)
     regression.learn(0 * y, signals, y, np.ones(len(y)), np.where(entries, ENTRY, STATED))
@@ -135,7 +135,7 @@ def test_list_entries_leave_the_log_odds_those_of_the_traffic(entries_per_bad):
 
 
 def test_unlisted_bad_examples_bend_the_weights_less_when_their_labels_are_assumed():
-    random, y, signals = two_classes(40_000, 0.05)
+    random, y, signals = two_classes(400_000, 0.05)
     y[random.random(len(y)) < 0.3] = -1
     slopes = []
     for origin in STATED, ASSUMED:
