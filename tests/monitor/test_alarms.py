@@ -219,10 +219,10 @@ def test_the_wall_clock_and_the_broker_raise_alarms_with_no_round(tmp_path):
 def test_a_passing_failure_is_an_alarm(tmp_path, monkeypatch, owner, method, error, alarm):
     working, failures = getattr(owner, method), [error] * 2
 
-    def failing(self, *arguments):
+    def failing(self, *arguments, **named):
         if failures and coordinator.epoch.progress.round > 1:
             raise failures.pop()
-        return working(self, *arguments)
+        return working(self, *arguments, **named)
 
     monkeypatch.setattr(owner, method, failing)
     monkeypatch.setattr(recovery, "RETRY_SECONDS", 0)

@@ -92,16 +92,15 @@ def confusion(cells: Array, blocklist: bool, unit: float = 1.0) -> Confusion:
     return Confusion(good, bad, float(false_positives), true_positives)
 
 
-def threshold_for(budget: float, sample: FirstScores, blocklist: bool) -> float | None:
+def threshold_for(budget: float, sample: FirstScores, blocklist: bool, wild: int = 0) -> float | None:
     """Where the latest examples' false positives reach the budget. None while there are too few.
 
-    At most the later half is used, so that a new model's wild scores are soon forgotten.
+    The first `wild` are not used, nor more than the later half, so that early scores are forgotten.
     """
     if not blocklist:
         sample = FirstScores(*(column[sample.classes == GOOD] for column in sample))
-    count = min(
-        len(sample.bins) // 2, round((_PLENTY if blocklist else _PLENTY_OF_LABELS) / budget)
-    )
+    plenty = round((_PLENTY if blocklist else _PLENTY_OF_LABELS) / budget)
+    count = min(len(sample.bins) // 2, len(sample.bins) - wild, plenty)
     if count * budget < _ENOUGH:
         return None
     sample = sample.latest(count)

@@ -48,7 +48,9 @@ class FirstSeenTracker:
         if not budget or not (now or self._changes * _STEPS > len(self.urls)):
             return None
         self._changes = 0
-        return threshold_for(budget, self.urls.sample(self.due_through(progress)), self._blocklist)
+        sample = self.urls.sample(self.due_through(progress))
+        wild = len(self.urls.sample(progress.wild_through).bins) if progress.wild_through else 0
+        return threshold_for(budget, sample, self._blocklist, wild)
 
     def state(self) -> State:
         changes = {"changes": pa.table({"count": [self._changes]})}

@@ -13,6 +13,7 @@ from covary.join import ledger
 from covary.join.entries import Quota
 from covary.join.ledger import (
     ACCEPTED,
+    ASSUMED,
     ENTRIES_WAITING,
     EVICTED,
     EXCLUDED,
@@ -33,6 +34,10 @@ from covary.stream.watermark import Horizon, Mark, Watermark
 _STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
 _LEAD, _LEADS_IN_A_WAIT = 600_000, 8
 _WARM_UP = 1000  # good labels, after which a model with no budget to keep may flag
+
+# Bad labels come sooner than assumed good ones. So for one wait a new model's members learn from
+# bad examples alone, and for one more its combiner does. Its scores say nothing until then.
+_WILD_WAITS = 2
 
 
 class Orders(NamedTuple):
@@ -120,6 +125,7 @@ class Progress:
     relearning: Backlog = field(default_factory=Backlog)
     rolled_back_to: int | None = None
     warming_up: bool = False  # the model flags nothing yet
+    first_waits: tuple[int, ...] = ()  # the rounds that ended a new model's `_WILD_WAITS`
     indirect_news: bool = False  # the last round left verdicts for the next to apply
     pace: EntryPace = field(default_factory=EntryPace)
     lease: Lease | None = None  # the last plan's
@@ -162,6 +168,7 @@ class Progress:
             relearning=Backlog.restore(stored.relearning),
             rolled_back_to=stored.rolled_back_to,
             warming_up=stored.warming_up,
+            first_waits=stored.first_waits,
             indirect_news=stored.indirect_news,
             pace=EntryPace.restore(stored.pace),
             ledger=ledger.from_names(stored.ledger),
@@ -195,6 +202,7 @@ class Progress:
             relearning=self.relearning.stored(),
             rolled_back_to=self.rolled_back_to,
             warming_up=self.warming_up,
+            first_waits=self.first_waits,
             indirect_news=self.indirect_news,
             pace=self.pace.stored(),
             ledger=ledger.named(self.ledger),
@@ -230,6 +238,14 @@ class Progress:
     def lease_lags(self) -> bool:
         """Whether the next round's examples are scored by an older model than a snapshot's."""
         return self.lease is not None and not self.lease.waits
+
+    @property
+    def wild_through(self) -> int:
+        """The last round whose scores tell nothing of where the threshold should be."""
+        if len(self.first_waits) == _WILD_WAITS:
+            return self.first_waits[-1]
+        assuming = self.good_learned <= 2 * self.ledger[ASSUMED]  # real good labels come in time
+        return self.round if self.warming_up and assuming and not self.head_start else 0
 
     def labels_silent(self, join: JoinSettings) -> bool:
         last = self.last_label
@@ -298,7 +314,10 @@ class Progress:
 
     def follow_budget(self, threshold: float | None) -> None:
         """`threshold` keeps the budget, or is None if there is none or it cannot be told yet."""
-        if threshold is not None:
+        if self.wild_through == self.round:
+            if self.assumptions.done > max(self.first_waits, default=0):
+                self.first_waits += (self.round,)
+        elif threshold is not None:
             self.threshold, self.warming_up = threshold, False
         elif self.warming_up and not self.controls.budget and self.good_learned >= _WARM_UP:
             self.threshold, self.warming_up = self.controls.threshold, False
