@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import random
 import re
 import tempfile
 from pathlib import Path
@@ -11,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import covary
 import covary_workers
+from benchmarks import campaigns
 from covary_workers import cli
 from covary_workers.config import keys
 from tests.http import test_serve
@@ -184,8 +186,14 @@ def json_of_a_blocklist(folder):
     yield from json_keys("lookup", "b", "--state", folder)
 
 
+def json_of_campaigns(folder):
+    draw, urls = random.Random(0), [f"http://bank-{n}.test/unlock.php?u={n}" for n in range(100)]
+    campaigns.play(folder, campaigns.generated(2 * campaigns.SPAN, draw), urls, draw)
+    yield from json_keys("campaigns", "--state", folder)
+
+
 def json_output():
-    for run in json_of_files, json_of_a_pipeline, json_of_a_blocklist:
+    for run in json_of_files, json_of_a_pipeline, json_of_a_blocklist, json_of_campaigns:
         with tempfile.TemporaryDirectory() as folder:
             yield from run(folder)
 

@@ -65,7 +65,7 @@ class Subject(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     url: str | None = None
 
 
-class Label(_Command, frozen=True):
+class GiveLabels(_Command, frozen=True, tag="label"):
     """A person's labels, or their retraction. They do not come by the labels topic."""
 
     action: Literal["bad", "good", "retract"]
@@ -115,5 +115,5 @@ class Reconfigure(_Command, frozen=True):
 
 
 Request = Pause | Resume | Threshold | Override | Admit | Promote | Rollback | Rescale
-Submitted = Request | SetOverrides | Label
+Submitted = Request | SetOverrides | GiveLabels
 Command = Submitted | Expire | Reconfigure

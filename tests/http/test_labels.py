@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from covary.commands import Label, Subject
+from covary.commands import GiveLabels, Subject
 from covary.errors import StoreError
 from covary.snapshots.manifest import open_manifest
 from covary.snapshots.store import Store
@@ -92,8 +92,8 @@ def test_labels_are_played_again_after_a_kill_and_do_not_pass_for_a_live_list(tm
     topics.send("features", *(example(i, True) for i in range(200, 220)))
     progress = drain(
         local_coordinator(topics, tmp_path, settings),
-        Label("good", urls, "analyst", 1.8e9, "me"),
-        Label("retract", urls[-5:], "analyst", 1.8e9 + 1, "me"),
+        GiveLabels("good", urls, "analyst", 1.8e9, "me"),
+        GiveLabels("retract", urls[-5:], "analyst", 1.8e9 + 1, "me"),
     )
     assert progress.last_label == heard
     first, whole = {it["id"]: it for it in topics.predictions}, open_manifest(store)
@@ -142,5 +142,5 @@ def test_an_undo_teaches_back_a_label_that_overruled_the_model(tmp_path, key, ba
     drain(local_coordinator(topics, tmp_path, {"join.key": key}))
     assert (probability_after() > 0.5) == bad
     for action, flagged in (slip, not bad), ("retract", bad):
-        command = Label(action, (Subject(it["id"], it["url"]),), "analyst", 1.8e9, "me")
+        command = GiveLabels(action, (Subject(it["id"], it["url"]),), "analyst", 1.8e9, "me")
         assert (probability_after(command) > 0.5) == flagged

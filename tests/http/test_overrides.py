@@ -11,7 +11,7 @@ import pytest
 
 from covary.commands import Override, SetOverrides
 from covary.model.override_checks import kind_of
-from covary.model.overrides import Overrides
+from covary.model.overrides import OverrideTable
 from covary.snapshots.manifest import open_manifest
 from covary.snapshots.store import Store
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
@@ -22,7 +22,7 @@ def rules(action, *values, expires=None):
 
 
 def test_the_most_specific_rule_wins():
-    overrides = Overrides().after(rules("block", "a.example", "a.example/b/c/*", "10.0.0.0/8"))
+    overrides = OverrideTable().after(rules("block", "a.example", "a.example/b/c/*", "10.0.0.0/8"))
     allowed = "https://A.example/b/*", "a.example/b/c/d", "10.1.0.0/16", "2001:db8::/32"
     overrides = overrides.after(rules("allow", *allowed))
     expected = {
@@ -53,7 +53,7 @@ def test_a_rule_covers_the_host_that_a_browser_would_visit():
     pieces = itertools.product(schemes, slashes, hosts, joints, hosts)
     urls = [it for it in map("".join, pieces) if ada_url.check_url(it)]
     allow, block = (
-        Overrides().after(Override(it, "domain", "good.example")).match(pa.array(urls))
+        OverrideTable().after(Override(it, "domain", "good.example")).match(pa.array(urls))
         for it in ("allow", "block")
     )
     assert len(urls) > 10_000

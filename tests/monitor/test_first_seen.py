@@ -143,6 +143,16 @@ def test_a_new_model_flags_nothing_until_it_has_warmed_up(tmp_path, budget):
     assert sum(i % 20 > 0 for i in flagged) < 0.02 * 2500
 
 
+@pytest.mark.parametrize("budget", [None, 0.01])
+def test_a_warm_up_outlasts_the_waits_in_which_only_bad_labels_count(tmp_path, budget):
+    settings = {"predictions.false_positive_budget": budget, "join.assume_good_after": "20m"}
+    topics, settings = MemoryTopics(), BLOCKLIST | settings
+    blocklist_traffic(topics, range(2350))
+    assert status_after(topics, tmp_path, settings).controls.warming_up
+    blocklist_traffic(topics, range(2350, 4000))
+    assert not status_after(topics, tmp_path, settings).controls.warming_up
+
+
 def test_real_good_labels_end_a_warm_up_too(tmp_path):
     topics = MemoryTopics()
     topics.send("features", *(example(i, False, label=0) for i in range(1000)))

@@ -7,7 +7,7 @@ from covary.batches import EXAMPLES, batch_of
 from covary.commands import Admit, Override, Pause, Promote, Resume, Rollback, Threshold
 from covary.errors import ConfigError, StateError, StoreError
 from covary.join.ledger import named
-from covary.model.overrides import Overrides
+from covary.model.overrides import OverrideTable
 from covary.model.scorer import SnapshotScorer
 from covary.snapshots.store import Store
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
@@ -73,7 +73,7 @@ def test_an_override_decides_the_label_and_is_named(topics, run):
     ],
 )
 def test_a_url_cannot_pose_as_an_allowed_domain(url):
-    overrides = Overrides().after(Override("allow", "domain", "good.example"))
+    overrides = OverrideTable().after(Override("allow", "domain", "good.example"))
     assert overrides.match(pa.array([url, "ftp://a.good.example:21/"])) == [
         None,
         "allow domain good.example",

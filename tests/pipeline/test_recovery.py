@@ -9,7 +9,16 @@ from unittest import mock
 
 import pytest
 
-from covary.commands import Label, Override, Pause, Rescale, Resume, Rollback, Subject, Threshold
+from covary.commands import (
+    GiveLabels,
+    Override,
+    Pause,
+    Rescale,
+    Resume,
+    Rollback,
+    Subject,
+    Threshold,
+)
 from covary.errors import ConfigError, DamageError, LimitError, StateError, StoreError
 from covary.join import segments
 from covary.join.ledger import named
@@ -536,7 +545,7 @@ def test_labels_left_on_a_stopped_state_are_learned_once(topics, tmp_path, when,
     for name in "clean", "killed":
         ending(topics, tmp_path / name)
         for i, action in enumerate(["bad", "good", "bad"]):
-            label = Label(action, (Subject("e3"),), "analyst", 1.8e9 + i, "me")
+            label = GiveLabels(action, (Subject("e3"),), "analyst", 1.8e9 + i, "me")
             owe_command(Store(str(tmp_path / name)), label)
     schedule = Schedule([(f"{when} write plan", "C", nth)])
     schedule.armed = True

@@ -6,7 +6,7 @@ import pytest
 from covary import Model
 from covary.commands import Override, Promote, Rollback
 from covary.errors import ConfigError
-from covary.model.overrides import Overrides
+from covary.model.overrides import OverrideTable
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import example, send_labelled
 
@@ -55,9 +55,9 @@ def test_keys_fold_by_their_own_setting(tmp_path, version, uts46):
 
 def test_an_override_covers_a_host_as_it_folds_now_and_as_it_was_stored():
     urls = pa.array([FOLDED_LATELY, "evil.example", None])
-    rules = Overrides().after(Override("block", "domain", "evil.example"))
+    rules = OverrideTable().after(Override("block", "domain", "evil.example"))
     assert rules.match(urls) == ["block domain evil.example"] * 2 + [None]
     older = "xn--" + "ᵉvil".encode("punycode").decode() + ".example"
-    stored = Overrides(domain={older: "block"})
+    stored = OverrideTable(domain={older: "block"})
     assert stored.match(urls) == [f"block domain {older}", None, None]
-    assert stored.after(Override("remove", "domain", FOLDED_LATELY)) == Overrides()
+    assert stored.after(Override("remove", "domain", FOLDED_LATELY)) == OverrideTable()

@@ -59,6 +59,10 @@ def expected(name, folder):
         del resumed["status"]["flagged"], resumed["status"]["controls"]["threshold"]
     if name == "joined-by-domain":
         del then["resumed"]["status"]["label_delay"]  # it counted a label once for each example
+        # So it cannot be told whether this rate rests on a handful of labels.
+        then["read"]["snapshots"]["snapshots"][0]["recent_error_rate"] = None
+    for alarm in then["read"]["status"]["alarms"]:
+        del alarm["detail"]  # it is for people, and now gives the current figures
     return then
 
 

@@ -18,7 +18,7 @@ from covary.kpca.basis import Observation, observe
 from covary.kpca.budgeted import Estimate, learn
 from covary.kpca.exact import Spectrum
 from covary.kpca.inputs import LARGEST, prepare, uniform
-from covary.kpca.kernels import Kernel
+from covary.kpca.kernels import KernelFunction
 from covary.kpca.online import DensityMatrix
 from covary.kpca.sample import Sample
 from covary.rows import Array, Rows
@@ -203,7 +203,7 @@ class OnlineKernelPCA(_Online):
             past = np.vstack(parts)
         dots = safe_sparse_dot(past, past.T, dense_output=True)
         squares = dots.diagonal().copy()
-        kernel = Kernel(_KERNELS[self.kernel], self.gamma or 1.0, self.degree, self.coef0)
+        kernel = KernelFunction(_KERNELS[self.kernel], self.gamma or 1.0, self.degree, self.coef0)
         if not self.gamma:
             kernel = kernel.fitted(dots)
         gram = kernel.between(dots, squares, squares)

@@ -7,7 +7,7 @@ import numpy as np
 from covary.jit import kernel
 from covary.kpca.index import CentreIndex
 from covary.kpca.inputs import squared_lengths
-from covary.kpca.kernels import Kernel
+from covary.kpca.kernels import KernelFunction
 from covary.numeric.lanes import LANES, load, splat, store
 from covary.numeric.sparse import read_only
 from covary.numeric.thin import times
@@ -25,7 +25,7 @@ class Observation(NamedTuple):
 class Landmarks(CentreIndex):
     """The M points whose images span the basis."""
 
-    def __init__(self, centres: Rows, kernel: Kernel) -> None:
+    def __init__(self, centres: Rows, kernel: KernelFunction) -> None:
         super().__init__(centres)
         self.kernel = kernel
 

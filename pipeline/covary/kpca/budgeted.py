@@ -9,7 +9,7 @@ from covary.kpca.clusters import first_centres, follow
 from covary.kpca.directions import principal_directions
 from covary.kpca.index import CentreIndex
 from covary.kpca.inputs import squared_lengths
-from covary.kpca.kernels import Kernel
+from covary.kpca.kernels import KernelFunction
 from covary.kpca.moments import Moments
 from covary.kpca.sample import Sample
 from covary.kpca.tables import from_table, pop_rows, to_table
@@ -44,7 +44,7 @@ class Estimate(NamedTuple):
         stored = from_table(state["landmarks"])
         centres, whitener = pop_rows(stored), stored.pop("whitener")
         return Estimate(
-            Landmarks(centres, Kernel(**stored)),
+            Landmarks(centres, KernelFunction(**stored)),
             Directions(**from_table(state["directions"])),
             whitener,
             Moments(**from_table(state["recent"])),
@@ -83,7 +83,7 @@ def learn(old: Estimate | None, sample: Sample, count: int, settings: NoveltySet
     return Estimate(landmarks, directions, whitener, recent, lasting)
 
 
-def _start(kernel: Kernel, rows: Rows, count: int, settings: NoveltySettings) -> Estimate:
+def _start(kernel: KernelFunction, rows: Rows, count: int, settings: NoveltySettings) -> Estimate:
     centres, owners = first_centres(rows, settings)
     landmarks = Landmarks(centres, kernel)
     whitener = _whitener(landmarks)
@@ -97,8 +97,8 @@ def _remembered(recent: Moments, lasting: Moments, settings: NoveltySettings) ->
     return recent.towards(lasting, settings.memory)._replace(weight=recent.weight)
 
 
-def _suitable_kernel(old: Estimate | None, rows: Rows, settings: NoveltySettings) -> Kernel:
-    kernel = Kernel(settings.kernel, settings.gamma or 1.0, settings.degree)
+def _suitable_kernel(old: Estimate | None, rows: Rows, settings: NoveltySettings) -> KernelFunction:
+    kernel = KernelFunction(settings.kernel, settings.gamma or 1.0, settings.degree)
     if settings.gamma:
         return kernel
     kernel = old.landmarks.kernel if old else kernel

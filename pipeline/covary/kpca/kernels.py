@@ -14,7 +14,7 @@ _ROUNDING = 1e-13  # a squared distance below this share of a squared length is 
 _NARROWEST = 1e-24
 
 
-class Kernel(NamedTuple):
+class KernelFunction(NamedTuple):
     """exp(−γ‖x − y‖²) is `rbf`, x·y is `linear`, and (γ x·y + coef0)^degree is `polynomial`."""
 
     name: str
@@ -42,7 +42,7 @@ class Kernel(NamedTuple):
         exact = math.comb(columns + self.degree - (self.coef0 == 0), self.degree)
         return exact if exact < 2**53 else math.inf
 
-    def fitted(self, dots: Array) -> "Kernel":
+    def fitted(self, dots: Array) -> "KernelFunction":
         """With the γ that suits rows which have these dot products with each other.
 
         1/γ is the upper quartile of squared distances (`rbf`) or lengths (`polynomial`), which is

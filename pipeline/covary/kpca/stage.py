@@ -9,7 +9,7 @@ from covary.errors import ConfigError
 from covary.kpca.basis import Directions, Landmarks, Observation, observe
 from covary.kpca.budgeted import Estimate, learn
 from covary.kpca.inputs import prepare, uniform
-from covary.kpca.kernels import Kernel
+from covary.kpca.kernels import KernelFunction
 from covary.kpca.sample import Sample
 from covary.kpca.tables import from_table, pop_rows, to_table
 from covary.rows import Array, Rows
@@ -28,7 +28,7 @@ class Share(NamedTuple):
 class NewBasis(NamedTuple):
     since: int
     centres: Rows
-    kernel: Kernel
+    kernel: KernelFunction
     directions: Directions
 
 

@@ -27,7 +27,7 @@ LEAST_GRADIENT = 0.01
 """An example with a smaller logistic gradient is neither learned from nor sent."""
 
 
-class Steps(NamedTuple):
+class StepRule(NamedTuple):
     kind: int
     aggressiveness: float
     rate: float
@@ -45,7 +45,7 @@ class Additive(Member):
         kind = FIRST_ORDER.index(name)
         c, rate = float(settings.aggressiveness), float(settings.learning_rate)
         radius = float(settings.radius)
-        self.steps = Steps(kind, c, rate, radius, bool(settings.average) and kind != OGD)
+        self.steps = StepRule(kind, c, rate, radius, bool(settings.average) and kind != OGD)
         names = "weight", "timed_sum"
         self.table = WeightTable(bits, names, seen=0, scale=1, squared_norm=0, folds=0)
 
@@ -90,7 +90,7 @@ class Additive(Member):
 
 
 @kernel
-def _step_length(steps: Steps, m: float, h: float, seen: float) -> float:
+def _step_length(steps: StepRule, m: float, h: float, seen: float) -> float:
     """τ for a row of unit length with margin m and weight h."""
     loss, c = max(0.0, 1 - m), h * steps.aggressiveness
     if steps.kind == PERCEPTRON:
@@ -110,7 +110,7 @@ def _step_length(steps: Steps, m: float, h: float, seen: float) -> float:
 
 @kernel
 def _learn(
-    steps: Steps, table: Array, scalars: Array, rows: Rows, y: Array, h: Array
+    steps: StepRule, table: Array, scalars: Array, rows: Rows, y: Array, h: Array
 ) -> tuple[Array, Array]:
     indptr, indices, values = rows
     scores, acted = np.empty(len(y)), np.zeros((len(y), 1))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from covary import commands
 from covary.errors import ConfigError
-from covary.model.overrides import Overrides
+from covary.model.overrides import OverrideTable
 from covary.settings.pipeline import PipelineSettings
 from covary.snapshots.formats import StoredControls
 
@@ -19,7 +19,7 @@ class Controls(Struct, frozen=True):
     budget: float | None
     paused: bool = False
     excluded: tuple[str, ...] = ()  # label sources
-    overrides: Overrides = Overrides()
+    overrides: OverrideTable = OverrideTable()
     learners_since: int = 0  # the round of the last rollback, or change in which learners run
 
     @staticmethod
@@ -30,7 +30,7 @@ class Controls(Struct, frozen=True):
     @staticmethod
     def restore(it: StoredControls) -> "Controls":
         rules = it.url_overrides, it.domain_overrides, it.prefix_overrides, it.range_overrides
-        overrides = Overrides(*rules, it.override_notes)
+        overrides = OverrideTable(*rules, it.override_notes)
         switches = it.champion, it.threshold, it.budget, it.paused, it.excluded
         return Controls(*switches, overrides, it.learners_since)
 
@@ -52,7 +52,7 @@ class Controls(Struct, frozen=True):
                 return replace(self, overrides=self.overrides.after(command))
             case commands.Expire(time):
                 return replace(self, overrides=self.overrides.unexpired(time))
-            case commands.Label(source=source) if source in self.excluded:
+            case commands.GiveLabels(source=source) if source in self.excluded:
                 raise ConfigError(f"the label source {source!r} is excluded: see `covary admit`")
             case commands.Admit(source):
                 if source not in self.excluded:

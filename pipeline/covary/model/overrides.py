@@ -35,7 +35,7 @@ _WEB_SOCKET = r"(?i)^[\x00-\x20]*w[\t\n\r]*s[\t\n\r]*s?[\t\n\r]*:"
 _SEGMENT_END = re.compile(r"[/?]|$")
 
 
-class Overrides(Struct, frozen=True, dict=True):
+class OverrideTable(Struct, frozen=True, dict=True):
     url: Rules = {}
     domain: Rules = {}
     prefix: Rules = {}
@@ -45,7 +45,7 @@ class Overrides(Struct, frozen=True, dict=True):
     def __len__(self) -> int:
         return sum(len(getattr(self, kind)) for kind in KINDS)
 
-    def after(self, command: Override | SetOverrides) -> "Overrides":
+    def after(self, command: Override | SetOverrides) -> "OverrideTable":
         if isinstance(command, SetOverrides):
             named = command.rules
             note = OverrideNote(command.time, command.author, command.note, command.expires)
@@ -66,13 +66,13 @@ class Overrides(Struct, frozen=True, dict=True):
                 raise ConfigError(f"there is no override for the {kind} {value!r}")
             if len(rules[kind]) > MAX_OVERRIDES:
                 raise ConfigError(f"the limit is {MAX_OVERRIDES:,} {kind} overrides")
-        return Overrides(**rules, notes=notes)
+        return OverrideTable(**rules, notes=notes)
 
     @cached_property
     def next_expiry(self) -> float:
         return min((it.expires for it in self.notes.values() if it.expires), default=math.inf)
 
-    def unexpired(self, time: float) -> "Overrides":
+    def unexpired(self, time: float) -> "OverrideTable":
         gone = {name for name, it in self.notes.items() if it.expires and it.expires <= time}
         rules = {
             kind: {v: it for v, it in getattr(self, kind).items() if f"{kind} {v}" not in gone}

@@ -92,7 +92,9 @@ def confusion(cells: Array, blocklist: bool, unit: float = 1.0) -> Confusion:
     return Confusion(good, bad, float(false_positives), true_positives)
 
 
-def threshold_for(budget: float, sample: FirstScores, blocklist: bool, wild: int = 0) -> float | None:
+def threshold_for(
+    budget: float, sample: FirstScores, blocklist: bool, wild: int = 0
+) -> float | None:
     """Where the latest examples' false positives reach the budget. None while there are too few.
 
     The first `wild` are not used, nor more than the later half, so that early scores are forgotten.

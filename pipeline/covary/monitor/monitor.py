@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec import Struct, field
 
 from covary.codec import KINDS
-from covary.commands import Command, Expire, Label, Reconfigure, SetOverrides
+from covary.commands import Command, Expire, GiveLabels, Reconfigure, SetOverrides
 from covary.join.ledger import ACCEPTED, JOINED, WAITING
 from covary.join.outcomes import OUTCOMES
 from covary.kpca.shift import ShiftAlarm
@@ -118,7 +118,7 @@ class Monitor:
         for batch in result.held_back:
             self._add_held_back(batch, result.plan.time)
         # A day's labels would crowd every alarm out of the events. A lookup shows them.
-        if (command := result.plan.command) and not isinstance(command, Label):
+        if (command := result.plan.command) and not isinstance(command, GiveLabels):
             self._record("command", *_in_words(command))
         self._check_alarms(progress)
 

@@ -1,18 +1,18 @@
-"""What `Label` commands make of verdicts, until a snapshot holds the join's own answer."""
+"""What `GiveLabels` commands make of verdicts, until a snapshot holds the join's own answer."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from covary.commands import Label
+from covary.commands import GiveLabels
 from covary.join.keys import URL, hashes_of
 from covary.rows import Array
 from covary.settings.pipeline import JoinSettings
 
 
 def with_later_labels(
-    stored: pa.StructArray, examples: pa.Table, later: Sequence[Label], join: JoinSettings
+    stored: pa.StructArray, examples: pa.Table, later: Sequence[GiveLabels], join: JoinSettings
 ) -> pa.StructArray:
     """It cannot tell which label comes back into force when a stored one is retracted."""
     words: dict[int, dict[str, int | None]] = {}  # each source's last on a subject, latest last
@@ -43,7 +43,7 @@ def names_of_examples(examples: pa.Table, join: JoinSettings) -> Array:
     return _hashes(pa.nulls(len(examples), pa.string()), examples["url"], join)
 
 
-def names_of_subjects(command: Label, join: JoinSettings) -> Array:
+def names_of_subjects(command: GiveLabels, join: JoinSettings) -> Array:
     ids = pa.array([it.id for it in command.subjects], pa.string())
     urls = [None if join.key == "id" else it.url for it in command.subjects]
     return _hashes(ids, pa.array(urls, pa.string()), join)

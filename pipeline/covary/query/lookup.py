@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from covary.batches import EXAMPLES, batch_of
-from covary.commands import Label
+from covary.commands import GiveLabels
 from covary.join.keys import DIRECT, EVENT, NAME_BITS, URL, hashes_of, names_of
 from covary.join.logs import NO_LABEL
 from covary.join.rules import RUNNER_UP
@@ -99,7 +99,7 @@ def _labels(window: StoredWindow, subjects: pa.Table) -> list[HeldLabel]:
     given = {
         (it.source, it.milliseconds): it
         for it in window.commands(rows["round"].to_pylist())
-        if isinstance(it, Label)
+        if isinstance(it, GiveLabels)
     }
     # The join logs a label again when it meets an example, or comes into force after all.
     labels: dict[tuple[object, ...], HeldLabel] = {}
@@ -126,7 +126,7 @@ def _pending(window: StoredWindow, subjects: pa.Table) -> Iterator[HeldLabel]:
         _SCOPES[max(DIRECT[window.join.key], URL)],
     )
     for it in reversed(window.later):
-        if isinstance(it, Label) and np.isin(names_of_subjects(it, window.join), names).any():
+        if isinstance(it, GiveLabels) and np.isin(names_of_subjects(it, window.join), names).any():
             yield HeldLabel(
                 it.label, it.source, scope, it.time, False, False, it.author, it.note, True
             )

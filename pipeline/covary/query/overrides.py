@@ -18,7 +18,7 @@ class Overrides(Struct, frozen=True):
     range: dict[str, Literal["allow", "block"]] | UnsetType = UNSET
 
 
-def actions_of(it: model.Overrides) -> Overrides:
+def actions_of(it: model.OverrideTable) -> Overrides:
     return Overrides(it.url, it.domain, it.prefix or UNSET, it.range or UNSET)
 
 
@@ -34,7 +34,7 @@ class OverrideRule(Struct, frozen=True):
     expires: float | None = None
 
 
-def rules_of(overrides: model.Overrides) -> list[OverrideRule]:
+def rules_of(overrides: model.OverrideTable) -> list[OverrideRule]:
     """The newest first."""
     rules = [
         OverrideRule(action, kind, value, *(astuple(note) if note else ()))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from covary.join.keys import URL
 from covary.query.flagged import READ, distinct_urls, ruled_bad, url_hashes
-from covary.query.shapes import Precision, Reason, Review, ToReview
+from covary.query.shapes import MeasuredPrecision, Reason, Review, ToReview
 from covary.query.window import StoredWindow, as_dicts, newest_first
 from covary.rows import Array
 
@@ -73,15 +73,15 @@ def _in_order(urls: pa.Table, chosen: Array, key: Array) -> pa.Table:
     return urls.take(rows[np.argsort(key[rows], kind="stable")])
 
 
-def _precision(bad: pa.BooleanArray, population: int) -> Precision:
+def _precision(bad: pa.BooleanArray, population: int) -> MeasuredPrecision:
     """A URL with no label may be either. Leaving it out would favour those that lists find."""
     size, least, most = len(bad), bad.true_count, len(bad) - bad.false_count
     if not size:
-        return Precision(0, 0, 0, 0, None, 0, 1)
+        return MeasuredPrecision(0, 0, 0, 0, None, 0, 1)
     z = _Z * math.sqrt((population - size) / max(population - 1, 1))  # none if all are sampled
     low, high = _wilson(least, size, -z), _wilson(most, size, z)
     estimate = least / size if least == most else None
-    return Precision(population, size, least, bad.false_count, estimate, low, high)
+    return MeasuredPrecision(population, size, least, bad.false_count, estimate, low, high)
 
 
 def _wilson(count: int, size: int, z: float) -> float:

@@ -89,7 +89,7 @@ class ToReview(Struct, frozen=True):
     last: float | None
 
 
-class Precision(Struct, frozen=True):
+class MeasuredPrecision(Struct, frozen=True):
     """The share that is bad of the distinct URLs that the model flagged, from a random sample."""
 
     flagged: int
@@ -105,7 +105,7 @@ class Review(Struct, frozen=True):
     snapshot: AsOf
     waiting: dict[Reason, int]
     urls: list[ToReview]  # the first of the queue: one for each reason in turn
-    precision: Precision
+    precision: MeasuredPrecision
 
 
 class Relearning(Struct, frozen=True):

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.batches import EXAMPLES, PLACE
-from covary.commands import Command, Label
+from covary.commands import Command, GiveLabels
 from covary.join.label_sources import LabelSources
 from covary.join.logs import NO_LABEL
 from covary.join.verdicts import VerdictTable
@@ -96,7 +96,7 @@ class StoredWindow:
     def verdicts(self, examples: pa.Table) -> pa.StructArray:
         """The verdict now in force for each URL. Where there are none, each example's label."""
         stored = self._stored_verdicts(examples)
-        if not (later := [it for it in self.later if isinstance(it, Label)]):
+        if not (later := [it for it in self.later if isinstance(it, GiveLabels)]):
             return stored
         return with_later_labels(stored, examples, later, self.join)
 

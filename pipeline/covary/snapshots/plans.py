@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from covary.commands import Command, Label
+from covary.commands import Command, GiveLabels
 from covary.errors import DamageError
 from covary.snapshots.formats import Plan
 from covary.snapshots.sealed import read_sealed, write_sealed
@@ -139,9 +139,9 @@ def lost_commands(store: Store, after: int) -> Iterator[list[Command]]:
 
 def _each_label_once(commands: list[Command], played: list[Command]) -> Iterator[Command]:
     """A label's time tells it from others. Any other command does no harm if it comes twice."""
-    seen = {it for it in played if isinstance(it, Label)}
+    seen = {it for it in played if isinstance(it, GiveLabels)}
     for command in commands:
-        if not isinstance(command, Label):
+        if not isinstance(command, GiveLabels):
             yield command
         elif command not in seen:
             seen.add(command)

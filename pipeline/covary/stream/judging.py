@@ -1,10 +1,10 @@
-"""The labels of a `Label` command, which enter the join as those of a topic do."""
+"""The labels of a `GiveLabels` command, which enter the join as those of a topic do."""
 
 import numpy as np
 import pyarrow as pa
 
 from covary.batches import EXAMPLES, LABELS, batch_of, placed
-from covary.commands import Label
+from covary.commands import GiveLabels
 from covary.join.logs import NO_LABEL
 from covary.join.segments import SegmentLog
 from covary.join.window import NewJoins
@@ -14,7 +14,7 @@ from covary.stream.routing import Parcel, route
 from covary.stream.source import Records
 
 
-def route_labels(command: Label, now: int, settings: PipelineSettings) -> list[Parcel]:
+def route_labels(command: GiveLabels, now: int, settings: PipelineSettings) -> list[Parcel]:
     """A parcel for each shard. They arrive at `now` in stream time, and state the command's time.
 
     Their scope is never a site, so that a retraction always finds the label that it takes back.

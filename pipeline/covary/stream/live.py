@@ -21,13 +21,13 @@ _STEP = 1024  # records from a partition in one step
 _SILENCES = 10  # waits of a second, after which a recovery gives up on a partition
 
 
-class Step(NamedTuple):
+class ScoredStep(NamedTuple):
     records: Records
     scored: Scored | None  # unless every record was rejected
     scored_at: float  # in epoch seconds
 
 
-def delays_of(steps: Sequence[Step]) -> Array:
+def delays_of(steps: Sequence[ScoredStep]) -> Array:
     """The milliseconds from each example's timestamp to its prediction."""
     each = (1000 * it.scored_at - it.records.examples["timestamp"].to_numpy() for it in steps)
     return np.concatenate([np.empty(0), *each])
@@ -47,7 +47,7 @@ class LiveScorer:
         self.running = threading.Event()
         self._scoring = threading.Lock()  # guards all that follows
         self._allowance: Allowance | None = None
-        self._steps: list[Step] = []
+        self._steps: list[ScoredStep] = []
         self._backlog = self._silent = False  # the latter if a partition's leader is down
         self._failure: Exception | None = None
 
@@ -99,9 +99,9 @@ class LiveScorer:
         self._backlog = len(step.records.examples) >= _STEP and any(it.behind for it in offers)
         return True
 
-    def _step_of(self, records: Records) -> Step:
+    def _step_of(self, records: Records) -> ScoredStep:
         scored = self._scorer.score(records.examples) if len(records.examples) else None
-        return Step(records, scored, time.time())
+        return ScoredStep(records, scored, time.time())
 
     def scored(self, positions: Positions, *, hold: bool) -> list[Offer]:
         """What it has scored under the lease. The offers are `behind` if it cannot keep up."""
@@ -118,7 +118,7 @@ class LiveScorer:
             behind = self._backlog or self._silent or bool(allowance.spent)
             return allowance.taken(behind) + added
 
-    def collect(self) -> list[Step]:
+    def collect(self) -> list[ScoredStep]:
         """End the lease, once it is held."""
         with self._scoring:
             steps, self._steps, self._allowance = self._steps, [], None
@@ -126,7 +126,9 @@ class LiveScorer:
 
     # Recovery
 
-    def score_again(self, spans: Sequence[Span], skip: Collection[tuple[Partition, int]]) -> Step:
+    def score_again(
+        self, spans: Sequence[Span], skip: Collection[tuple[Partition, int]]
+    ) -> ScoredStep:
         """No score depends on the rest of its batch, so one step stands for all that there were."""
         return self._step_of(self._log.read(spans, skip))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from covary.commands import Command, Label, Reconfigure, Rollback, Threshold
+from covary.commands import Command, GiveLabels, Reconfigure, Rollback, Threshold
 from covary.join import ledger
 from covary.join.entries import Quota
 from covary.join.ledger import (
@@ -360,7 +360,7 @@ class Progress:
         now = self.watermark.now
         # Excluded labels count as silence. Otherwise everything would be assumed good.
         heard = entries[RECEIVED] > entries[EXCLUDED]
-        if isinstance(plan.command, Label):  # nor does a person's label show that a list is alive
+        if isinstance(plan.command, GiveLabels):  # nor do they show that a list is alive
             self.labels_by_command += len(plan.command.subjects)
         elif self.watermark.started and (heard or self.last_label is None):
             if self.labels_silent(join) and now - (self.last_label or now) > wait_of(join):

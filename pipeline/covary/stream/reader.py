@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from covary.messages import Reject
 from covary.partitions import Positions
 from covary.settings.pipeline import PipelineSettings
-from covary.stream.live import Step
+from covary.stream.live import ScoredStep
 from covary.stream.progress import Orders
 from covary.stream.routing import Parcel, route
 from covary.stream.scores import with_scores
@@ -25,7 +25,7 @@ class Reader:
         return self.log.offer(positions, limit, wait)
 
     def route(
-        self, orders: Orders, steps: Sequence[Step] = ()
+        self, orders: Orders, steps: Sequence[ScoredStep] = ()
     ) -> tuple[list[Reject], list[Parcel]]:
         """Under a lease, the orders name only labels, and the `steps` have the examples."""
         records = self.log.read(orders.spans, orders.skip)

@@ -13,7 +13,7 @@ from covary.model.published import ModelChange, Proposal
 from covary.partitions import LeaderEpochs, Positions
 from covary.snapshots.formats import Lease, Manifest, Segment
 from covary.snapshots.store import Store
-from covary.stream.live import LiveScorer, Step, delays_of
+from covary.stream.live import LiveScorer, ScoredStep, delays_of
 from covary.stream.progress import Orders
 from covary.stream.reader import Reader
 from covary.stream.routing import Parcel
@@ -82,7 +82,7 @@ class ShardWorker:
     ) -> Routed:
         """Take up the next model as soon as the round's examples are scored, and any `lease`."""
         own = [span for span in orders.spans if span.partition.topic != self._log.labels_topic]
-        steps: Sequence[Step] = self._live.collect()
+        steps: Sequence[ScoredStep] = self._live.collect()
         self._delays = delays_of(steps)
         if own and not steps:  # the round is being played again
             steps = [self._live.score_again(own, orders.skip)]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from covary.query.shapes import Precision, Review, ToReview
+from covary.query.shapes import MeasuredPrecision, Review, ToReview
 from covary_workers.cli.changes import Changes, checked, user
 from covary_workers.cli.label import NO_VERDICTS, add_source_argument
 from covary_workers.cli.layout import percent, print_json, probability, table
@@ -98,7 +98,7 @@ def _summary(queue: Review) -> str:
     return f"waiting: {waiting}, {as_of(queue.snapshot)}\nprecision: {_in_words(queue.precision)}"
 
 
-def _in_words(it: Precision) -> str:
+def _in_words(it: MeasuredPrecision) -> str:
     if not it.sample:
         return "the model has flagged no URL"
     span, left = f"{percent(it.low, 0)} to {percent(it.high, 0)}", it.sample - it.bad - it.good

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from covary.codec import decode_examples, encode_predictions
 from covary.errors import DamageError, StateError, StoreError
 from covary.join.verdicts import SegmentCache
-from covary.model.overrides import Overrides
+from covary.model.overrides import OverrideTable
 from covary.model.scorer import SnapshotScorer
 from covary.snapshots.manifest import folders, read_manifest
 from covary.snapshots.store import Store
@@ -122,4 +122,4 @@ def _warm_up(scorer: SnapshotScorer) -> None:
         example = decode_examples([record]).batch
         encode_predictions(scorer.predict(example))
         scorer.explain(example)
-    Overrides(domain={"example": "allow"}).match(example["url"])
+    OverrideTable(domain={"example": "allow"}).match(example["url"])

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from covary.model.judged import Judged
+from covary.model.judged import GivenVerdicts
 from covary.model.scorer import SnapshotScorer
 from covary.snapshots.store import Store
 from covary_workers.http.follower import Follower
@@ -22,7 +22,7 @@ class LiveScoring:
         self._follower, self._report, self._scoring = Follower(store), report, Scoring()
         self._loading: asyncio.Task[None] | None = None
         self._loaded_for: Report | None = None
-        self._taught: tuple[SnapshotScorer, Judged] | None = None
+        self._taught: tuple[SnapshotScorer, GivenVerdicts] | None = None
 
     async def score(self, body: bytes, tokens: int) -> bytes:
         await self._catch_up()
@@ -35,7 +35,7 @@ class LiveScoring:
             scorer = scorer.under(now.controls, now.threshold)
         return await self._scoring.score(scorer, body, tokens)
 
-    async def _add_verdicts(self, scorer: SnapshotScorer, judged: Judged) -> None:
+    async def _add_verdicts(self, scorer: SnapshotScorer, judged: GivenVerdicts) -> None:
         taught, before = self._taught or (None, None)
         if taught is scorer and before is judged:
             return

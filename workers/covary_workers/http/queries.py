@@ -8,7 +8,7 @@ from typing import Annotated
 
 from fastapi import FastAPI, HTTPException, Query, Response
 
-from covary.commands import Label
+from covary.commands import GiveLabels
 from covary.query.exports import Format, export
 from covary.query.flagged import Flagged
 from covary.query.journal import relearning
@@ -30,7 +30,7 @@ _SNAPSHOT_SECONDS = 5
 _TYPES = {"jsonl": "application/jsonl", "csv": "text/csv"}
 
 
-class _Reader:
+class _Queries:
     """One query at a time, so that queries take one core at most. Paging reads nothing again."""
 
     def __init__(self, store: Store, newest: Callable[[], Manifest]) -> None:
@@ -53,7 +53,7 @@ class _Reader:
             time.monotonic() + _SNAPSHOT_SECONDS,
             StoredWindow(self._store, self._newest()),
         )
-        if any(isinstance(it, Label) and it.label is None for it in window.later):
+        if any(isinstance(it, GiveLabels) and it.label is None for it in window.later):
             while self._newest() is window.manifest and time.monotonic() < deadline:
                 time.sleep(0.05)
 
@@ -68,7 +68,7 @@ class _Reader:
 
 
 def add_queries(app: FastAPI, spec: Spec, store: Store, newest: Callable[[], Manifest]) -> None:
-    reader = _Reader(store, newest)
+    reader = _Queries(store, newest)
 
     @app.get("/api/flagged", openapi_extra=spec.of(FlaggedPage))
     def flagged_urls(

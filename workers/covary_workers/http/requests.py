@@ -38,13 +38,13 @@ class LabelRequest(Struct, frozen=True, forbid_unknown_fields=True):
         if not (self.urls or self.ids):
             raise ValueError("give `urls` or `ids`")
 
-    def command(self, window: "StoredWindow") -> commands.Label:
+    def command(self, window: "StoredWindow") -> commands.GiveLabels:
         from covary.query.subjects import subjects_of
 
         retracting = self.source if self.action == "retract" else None
         subjects = subjects_of(window, self.urls, self.ids, retracting)
         given = self.source, time.time(), self.author, self.note
-        return commands.Label(self.action, subjects, *given)
+        return commands.GiveLabels(self.action, subjects, *given)
 
 
 class OverrideRequest(Struct, frozen=True, forbid_unknown_fields=True):

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 from msgspec.structs import replace
 
-from covary.commands import Command, Expire, Label, Reconfigure, Rescale, Rollback, Submitted
+from covary.commands import Command, Expire, GiveLabels, Reconfigure, Rescale, Rollback, Submitted
 from covary.errors import ConfigError, CovaryError, StoreError
 from covary.model.published import PublishedModel
 from covary.settings.pipeline import PipelineSettings
@@ -89,7 +89,7 @@ class Commands:
         epoch, settings = self._rounds.epoch, self._rounds.epoch.settings
         self._rounds.play(plan)
         log_command(self._store, plan.round, plan.command)
-        if isinstance(plan.command, Label):  # for /score, whose snapshot is older
+        if isinstance(plan.command, GiveLabels):  # for /score, whose snapshot is older
             [change] = self._rounds.run.pool.get([epoch.change])
             verdicts = change.verdicts if change else ()
             epoch.judged = epoch.judged.adding(plan.round, verdicts, epoch.manifest.round)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from covary.model.judged import Judged
+from covary.model.judged import GivenVerdicts
 from covary.model.published import ModelChange
 from covary.monitor.monitor import Monitor
 from covary.snapshots.formats import Manifest
@@ -52,7 +52,7 @@ class Epoch:
         self.delivered = 0  # the sink has acknowledged every round up to this one
         self.scoring_live = False  # under `progress.lease`; not so while rounds are played again
         self.change: Pending[ModelChange | None] = Pending(None)  # from the last merge
-        self.judged = Judged(manifest.round)
+        self.judged = GivenVerdicts(manifest.round)
 
         self.shards, self.compactor = pool.start_epoch(self.settings.shard_count)
         open_log = source.open_log if source.read_by_shards else None

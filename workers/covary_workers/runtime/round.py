@@ -7,7 +7,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS
-from covary.commands import Label
+from covary.commands import GiveLabels
 from covary.snapshots.formats import Lease, Manifest, Plan
 from covary.stream.judging import route_labels
 from covary.stream.plan import Cut
@@ -155,7 +155,7 @@ class Rounds:
         else:
             routed = epoch.readers.route(orders, positions)
         parcels = [it.parcels for it in routed]
-        if isinstance(plan.command, Label):  # its round reads no record
+        if isinstance(plan.command, GiveLabels):  # its round reads no record
             given = route_labels(plan.command, progress.watermark.now, epoch.settings)
             parcels = [list(map(Pending, given))]
 

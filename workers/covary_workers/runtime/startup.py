@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from covary.commands import Reconfigure
 from covary.errors import ConfigError
 from covary.model.controls import Controls
-from covary.model.overrides import Overrides
+from covary.model.overrides import OverrideTable
 from covary.model.published import PublishedModel
 from covary.partitions import FILES
 from covary.settings.binding import MODEL_KEYS, STATE_KEYS, check_unchanged
@@ -35,7 +35,7 @@ def prepare_state(
     if not folders(store):
         if init_model:
             return _first_snapshot(store, source, *_carried_from(init_model, settings))
-        return _first_snapshot(store, source, PublishedModel(settings), Overrides())
+        return _first_snapshot(store, source, PublishedModel(settings), OverrideTable())
     if init_model:
         logging.getLogger("covary").info("%s has a model already: --init-model is not used", store)
     manifest = open_manifest(store)
@@ -49,8 +49,8 @@ def prepare_state(
         )
 
 
-def _carried_from(store: Store, settings: PipelineSettings) -> tuple[PublishedModel, Overrides]:
-    def load(manifest: Manifest) -> tuple[PublishedModel, Overrides]:
+def _carried_from(store: Store, settings: PipelineSettings) -> tuple[PublishedModel, OverrideTable]:
+    def load(manifest: Manifest) -> tuple[PublishedModel, OverrideTable]:
         check_unchanged(manifest.settings, settings, MODEL_KEYS, store)
         controls = Controls.restore(manifest.progress.controls)
         if overrides := controls.with_overrides(commands_after(store, manifest.round)).overrides:
@@ -61,7 +61,7 @@ def _carried_from(store: Store, settings: PipelineSettings) -> tuple[PublishedMo
 
 
 def _first_snapshot(
-    store: Store, source: Source, model: PublishedModel, overrides: Overrides
+    store: Store, source: Source, model: PublishedModel, overrides: OverrideTable
 ) -> None:
     """Round 0, so that there is always a snapshot to recover from."""
     progress = Progress.new(model.settings, head_start=model.labels_learned)

@@ -10,7 +10,7 @@ import msgspec
 
 from covary.errors import DamageError
 from covary.join.ledger import ACCEPTED, named
-from covary.model.judged import Judged
+from covary.model.judged import GivenVerdicts
 from covary.monitor.first_seen import first_seen
 from covary.monitor.monitor import Monitor
 from covary.monitor.shapes import WINDOWS, Alarm, Event, FirstSeenFigures, Window
@@ -86,7 +86,7 @@ class Report:
     pulse: tuple[Pulse, ...] = ()
     outages: tuple[Outage, ...] = ()
     finished: bool = False
-    judged: Judged = Judged(0)  # noqa: RUF009 (it is a tuple)
+    judged: GivenVerdicts = GivenVerdicts(0)  # noqa: RUF009 (it is a tuple)
 
     @staticmethod
     def stored(store: Store) -> "Report":
