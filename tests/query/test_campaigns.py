@@ -33,6 +33,11 @@ def test_a_campaign_is_one_of_the_first_rows(kind):
     assert place <= 3 and purity >= 0.9 and coverage >= 0.8
 
 
+def test_misspellings_that_share_no_piece_and_never_rose_are_listed():
+    place, purity, coverage = trial("misspelt domains", generated, SPAN, False, seed=0)
+    assert place <= 3 and purity >= 0.9 and coverage >= 0.8
+
+
 def test_a_row_is_true_and_is_judged_as_a_whole(covary, tmp_path):
     draw = random.Random(0)
     urls = [f"http://citybank-{n % 30}.test/Unlock.php?u={n % 140}&v={n % 30}" for n in range(150)]

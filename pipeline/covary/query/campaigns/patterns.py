@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 
+from covary.query.campaigns.spellings import families_of
+
 _MOST = 0.7  # of the URLs, the least that have what is shown
 _FEWEST_LETTERS = 4  # of a part of a word
 _WORD = re.compile(r"([A-Za-z0-9%]+)")
@@ -17,8 +19,29 @@ def pattern_of(hosts: list[str], rests: list[str]) -> str:
     """
     pieces = Counter(it for host in hosts for it in _pieces(host))
     shared = {it for it, count in pieces.items() if count >= _MOST * len(hosts)}
-    host, rest = _masked(hosts, shared), _masked(rests, set())
+    host, rest = _masked(_spelt_alike(hosts, shared), shared), _masked(rests, set())
     return host + "/" * (rest[:1] not in "/") + rest
+
+
+def _spelt_alike(hosts: list[str], shared: set[str]) -> list[str]:
+    """Misspellings may share no piece. Each then becomes the most typical of them, and a ~.
+
+    >>> names = "cittybank", "city-bank", "citybnk", "citybak", "ciybank"
+    >>> pattern_of([f"{n}.{name}.test" for n, name in enumerate(names)], ["/"] * 5)
+    '*.citybank~.test/'
+    """
+    names = [it for it in dict.fromkeys(".".join(hosts).split(".")) if not _pieces(it) & shared]
+    rows, families = families_of(names)
+    if not len(rows):
+        return hosts
+    family = {names[at] for at in rows[families == Counter(families).most_common(1)[0][0]]}
+    if sum(not family.isdisjoint(it.split(".")) for it in hosts) < _MOST * len(hosts):
+        return hosts
+    words = sorted({it.replace("-", "") for it in family})
+    pieces = Counter(it for word in words for it in _pieces(word))
+    # A piece that only one spelling has counts against it.
+    typical = max(words, key=lambda word: sum(pieces[it] - 1.5 for it in _pieces(word)))
+    return [".".join(f"{typical}~" if it in family else it for it in h.split(".")) for h in hosts]
 
 
 def _pieces(text: str) -> set[str]:
