@@ -1,6 +1,7 @@
 """The join's rules, written the obvious way."""
 
 from collections import Counter
+from itertools import pairwise
 
 
 class SlowJoin:
@@ -8,6 +9,7 @@ class SlowJoin:
         self.priorities = priorities
         self.examples = {}  # by identity
         self.verdicts = {}  # by key
+        self.history = {}  # by key: each verdict and retraction, as (round, label, priority)
         self.said = {}  # by key: each source's last word, the latest last
         self.taught = {}  # by unit: (label, round)
         self.gone = Counter()
@@ -25,6 +27,8 @@ class SlowJoin:
             if verdict["round"] <= gone.labels:
                 self.labels["orphaned"] += verdict["early"]
                 del self.verdicts[key]
+        for history in self.history.values():
+            history[:] = [it for it in history if it[0] > gone.labels]
         for said in self.said.values():
             for source in [source for source, it in said.items() if it["round"] <= gone.labels]:
                 del said[source]
@@ -34,7 +38,7 @@ class SlowJoin:
         if identity in self.examples:
             self.gone["repeated"] += 1
             return
-        example = {"key": key, "unit": unit, "round": self.round, "status": "waiting", "by": []}
+        example = {"key": key, "unit": unit, "round": self.round, "status": "waiting"}
         self.examples[identity] = example
         if verdict := self.verdicts.get(key):
             if verdict["early"]:
@@ -44,7 +48,7 @@ class SlowJoin:
             self._join(example, verdict["label"], "joined", verdict["source"])
 
     def label(self, key, label, source, time):
-        matches = [example for example in self.examples.values() if example["key"] == key]
+        matches = self._open(key, source)
         new = {"label": label, "source": source, "time": time, "round": self.round}
         old = self.verdicts.get(key)
         if label is None:
@@ -66,14 +70,20 @@ class SlowJoin:
             if label == old["label"] and mine == theirs:
                 return
             self.labels["reversed"] += label != old["label"]
-        for example in self._open(matches, source):
+        for example in matches:
             self._join(example, label, "joined", source)
 
-    def _open(self, matches, source):
-        """The newest, and those whose class this priority has not set three times."""
-        rank = self.priorities.get(source, 0)
-        older = [example for example in matches[:-1] if example["by"][-16:].count(rank) < 3]
-        return reversed(older + matches[-1:])
+    def _open(self, key, source):
+        """The newest example, and those that came after this priority's third change from last."""
+        matches = [example for example in self.examples.values() if example["key"] == key]
+        rank, pairs = self.priorities.get(source, 0), pairwise(self.history.get(key, ()))
+        changes = [new[0] for old, new in pairs if new[2] == rank and new[1:] != old[1:]]
+        older = [it for it in matches[:-1] if sum(at >= it["round"] for at in changes) < 3]
+        return (older + matches[-1:])[::-1]
+
+    def _note(self, key, label):
+        rank = self.priorities.get(label["source"], 0)
+        self.history.setdefault(key, []).append((self.round, label["label"], rank))
 
     def _say(self, key, label):
         said = self.said.setdefault(key, {})
@@ -83,6 +93,7 @@ class SlowJoin:
     def _enforce(self, key, verdict):
         self.verdicts[key] = verdict | {"round": self.round}
         self._say(key, self.verdicts[key])
+        self._note(key, verdict)
 
     def _retract(self, key, retraction, matches):
         self.labels["retractions"] += 1
@@ -98,19 +109,19 @@ class SlowJoin:
         if not old or old["source"] != source:
             return
         del self.verdicts[key]
+        self._note(key, retraction)
         others = [it for it in reversed(self.said[key].values()) if it["label"] is not None]
         best = max(others, key=lambda it: self.priorities.get(it["source"], 0), default=None)
         if best:
             self._enforce(key, best | {"early": old["early"]})
         else:
             self.labels["orphaned"] += old["early"]
-        for example in self._open(matches, source):
+        for example in matches:
             mine = example["status"] == "joined" and example["rank"] <= self.priorities.get(
                 source, 0
             )
             if mine and not (best and best["label"] == example["label"]):
                 example["status"] = "waiting"
-                example["by"].append(self.priorities.get(source, 0))
             if best:
                 self._join(example, best["label"], "joined", best["source"])
 
@@ -124,7 +135,6 @@ class SlowJoin:
         if example["status"] == "joined" and (example["label"] == label or example["rank"] > rank):
             return
         example.update(status=status, label=label, rank=rank)
-        example["by"].append(rank if status == "joined" else None)
         if self.taught.get(example["unit"], (None,))[0] != label:
             self.learned.append((example["unit"], label))
         self.taught[example["unit"]] = label, self.round

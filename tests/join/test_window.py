@@ -128,7 +128,7 @@ def test_labels_that_disagree_on_one_key_cost_linear_time(tmp_path, other):
         window.admit_labels(*labels_of([7] * 50, [*labels, round % 2]))
         joins.append(window.end()[0].joins.copy())
         assert joins[-1]["label"][-1] == round % 2  # the newest example still follows
-    assert sum(map(len, joins)) < 4 * 2500
+    assert sum(map(len, joins)) < 5 * 2500  # four for each example, and one for each label
 
 
 def test_a_snapshot_writes_only_what_is_new(tmp_path, monkeypatch):

@@ -153,6 +153,16 @@ def test_a_warm_up_outlasts_the_waits_in_which_only_bad_labels_count(tmp_path, b
     assert not status_after(topics, tmp_path, settings).controls.warming_up
 
 
+def test_a_list_that_starts_before_the_traffic_does_not_shorten_the_warm_up(tmp_path):
+    topics, settings = MemoryTopics(), BLOCKLIST | {"predictions.false_positive_budget": 0.1}
+    for i in range(20):
+        topics.now += 60_000
+        topics.send("labels", {"url": f"listed.example/{i}", "label": 1})
+        status_after(topics, tmp_path, settings)
+    blocklist_traffic(topics, range(550))
+    assert status_after(topics, tmp_path, settings).controls.warming_up
+
+
 def test_real_good_labels_end_a_warm_up_too(tmp_path):
     topics = MemoryTopics()
     topics.send("features", *(example(i, False, label=0) for i in range(1000)))

@@ -330,13 +330,23 @@ def test_a_disputed_url_does_not_hide_the_older_ones_from_a_label_on_their_site(
     assert run(SITE)[0]["joined"] == 170
 
 
-@pytest.mark.parametrize(("changes", "reached"), [(1, True), (4, False)])
-def test_in_a_dispute_a_label_stops_at_a_run_that_outranks_it(topics, run, changes, reached):
-    """Such examples never settle, so each change would go through them all."""
-    topics.send("labels", *(WHOLE_SITE | {"label": i % 2} for i in range(1 + changes)))
-    run(SITE)
+@pytest.mark.parametrize(
+    ("before", "after", "repeats", "reached"),
+    [(6, 2, 1, True), (0, 4, 1, False), (0, 4, 70, False)],
+)
+def test_an_example_is_settled_by_three_changes_after_it_came(
+    topics, run, before, after, repeats, reached
+):
+    """Whether or not they changed it, or each would have to go through every example."""
+
+    def flips(count):
+        labels = (WHOLE_SITE | {"label": i % 2} for i in range(count) for _ in range(repeats))
+        topics.send("labels", *labels, partition=0)
+        return run(SITE)[0]
+
+    flips(before)
     visits(topics, "old", ["old"])
-    visits(topics, "new", range(70), label=1 - changes % 2)
-    assert run(SITE)[0]["joined"] == 71
+    visits(topics, "new", range(70), label=1)
+    assert flips(after)["joined"] == 71
     topics.send("labels", WHOLE_SITE | {"retract": True})
     assert ("waiting" in run(SITE)[0]) == reached

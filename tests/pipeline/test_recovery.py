@@ -27,7 +27,7 @@ from covary.model.published import PublishedModel
 from covary.partitions import Cursor
 from covary.snapshots import sealed
 from covary.snapshots.manifest import folders, manifests
-from covary.snapshots.plans import owe_command
+from covary.snapshots.plans import log_command, owe_command
 from covary.snapshots.store import Store
 from covary.stream.learning import ToLearn
 from covary_workers.actors.pool import Actor, NoRoomError, StaleEpochError
@@ -539,15 +539,17 @@ def test_a_snapshot_from_before_a_rollback_does_not_prune_its_target(topics, tmp
     assert (progress.rolled_back_to, list(progress.controls.excluded)) == (target, ["evil"])
 
 
-@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("step", ["before write plan", "after write plan", "before delete"])
 @pytest.mark.parametrize("nth", [1, 2, 3])
-def test_labels_left_on_a_stopped_state_are_learned_once(topics, tmp_path, when, nth):
+def test_commands_that_a_state_owes_are_carried_out_once(topics, tmp_path, step, nth):
+    bad, good = (GiveLabels(it, (Subject("e3"),), "analyst", 1.8e9, "me") for it in ("bad", "good"))
     for name in "clean", "killed":
         ending(topics, tmp_path / name)
-        for i, action in enumerate(["bad", "good", "bad"]):
-            label = GiveLabels(action, (Subject("e3"),), "analyst", 1.8e9 + i, "me")
-            owe_command(Store(str(tmp_path / name)), label)
-    schedule = Schedule([(f"{when} write plan", "C", nth)])
+        store = Store(str(tmp_path / name))
+        for later, command in enumerate([Rollback(0), bad], 1):  # as a fall back leaves them
+            log_command(store, next(manifests(store)).round + later, command)
+        owe_command(store, good)
+    schedule = Schedule([(step, "C", nth)])
     schedule.armed = True
     with pytest.raises(Killed):
         ending(topics, None, store=DoomedStore(str(tmp_path / "killed"), schedule))

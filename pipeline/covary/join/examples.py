@@ -28,14 +28,11 @@ from covary.join.logs import (
 from covary.rows import Array
 
 MOST_CHANGES = 3
-"""Of an example's class, by labels of one priority and scope. Past that it is settled, and they
-pass it by, unless it is the newest that they cover. So labels that disagree cost linear time."""
+"""Of a key's verdict, by sources of one priority. The examples from before them are settled, and
+those sources' labels reach only the newest. So labels that disagree cost linear time."""
 
 MOST_LEARNED = 1000
 """Examples that one label teaches, the newest first. It joins the others for the metrics alone."""
-
-CLOSED_RUN = 64  # examples in a row that a label passes by, after which it looks no further
-_JOINS, _VERDICTS = 16, 64  # of an example and of a key, that are searched for changes
 
 
 @lean
@@ -132,69 +129,40 @@ def meet_event_label(logs: Logs, since: int, example: int) -> None:
 
 
 @lean
-def disputed(logs: Logs, index: Index, verdicts: Array, at: int, source: int) -> bool:
-    """Whether sources of this priority have often changed a key's verdict, up to the one `at`."""
-    changes = 0
-    for _ in range(_VERDICTS):
-        before = older(index, ONLY, at) if at >= 0 else -1
-        if before < 0:
-            break
-        if verdicts[at].label != verdicts[before].label:
-            changes += logs.priority[verdicts[at].source] == logs.priority[source]
+def settled_through(logs: Logs, index: Index, verdicts: Array, at: int, source: int) -> int:
+    """The last round whose examples a source leaves alone, given a key's verdicts up to `at`."""
+    changes, priority = 0, logs.priority
+    while at >= 0:
+        before = older(index, ONLY, at)
+        if before >= 0 and priority[verdicts[at].source] == priority[source]:
+            same_rank = priority[verdicts[before].source] == priority[source]
+            changes += verdicts[before].label != verdicts[at].label or not same_rank
+            if changes == MOST_CHANGES:
+                return verdicts[at].round
         at = before
-    return changes >= MOST_CHANGES
-
-
-@lean
-def _settled(logs: Logs, example: int, label: Any) -> bool:
-    at, changes = newest(logs.joins, IDENTITY, logs.examples.keys[example, IDENTITY]), 0
-    own = rank(logs.priority, label.source, label.scope)
-    for _ in range(_JOINS):
-        if at < 0 or logs.join[at].round < logs.example[example].round:
-            break
-        changes += _rank_of(logs, at, own - 1) == own
-        at = older(logs.joins, IDENTITY, at)
-    return changes >= MOST_CHANGES
-
-
-@lean
-def _rank_of(logs: Logs, at: int, default: int) -> int:
-    """That of a join, unless there is none, it is assumed, or its source is excluded."""
-    if at < 0 or logs.join[at].source == ASSUMPTION or logs.excluded[logs.join[at].source]:
-        return default
-    return rank(logs.priority, logs.join[at].source, logs.join[at].scope)
-
-
-@lean
-def _next_open(logs: Logs, chain: int, match: int, label: Any, in_dispute: bool) -> int:
-    """The next older example in a chain whose class this label may still change, or −1.
-
-    An example that outranks it never settles, so in a dispute that one is passed by too.
-    """
-    own = rank(logs.priority, label.source, label.scope)
-    for _ in range(CLOSED_RUN):
-        match = older(logs.examples, chain, match)
-        if match < 0:
-            break
-        outranks = in_dispute and _rank_of(logs, outcome(logs, match), own) > own
-        if not (outranks or _settled(logs, match, label)):
-            return match
     return -1
 
 
 @lean
-def fits(logs: Logs, chain: int, key: np.uint64, label: Any, in_dispute: bool) -> bool:
+def _next_open(logs: Logs, chain: int, match: int, settled: int) -> int:
+    """The next older example in a chain, or −1 if it is from the round `settled` or before."""
+    match = older(logs.examples, chain, match)
+    return match if match >= 0 and logs.example[match].round > settled else -1
+
+
+@lean
+def fits(logs: Logs, chain: int, key: np.uint64, settled: int) -> bool:
     """Whether there is room for the two joins that a label may need for each of its examples."""
     room = min(len(logs.join), logs.base + len(logs.origins)) - logs.joins.bounds[END]
     match = newest(logs.examples, chain, key)
     while match >= 0 and room >= 0:
         room -= 2
-        match = _next_open(logs, chain, match, label, in_dispute)
+        match = _next_open(logs, chain, match, settled)
     return room >= 0
 
 
 @lean
-def rejoin(logs: Logs, key: np.uint64, verdict: Any, standing: int, in_dispute: bool) -> None:
+def rejoin(logs: Logs, key: np.uint64, verdict: Any, standing: int, settled: int) -> None:
     """Apply a new verdict, or a retraction, to the held examples that it covers.
 
     `standing` is the label now in force for the key, or `NO_LABEL`.
@@ -208,7 +176,7 @@ def rejoin(logs: Logs, key: np.uint64, verdict: Any, standing: int, in_dispute: 
             if join.scope == verdict.scope and join.label != standing and not outranked:
                 _append(logs, match, NO_LABEL, verdict.source, 0.0, verdict.scope, False)
         decide(logs, match, logs.ledger[LEARNED] < most)
-        match = _next_open(logs, chain, match, verdict, in_dispute)
+        match = _next_open(logs, chain, match, settled)
     if verdict.label != NO_LABEL:
         credit(logs, since, key, verdict)
 
@@ -218,10 +186,11 @@ def rejoin_indirect(logs: Logs, news: Array, start: int) -> int:
     """Apply these rows of the table. Returns how far it got before it ran out of room."""
     for i in range(start, len(news)):
         name, verdict = logs.table.keys[news[i], ONLY], logs.tabled[news[i]]
-        in_dispute = disputed(logs, logs.table, logs.tabled, news[i], verdict.source)
-        if not fits(logs, logs.chain_of[verdict.scope], name, verdict, in_dispute):
+        before = older(logs.table, ONLY, news[i])
+        settled = settled_through(logs, logs.table, logs.tabled, before, verdict.source)
+        if not fits(logs, logs.chain_of[verdict.scope], name, settled):
             return i
-        rejoin(logs, name, verdict, logs.tabled[newest(logs.table, ONLY, name)].label, in_dispute)
+        rejoin(logs, name, verdict, logs.tabled[newest(logs.table, ONLY, name)].label, settled)
     return len(news)
 
 

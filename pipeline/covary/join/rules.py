@@ -7,12 +7,12 @@ from covary.join.chains import END, FIRST, link, newest, older
 from covary.join.examples import (
     credit,
     decide,
-    disputed,
     fits,
     labelled,
     meet_event_label,
     outcome,
     rejoin,
+    settled_through,
 )
 from covary.join.ledger import (
     ACCEPTED,
@@ -126,16 +126,18 @@ def _admit(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
             return entry
 
     news = entry != DUPLICATE or lead > 0  # a higher priority may overrule more joins
-    in_dispute = news and disputed(logs, logs.verdicts, logs.verdict, standing, label.source)
-    if news and not fits(logs, KEY, key, label, in_dispute):
-        return -1
+    settled = -1
+    if news:
+        settled = settled_through(logs, logs.verdicts, logs.verdict, standing, label.source)
+        if not fits(logs, KEY, key, settled):
+            return -1
     if void:
         logs.ledger[EARLY] -= early
         logs.ledger[EXCLUDED] += early
     logs.ledger[REVERSED] += entry == CONFLICTING
     verdict = _log(logs, key, labels, i, entry == EARLY or (early and not void), news)
     if news and direct:
-        rejoin(logs, key, logs.verdict[verdict], label.label, in_dispute)
+        rejoin(logs, key, logs.verdict[verdict], label.label, settled)
     return entry
 
 
@@ -151,8 +153,8 @@ def _retract(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
         return RETRACTIONS
     if UNSTATED < label.stated < old.stated:
         return RETRACTIONS
-    in_dispute = disputed(logs, logs.verdicts, logs.verdict, standing, label.source)
-    if not fits(logs, KEY, key, label, in_dispute):
+    settled = settled_through(logs, logs.verdicts, logs.verdict, standing, label.source)
+    if not fits(logs, KEY, key, settled):
         return -1
     retraction = _log(logs, key, labels, i, False, True)
     other = _runner_up(logs, key)
@@ -163,7 +165,7 @@ def _retract(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
         logs.ledger[ORPHANED] += 1
     if label.scope == logs.direct:
         now = logs.verdict[logs.verdicts.bounds[END] - 1].label
-        rejoin(logs, key, logs.verdict[retraction], now, in_dispute)
+        rejoin(logs, key, logs.verdict[retraction], now, settled)
     return RETRACTIONS
 
 

@@ -1,12 +1,11 @@
 """One small file for each round that recovery may have to play again, and for each command."""
 
-import contextlib
 import logging
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from covary.commands import Command, GiveLabels
+from covary.commands import Command
 from covary.errors import DamageError
 from covary.snapshots.formats import Plan
 from covary.snapshots.sealed import read_sealed, write_sealed
@@ -118,31 +117,23 @@ def _read_commands(store: Store, names: list[str]) -> list[Command]:
     return commands
 
 
-@contextlib.contextmanager
-def lost_commands(store: Store, after: int) -> Iterator[list[Command]]:
-    """The commands of later rounds, for the `with` block to repeat.
+def lost_commands(store: Store, after: int) -> Iterator[Command]:
+    """The commands of later rounds. Each must be logged again before the next is asked for.
 
-    Until it ends they are kept together in one file, since new rounds will take their numbers.
+    Those still to come are kept together in one file, since new rounds will take their numbers.
     """
     later = _later_commands(store, after)
-    commands = _read_commands(store, later)
-    if later:
-        # A crash may have come while they were being repeated, one to a round.
-        played = commands_of(store, range(after - len(commands), after + 1))
-        commands = list(_each_label_once(commands, played))
-        write_sealed(store, _OWED, commands)
-        store.delete_all(name for name in later if name != _OWED)
-    yield commands
-    if later:
-        store.delete(_OWED)
-
-
-def _each_label_once(commands: list[Command], played: list[Command]) -> Iterator[Command]:
-    """A label's time tells it from others. Any other command does no harm if it comes twice."""
-    seen = {it for it in played if isinstance(it, GiveLabels)}
-    for command in commands:
-        if not isinstance(command, GiveLabels):
-            yield command
-        elif command not in seen:
-            seen.add(command)
-            yield command
+    if not later:
+        return
+    numbered = [name for name in later if name != _OWED]
+    owed = _read_commands(store, later[len(numbered) :])
+    # A crash may have come before that file was cut short, or before the numbered ones went.
+    if owed[:1] == commands_of(store, [after]):
+        owed = owed[1:]
+    owed = [it for it in _read_commands(store, numbered) if it not in owed] + owed
+    write_sealed(store, _OWED, owed)
+    store.delete_all(numbered)
+    for done, command in enumerate(owed, 1):
+        yield command
+        write_sealed(store, _OWED, owed[done:])
+    store.delete(_OWED)

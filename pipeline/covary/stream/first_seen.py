@@ -49,7 +49,7 @@ class FirstSeenTracker:
             return None
         self._changes = 0
         sample = self.urls.sample(self.due_through(progress))
-        wild = len(self.urls.sample(progress.wild_through).bins) if progress.wild_through else 0
+        wild = len(self.urls.sample(progress.wild_through).bins) if self._blocklist else 0
         return threshold_for(budget, sample, self._blocklist, wild)
 
     def state(self) -> State:

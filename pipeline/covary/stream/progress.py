@@ -38,6 +38,7 @@ _WARM_UP = 1000  # good labels, after which a model with no budget to keep may f
 # Bad labels come sooner than assumed good ones. So for one wait a new model's members learn from
 # bad examples alone, and for one more its combiner does. Its scores say nothing until then.
 _WILD_WAITS = 2
+_FIRST_GOOD = 30  # labels that end the first wait, which may have begun with no traffic
 
 
 class Orders(NamedTuple):
@@ -315,7 +316,8 @@ class Progress:
     def follow_budget(self, threshold: float | None) -> None:
         """`threshold` keeps the budget, or is None if there is none or it cannot be told yet."""
         if self.wild_through == self.round:
-            if self.assumptions.done > max(self.first_waits, default=0):
+            learning = self.good_learned >= _FIRST_GOOD and not self.controls.paused
+            if learning and self.assumptions.done > max(self.first_waits, default=0):
                 self.first_waits += (self.round,)
         elif threshold is not None:
             self.threshold, self.warming_up = threshold, False

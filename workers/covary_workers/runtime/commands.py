@@ -110,11 +110,10 @@ class Commands:
 
     def reapply(self) -> None:
         """Repeat the commands lost by a fall back to an old snapshot, then apply the config."""
-        with lost_commands(self._store, self._rounds.epoch.progress.round) as lost:
-            for command in lost:
-                if plan := self._plan_again(command):
-                    log_plan(self._store, plan)
-                    self.play(plan)
+        for command in lost_commands(self._store, self._rounds.epoch.progress.round):
+            if plan := self._plan_again(command):
+                log_plan(self._store, plan)
+                self.play(plan)
         if settings := self.new_settings(self._rounds.epoch.manifest):
             self.play(self._log(self.plan_for(Reconfigure(settings))))
 
