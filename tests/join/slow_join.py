@@ -82,8 +82,10 @@ class SlowJoin:
         return (older + matches[-1:])[::-1]
 
     def _note(self, key, label):
-        rank = self.priorities.get(label["source"], 0)
-        self.history.setdefault(key, []).append((self.round, label["label"], rank))
+        self.history.setdefault(key, []).append((self.round, label["label"], self._rank(label)))
+
+    def _rank(self, label):
+        return self.priorities.get(label["source"], 0)
 
     def _say(self, key, label):
         said = self.said.setdefault(key, {})
@@ -109,9 +111,11 @@ class SlowJoin:
         if not old or old["source"] != source:
             return
         del self.verdicts[key]
-        self._note(key, retraction)
         others = [it for it in reversed(self.said[key].values()) if it["label"] is not None]
         best = max(others, key=lambda it: self.priorities.get(it["source"], 0), default=None)
+        if best and best["label"] == old["label"] and self._rank(best) == self._rank(old):
+            return self._enforce(key, best | {"early": old["early"]})
+        self._note(key, retraction)
         if best:
             self._enforce(key, best | {"early": old["early"]})
         else:

@@ -350,3 +350,25 @@ def test_an_example_is_settled_by_three_changes_after_it_came(
     assert flips(after)["joined"] == 71
     topics.send("labels", WHOLE_SITE | {"retract": True})
     assert ("waiting" in run(SITE)[0]) == reached
+
+
+@pytest.mark.parametrize("key", ["url", "domain"])
+def test_lists_that_agree_and_delist_one_by_one_change_the_label_once(topics, run, key):
+    settings = SITE | {"join.key": key}
+    visits(topics, "e", range(10))
+    topics.send("labels", *(WHOLE_SITE | {"label": 1, "source": it} for it in "abcd"), partition=0)
+    for source in "dcba":
+        assert run(settings)[0]["joined"] == 10
+        topics.send("labels", WHOLE_SITE | {"retract": True, "source": source})
+    assert run(settings)[0]["waiting"] == 10
+
+
+def test_an_excluded_source_settles_nothing(topics, run, tmp_path):
+    visits(topics, "e", range(10))
+    flips = (WHOLE_SITE | {"label": i % 2, "source": "evil"} for i in range(1, 5))
+    topics.send("labels", *flips, partition=0)
+    run(SITE)
+    drain(local_coordinator(topics, tmp_path, SITE), Rollback(0, relearn=True, without=("evil",)))
+    before = run(SITE)[1]["learned"]
+    topics.send("labels", WHOLE_SITE | {"label": 1, "source": "honest"})
+    assert run(SITE)[1]["learned"] >= before + 10

@@ -129,14 +129,18 @@ def meet_event_label(logs: Logs, since: int, example: int) -> None:
 
 
 @lean
+def alike(logs: Logs, one: Any, other: Any) -> bool:
+    return one.label == other.label and logs.priority[one.source] == logs.priority[other.source]
+
+
+@lean
 def settled_through(logs: Logs, index: Index, verdicts: Array, at: int, source: int) -> int:
     """The last round whose examples a source leaves alone, given a key's verdicts up to `at`."""
     changes, priority = 0, logs.priority
     while at >= 0:
-        before = older(index, ONLY, at)
-        if before >= 0 and priority[verdicts[at].source] == priority[source]:
-            same_rank = priority[verdicts[before].source] == priority[source]
-            changes += verdicts[before].label != verdicts[at].label or not same_rank
+        before, by = older(index, ONLY, at), verdicts[at].source
+        if before >= 0 and priority[by] == priority[source] and not logs.excluded[by]:
+            changes += not alike(logs, verdicts[before], verdicts[at])
             if changes == MOST_CHANGES:
                 return verdicts[at].round
         at = before

@@ -5,6 +5,7 @@ import numpy as np
 from covary.jit import lean, u
 from covary.join.chains import END, FIRST, link, newest, older
 from covary.join.examples import (
+    alike,
     credit,
     decide,
     fits,
@@ -153,11 +154,15 @@ def _retract(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
         return RETRACTIONS
     if UNSTATED < label.stated < old.stated:
         return RETRACTIONS
+    other = _runner_up(logs, key, label.source)
+    if other >= 0 and alike(logs, logs.verdict[other], old):  # so it is no change
+        _log(logs, key ^ RUNNER_UP, labels, i, False, False)
+        _log(logs, key, logs.verdict, other, old.early, False)
+        return RETRACTIONS
     settled = settled_through(logs, logs.verdicts, logs.verdict, standing, label.source)
     if not fits(logs, KEY, key, settled):
         return -1
     retraction = _log(logs, key, labels, i, False, True)
-    other = _runner_up(logs, key)
     if other >= 0:
         _log(logs, key, logs.verdict, other, old.early, False)
     elif old.early:
@@ -170,8 +175,8 @@ def _retract(logs: Logs, key: np.uint64, labels: Array, i: int) -> int:
 
 
 @lean
-def _runner_up(logs: Logs, key: np.uint64) -> int:
-    """Of each source's last word on a key, the label with the highest priority, or −1."""
+def _runner_up(logs: Logs, key: np.uint64, holder: int) -> int:
+    """Of each other source's last word on a key, the label with the highest priority, or −1."""
     best = -1
     for chain in key, key ^ RUNNER_UP:
         at = newest(logs.verdicts, ONLY, chain)
@@ -185,6 +190,7 @@ def _runner_up(logs: Logs, key: np.uint64) -> int:
             if (
                 (lead > 0 or (lead == 0 and at > best))
                 and logs.verdict[at].label != NO_LABEL
+                and source != holder
                 and not logs.excluded[source]
                 and not _spoke_after(logs, key, at)
             ):
@@ -211,7 +217,7 @@ def replace_excluded(logs: Logs, positions: Array) -> None:
     for at in positions:
         key = logs.verdicts.keys[at, ONLY]
         if newest(logs.verdicts, ONLY, key) == at:
-            other = _runner_up(logs, key)
+            other = _runner_up(logs, key, logs.verdict[at].source)
             if other >= 0:
                 _log(logs, key, logs.verdict, other, logs.verdict[at].early, False)
 

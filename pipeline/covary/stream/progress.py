@@ -316,8 +316,10 @@ class Progress:
     def follow_budget(self, threshold: float | None) -> None:
         """`threshold` keeps the budget, or is None if there is none or it cannot be told yet."""
         if self.wild_through == self.round:
-            learning = self.good_learned >= _FIRST_GOOD and not self.controls.paused
-            if learning and self.assumptions.done > max(self.first_waits, default=0):
+            waited = self.assumptions.done > max(self.first_waits, default=0)
+            if self.controls.paused:  # the wait starts again
+                self.first_waits = (self.round,) if self.first_waits else ()
+            elif waited and self.good_learned >= _FIRST_GOOD:
                 self.first_waits += (self.round,)
         elif threshold is not None:
             self.threshold, self.warming_up = threshold, False
