@@ -112,7 +112,7 @@ def _labels(window: StoredWindow, subjects: pa.Table) -> list[HeldLabel]:
                 row["source"],
                 _SCOPES[DIRECT[key] if row["scope"] is None else row["scope"]],
                 row["timestamp"] / 1000 if NO_TIME <= row["timestamp"] < LAST_TIME else None,
-                not applied,
+                not applied and row["label"] != NO_LABEL,
                 row["source"] in window.controls.excluded,
             )
             if it := given.get((row["source"], row["stated"])):
