@@ -25,11 +25,12 @@ def watched(bench, state, *arguments, release=None):
         while run.poll() is None:
             for process in run.processes():
                 with contextlib.suppress(psutil.Error, OSError, IndexError):
-                    if (role := process.cmdline()[0].partition(".")[0]) in peaks:
+                    for role in filter(process.cmdline()[0].startswith, ROLES):
                         peaks[role] = max(peaks[role], _peak(process))
             samples.append((count(state, "examples", "accepted"), *peaks.values()))
             time.sleep(0.5)
         assert run.returncode == 0
+    assert all(peaks.values()), f"no process was found for a role: {peaks}"
     return np.array(samples)
 
 
