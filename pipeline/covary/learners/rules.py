@@ -7,6 +7,9 @@ these to (α, c), and a covariance form then applies
 
 A weight multiplies the loss. Hard constraints have no loss: they take a share h of the step if
 h < 1, and ask for √h times the margin if h > 1.
+
+These kernels take their caller's fast-math flags. Flags of their own would change the last bits of
+scores, and so of the predictions that are repeated after an upgrade.
 """
 
 from math import exp, sqrt
@@ -14,14 +17,9 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from covary.jit import kernel
-from covary.numeric.simd import VECTORISE
 from covary.settings.learner import RULES, LearnerSettings
 
 CW, SCW, AROW, SOP, ELLIPSOID, BAYES_LOGISTIC = range(len(RULES))
-
-# Without flags of its own a kernel takes its first caller's, so its rounding would depend on
-# which learner had filled the cache.
-_rule = kernel(fastmath=VECTORISE)
 
 
 class Rule(NamedTuple):
@@ -36,7 +34,7 @@ def make_rule(name: str, settings: LearnerSettings) -> Rule:
     return Rule(kind, phi, float(settings.aggressiveness), float(settings.max_precision))
 
 
-@_rule
+@kernel
 def confidence_weighted(m: float, v: float, phi: float, limit: float) -> tuple[float, float]:
     """The least change after which m ≥ φ√v (Crammer, Dredze and Pereira, 2008).
 
@@ -51,18 +49,18 @@ def confidence_weighted(m: float, v: float, phi: float, limit: float) -> tuple[f
     return alpha, alpha * phi / root_u
 
 
-@_rule
+@kernel
 def least_squares(m: float, v: float, c: float) -> tuple[float, float]:
     """Observe m = 1 with precision c. AROW does so when m < 1, and the SOP on a mistake."""
     return c * (1 - m) / (1 + c * v), c
 
 
-@_rule
+@kernel
 def sigmoid(score: float) -> float:
     return 1 / (1 + exp(-score))
 
 
-@_rule
+@kernel
 def bayes_logistic(m: float, v: float, h: float) -> tuple[float, float]:
     """Laplace's approximation to the logistic likelihood: α = hp, where p = σ(−m − αv)."""
     # The new margin t solves t = m + hv σ(−t), whose one inflection is at 0. Newton's method
@@ -79,7 +77,7 @@ def bayes_logistic(m: float, v: float, h: float) -> tuple[float, float]:
     return h * p, h * p * (1 - p)
 
 
-@_rule
+@kernel
 def step(rule: Rule, m: float, v: float, h: float, seen: float) -> tuple[float, float]:
     """(α, c) for an example, after `seen` others. α is 0 if the rule does not act."""
     alpha = c = 0.0
