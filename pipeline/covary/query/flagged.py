@@ -26,8 +26,7 @@ class Flagged:
     def __init__(self, window: StoredWindow, since: float | None = None) -> None:
         """`since` is in seconds before the stream's latest time."""
         self.window = window
-        with window.loading_verdicts():
-            found = list(window.scan("examples", ["flagged", "verdict"], published_labels, READ))
+        found = window.scan("examples", ["flagged", "verdict"], published_labels, READ)
         examples = newest_first(pa.concat_tables(found), "timestamp", "round", "identity")
         if since is not None:
             times, now = times_of(examples), window.manifest.progress.watermark.now

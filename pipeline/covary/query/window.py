@@ -3,7 +3,6 @@
 Labels and overrides that people have given since the snapshot are read from the log of commands.
 """
 
-import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -93,14 +92,6 @@ class StoredWindow:
         segments.sort(key=lambda it: (-it.last_round, it.first_group))
         with ThreadPoolExecutor(self._threads) as pool:
             yield from filter(None, pool.map(read, segments))
-
-    @contextlib.contextmanager
-    def loading_verdicts(self) -> Iterator[None]:
-        """Load them meanwhile, given a thread to spare: loading keeps only one core busy."""
-        with ThreadPoolExecutor(1) as pool:
-            if self.has_verdicts and self._threads > 1:
-                pool.submit(lambda: self._table)  # if it fails, `verdicts` tries again and raises
-            yield
 
     def verdicts(self, examples: pa.Table) -> pa.StructArray:
         """The verdict now in force for each URL. Where there are none, each example's label."""
