@@ -8,7 +8,7 @@ from mypy import api
 
 ROOT = Path(__file__).parent.parent
 CALLS = """
-from covary.stream.progress import Orders
+from covary.stream.orders import Orders
 from covary_workers.actors.client import ActorClient
 from covary_workers.actors.compactor import CompactorWorker
 from covary_workers.actors.shard import ShardWorker

@@ -1,16 +1,14 @@
 """The coordinator's state: how far the stream has got, and so what each round must do."""
 
 import copy
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from covary.commands import Command, GiveLabels, Reconfigure, Rollback, Threshold
 from covary.join import ledger
-from covary.join.entries import Quota
 from covary.join.ledger import (
     ACCEPTED,
     ASSUMED,
@@ -23,11 +21,11 @@ from covary.join.ledger import (
 )
 from covary.join.window import Cutoff
 from covary.model.controls import Controls
-from covary.partitions import Cursor, Partition, Span
-from covary.rows import Array
+from covary.partitions import Cursor
 from covary.settings import milliseconds as ms
 from covary.settings.pipeline import JoinSettings, PipelineSettings
 from covary.snapshots.formats import Lease, Manifest, Plan, StoredBacklog, StoredProgress
+from covary.stream.orders import Orders, RoundCounts
 from covary.stream.pacing import EntryPace
 from covary.stream.watermark import Horizon, Mark, Watermark
 
@@ -39,38 +37,6 @@ _WARM_UP = 1000  # good labels, after which a model with no budget to keep may f
 # bad examples alone, and for one more its combiner does. Its scores say nothing until then.
 _WILD_WAITS = 2
 _FIRST_GOOD = 30  # labels that end the first wait, which may have begun with no traffic
-
-
-class Orders(NamedTuple):
-    """A plan, as shards need it. A pair (a, b) means the rounds after a, up to and including b."""
-
-    round: int
-    spans: tuple[Span, ...]
-    skip: tuple[tuple[Partition, int], ...]
-    expire_through: int
-    cutoff: Cutoff
-    assume_good: tuple[int, int]
-    relearn: tuple[int, int]
-    entries: Quota
-    threshold: float
-    controls: Controls | None  # if they have changed
-    leased: bool  # its examples are scored by their readers, under the lease of the round before
-
-
-class RoundCounts(NamedTuple):
-    """What one shard did in a round, or the sum for all."""
-
-    ledger: Array
-    newest_entries: int  # taken under each part of the quota
-    oldest_entries: int
-    good_learned: int
-    indirect_news: int  # verdicts that the next round must apply
-    left_out: int = 0  # records that a mapping did not take
-
-    @staticmethod
-    def sum(counts: Sequence["RoundCounts"]) -> "RoundCounts":
-        ledgers, *others = zip(*counts, strict=True)
-        return RoundCounts(np.sum(ledgers, axis=0), *map(sum, others))
 
 
 @dataclass

@@ -6,7 +6,7 @@ from covary.messages import Reject
 from covary.partitions import Positions
 from covary.settings.pipeline import PipelineSettings
 from covary.stream.live import ScoredStep
-from covary.stream.progress import Orders
+from covary.stream.orders import Orders
 from covary.stream.routing import Parcel, route
 from covary.stream.scores import with_scores
 from covary.stream.source import Log, Offer, Records

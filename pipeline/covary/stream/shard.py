@@ -18,7 +18,8 @@ from covary.snapshots.formats import Manifest
 from covary.snapshots.store import Store
 from covary.stream.judging import undone
 from covary.stream.learning import ToLearn
-from covary.stream.progress import Orders, Progress, RoundCounts
+from covary.stream.orders import Orders, RoundCounts
+from covary.stream.progress import Progress
 from covary.stream.routing import Parcel, gather, with_own_labels
 from covary.stream.scores import NO_ARRIVALS, arrivals_of, to_keep, with_scores
 

@@ -14,7 +14,7 @@ from covary.partitions import LeaderEpochs, Positions
 from covary.snapshots.formats import Lease, Manifest, Segment
 from covary.snapshots.store import Store
 from covary.stream.live import LiveScorer, ScoredStep, delays_of
-from covary.stream.progress import Orders
+from covary.stream.orders import Orders
 from covary.stream.reader import Reader
 from covary.stream.routing import Parcel
 from covary.stream.scores import NO_ARRIVALS

@@ -7,7 +7,7 @@ from covary.messages import Reject
 from covary.model.published import ModelChange
 from covary.partitions import Partition, Positions
 from covary.snapshots.formats import Lease
-from covary.stream.progress import Orders
+from covary.stream.orders import Orders
 from covary.stream.reader import Reader
 from covary.stream.routing import Parcel
 from covary.stream.source import Offer

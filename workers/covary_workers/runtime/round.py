@@ -10,9 +10,10 @@ from covary.batches import PREDICTIONS
 from covary.commands import GiveLabels
 from covary.snapshots.formats import Lease, Manifest, Plan
 from covary.stream.judging import route_labels
+from covary.stream.orders import RoundCounts
 from covary.stream.plan import Cut
 from covary.stream.planner import choose, grant
-from covary.stream.progress import Progress, RoundCounts
+from covary.stream.progress import Progress
 from covary.stream.result import Result
 from covary.stream.routing import gather
 from covary.stream.shard import ShardReport

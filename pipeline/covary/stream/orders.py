@@ -1,0 +1,44 @@
+"""What the coordinator tells the shards of a round, and the counts that they send back."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from covary.join.entries import Quota
+from covary.join.window import Cutoff
+from covary.model.controls import Controls
+from covary.partitions import Partition, Span
+from covary.rows import Array
+
+
+class Orders(NamedTuple):
+    """A plan, as shards need it. A pair (a, b) means the rounds after a, up to and including b."""
+
+    round: int
+    spans: tuple[Span, ...]
+    skip: tuple[tuple[Partition, int], ...]
+    expire_through: int
+    cutoff: Cutoff
+    assume_good: tuple[int, int]
+    relearn: tuple[int, int]
+    entries: Quota
+    threshold: float
+    controls: Controls | None  # if they have changed
+    leased: bool  # its examples are scored by their readers, under the lease of the round before
+
+
+class RoundCounts(NamedTuple):
+    """What one shard did in a round, or the sum for all."""
+
+    ledger: Array
+    newest_entries: int  # taken under each part of the quota
+    oldest_entries: int
+    good_learned: int
+    indirect_news: int  # verdicts that the next round must apply
+    left_out: int = 0  # records that a mapping did not take
+
+    @staticmethod
+    def sum(counts: Sequence["RoundCounts"]) -> "RoundCounts":
+        ledgers, *others = zip(*counts, strict=True)
+        return RoundCounts(np.sum(ledgers, axis=0), *map(sum, others))
