@@ -89,6 +89,8 @@ from covary.jit.dispatchers import Inner, Kernel
 from covary_workers.compiling.parts import all_parts
 from covary_workers.compiling.rehearsal import rehearse
 
+interpreted, call = set(), Inner.__call__
+Inner.__call__ = lambda it, *given: interpreted.add(it.__name__) or call(it, *given)
 for part in all_parts():
     rehearse(part)
 root, found = pathlib.Path(covary.__file__).parent, set()
@@ -101,11 +103,13 @@ bodies = [it.__wrapped__ for it in found]
 called = {id(body.__globals__.get(name)) for body in bodies for name in body.__code__.co_names}
 unused = (it for it in found if isinstance(it, Kernel) and not it.signatures)
 print(*sorted(f"{it.__module__}.{it.__name__}" for it in unused if id(it) not in called))
+print(*sorted(interpreted - {"_dense_length"}))
 """
 
 
 def test_every_kernel_is_rehearsed():
-    """If this names a new kernel, make `compiling/rehearsal.py` reach it."""
+    """If this names a new kernel, make `compiling/rehearsal.py` reach it. It also names an
+    `inner` function that Python calls, which would be interpreted."""
     done = subprocess.run([sys.executable, "-c", _UNREHEARSED], capture_output=True, text=True)
     assert (done.returncode, done.stdout.split()) == (0, []), done.stderr
 

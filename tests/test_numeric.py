@@ -53,7 +53,8 @@ def test_exp_is_right_to_the_last_place_or_two():
     assert exp(0.0) == 1.0
 
 
-@pytest.mark.parametrize("size, spread", [(0, 1), (1, 1), (5000, 40), (5000, 2**31)])
+@pytest.mark.parametrize("size", [0, 1, 5000, 200_000])
+@pytest.mark.parametrize("spread", [1, 40, 2**31])
 def test_slots_are_given_in_order_of_appearance(size, spread):
     indices = np.random.default_rng(0).integers(spread, size=size, dtype=np.int32)
     known = np.array([7, 0], np.int32)

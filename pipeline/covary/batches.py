@@ -101,8 +101,9 @@ def placed(
 ) -> pa.RecordBatch:
     """The batch with the columns of `PLACE` added."""
     place = batch_of(PLACE, len(batch), partition=partition, offset=offset, row=row, timestamp=at)
-    schema = pa.schema([*batch.schema, *PLACE])
-    return pa.RecordBatch.from_arrays([*batch.columns, *place.columns], schema=schema)
+    return pa.RecordBatch.from_arrays(
+        [*batch.columns, *place.columns], [*batch.schema.names, *PLACE.names]
+    )
 
 
 def as_lists(matrix: Array) -> pa.Array:

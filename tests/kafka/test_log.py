@@ -153,6 +153,20 @@ def test_an_idle_log_wakes_for_a_record(settings, cursor, log, first):
     assert sum(len(offer.offsets) for offer in offers) == 1
 
 
+def test_a_log_that_has_caught_up_offers_the_newest_records(settings, cursor, log, first):
+    """A client that fetched ahead would give only what had come by the poll before."""
+    positions, other = dict(cursor.positions), producer(settings)
+    step(log, positions)
+    whole = 0
+    for turn in range(10):
+        for n in range(3):
+            other.produce(first.topic, example(f"{turn}.{n}"), partition=0)
+            assert other.flush(60) == 0
+        time.sleep(0.05)
+        whole += f"{turn}.2" in step(log, positions).examples["id"].to_pylist()
+    assert whole >= 7  # a fetch that was left open while idle brings only the first record
+
+
 def test_a_backlog_is_held_within_bounds_and_none_of_it_is_lost(settings, log, first, monkeypatch):
     monkeypatch.setattr(log_module, "OFFER_BYTES", 2**20)
     monkeypatch.setattr("covary_workers.connectors.kafka.clients.base.POLL_RECORDS", 16)

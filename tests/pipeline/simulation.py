@@ -181,6 +181,7 @@ class ErraticLog(MemoryLog):
 @mock.patch("covary_workers.runtime.readers._WORTH_FETCHING_AHEAD", 4)
 @mock.patch("covary.stream.progress._LEADS_IN_A_WAIT", 1)  # or leases would all be spent at once
 @mock.patch("covary.stream.progress._FIRST_GOOD", 1)  # or no warm-up would end
+@mock.patch("covary.stream.thinning.LARGE_ROUND", 6)
 @without_threads()
 def run(stream, schedule, *, erratic=None, live=None, plans=None):
     """How a run ends, and the plans that it logged. Given `plans`, it follows those.

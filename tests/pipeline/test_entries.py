@@ -19,7 +19,7 @@ def topics():
 
 
 @pytest.fixture
-def taught(monkeypatch):
+def taught(monkeypatch, late_labels):
     """Each round's (URL, label, weight) that the learners were given."""
     rounds, featurised = [], []
     propose, featurise = ToLearn.propose, ToLearn._featurise

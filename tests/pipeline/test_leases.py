@@ -1,6 +1,8 @@
 """Records are scored as they arrive, and a crash changes none of those predictions."""
 
 import json
+import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,8 +10,8 @@ import pytest
 from covary.codec import decode_examples
 from covary.commands import Override
 from covary.model.scorer import SnapshotScorer
-from covary.partitions import Partition
-from covary.snapshots.formats import Lease
+from covary.partitions import Partition, Span
+from covary.snapshots.formats import Lease, Plan
 from covary.snapshots.manifest import open_manifest
 from covary.snapshots.plans import log_command
 from covary.snapshots.store import Store
@@ -361,3 +363,18 @@ def test_a_model_that_has_learned_elsewhere_starts_with_rounds_to_match(tmp_path
     send_labelled(second, range(1000))
     rounds_for(first, tmp_path / "first")
     assert rounds_for(second, tmp_path / "second", init_model=tmp_path / "first") <= 5
+
+
+def test_rounds_are_rare_on_a_slow_feed_but_keep_no_command_waiting(topics, tmp_path):
+    def script(coordinator, score):
+        yield from settle(coordinator)
+        progress, plan = coordinator.epoch.progress, Plan(0, 0.0, (Span(FEATURES, 0, 8192),))
+        with mock.patch("covary_workers.runtime.coordinator._LEASED_LINGER", 0.25):
+            assert coordinator._linger(None, 1) == 0.25  # its lease is still small
+            with mock.patch.object(progress, "head_start", 10**6):
+                lingers = [coordinator._linger(plan, seconds) for seconds in (0.1, 1, 60)]
+        assert lingers == [0.25, 0.5, 1]
+        coordinator.submit(Override("block", "domain", "a.example"))
+        coordinator._sleep_until(math.inf)
+
+    run(topics, tmp_path, script)

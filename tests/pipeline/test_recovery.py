@@ -57,14 +57,14 @@ def topics():
 
 
 def crash_on(monkeypatch, wanted):
-    inputs = PublishedModel.inputs
+    views = PublishedModel.views
 
-    def fragile(self, examples, *known):
+    def fragile(self, examples):
         if any(map(wanted, examples["id"].to_pylist())):
             raise MemoryError
-        return inputs(self, examples, *known)
+        return views(self, examples)
 
-    monkeypatch.setattr(PublishedModel, "inputs", fragile)
+    monkeypatch.setattr(PublishedModel, "views", fragile)
 
 
 def test_records_that_keep_crashing_a_round_are_skipped(topics, tmp_path, monkeypatch, caplog):
@@ -243,7 +243,7 @@ def test_after_an_actors_death_only_unacknowledged_predictions_are_sent_again(to
 
 
 def test_a_merge_that_crashes_behind_the_next_round_is_laid_to_its_record(
-    topics, tmp_path, monkeypatch
+    topics, tmp_path, monkeypatch, late_labels
 ):
     propose, merge = ToLearn.propose, PublishedModel.merge
 
@@ -556,7 +556,7 @@ def test_commands_that_a_state_owes_are_carried_out_once(topics, tmp_path, step,
     assert ending(topics, tmp_path / "killed") == ending(topics, tmp_path / "clean")
 
 
-def test_many_labels_on_one_large_example_are_fetched_in_pieces(tmp_path, monkeypatch):
+def test_many_labels_on_one_large_example_are_fetched_in_pieces(tmp_path, monkeypatch, late_labels):
     topics, sizes, inputs = MemoryTopics(), [], PublishedModel.inputs
     topics.send("features", example(0, True) | {"html": "<p>" + " " * 4000})
     topics.send("labels", *({"id": "e0", "label": i % 2} for i in range(60)), partition=0)
@@ -571,7 +571,9 @@ def test_many_labels_on_one_large_example_are_fetched_in_pieces(tmp_path, monkey
     assert max(sizes) < 40_000
 
 
-def test_large_examples_are_learned_in_pieces_with_the_same_result(tmp_path, monkeypatch):
+def test_large_examples_are_learned_in_pieces_with_the_same_result(
+    tmp_path, monkeypatch, late_labels
+):
     """The labels come all at once, in another order, with list entries among them."""
     topics, numbers = MemoryTopics(), list(range(200))
     for i in numbers:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from covary.codec.checks import cells
+from covary.codec.checks import cells, floats
 from covary.messages import Example, Label, Prediction, Reject, quote
 
 MAX_ECHO = 16_384
@@ -65,10 +65,11 @@ def deliverable(predictions: pa.RecordBatch) -> pa.RecordBatch:
 def _deliverable(name: str, column: pa.Array) -> pa.Array:
     if (
         name in ("url", "source", "override")
+        and column.get_total_buffer_size() > MAX_ECHO
         and pc.max(pc.binary_length(column)).as_py() > MAX_ECHO
     ):
         return pc.utf8_slice_codeunits(column, 0, MAX_ECHO)
-    if name in ("novelty", "variance"):
+    if name in ("novelty", "variance") and not np.isfinite(floats(column)).all():
         return pc.if_else(pc.is_finite(column), column, None)
     if name == "coordinates":
         if pc.max(column.value_lengths()).as_py() > MAX_ECHO:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from covary.features.heap import keep_freed_pages
-from covary.inputs.base import ParsedRows, Parser, Reading, TextBlock
+from covary.inputs.base import CHUNK_ROWS, ParsedRows, Parser, Reading, TextBlock
 from covary.inputs.delimited import DelimitedParser
 from covary.inputs.json_text import JsonLinesParser, read_document
 from covary.inputs.logs import SquidParser, ZeekParser
@@ -15,6 +15,7 @@ from covary.inputs.unpacking import ByteStream
 from covary.inputs.url_list import UrlListParser
 
 READ_BYTES = 1 << 20
+_BULK = 4
 LINE_FORMATS = ("csv", "jsonl", "urls", "svmlight", "vw", "zeek", "squid")
 
 
@@ -46,28 +47,31 @@ def parse(reading: Reading, format: Format, stream: ByteStream) -> Iterator[Pars
         pieces = (decoder.feed(data, final=len(data) < READ_BYTES) for data in _reads(stream))
         yield from map(decoder.flag_undecodable, read_document(reading, pieces))
     else:
-        lines = LineReader(reading, format, stream.head(HEAD_BYTES))
-        for data in _reads(stream):
+        scale = _BULK if reading.options.bulk and format in ("svmlight", "vw") else 1
+        lines = LineReader(reading, format, stream.head(HEAD_BYTES), scale * CHUNK_ROWS)
+        for data in _reads(stream, scale):
             yield from lines.feed(data, final=not data)
 
 
-def _reads(stream: ByteStream) -> Iterator[bytes]:
+def _reads(stream: ByteStream, scale: int = 1) -> Iterator[bytes]:
     """Pieces of fixed sizes, so that a slow pipe gives the chunks of a file. The last is empty."""
     keep_freed_pages()
     data = stream.read(READ_BYTES)
     while data:
         yield data
-        data = stream.read(2 * READ_BYTES)  # larger reads cost less for each row
+        data = stream.read(2 * scale * READ_BYTES)  # larger reads cost less for each row
     yield b""
 
 
 class LineReader:
     """Parses a format of lines from bytes that may be cut anywhere."""
 
-    def __init__(self, reading: Reading, format: Format, head: bytes) -> None:
+    def __init__(
+        self, reading: Reading, format: Format, head: bytes, rows: int = CHUNK_ROWS
+    ) -> None:
         self._reading, self._format = reading, format
         self._decoder = Decoder(reading, head)
-        self._lines = LineCutter()
+        self._lines = LineCutter(rows)
         self._parser: Parser | None = None
 
     def feed(self, data: bytes, final: bool = False) -> Iterator[ParsedRows]:

@@ -33,3 +33,4 @@ class ReadOptions(Settings, frozen=True):
     input: InputSettings = InputSettings()
     label_input: LabelInputSettings = LabelInputSettings()
     join_by_id: bool = False  # so that a label with no id is a reject
+    bulk: bool = False  # chunks of vectors may be large, which is faster and takes more memory

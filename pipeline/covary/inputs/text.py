@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.codec.checks import cells
-from covary.inputs.base import CHUNK_ROWS, ParsedRows, Reading, TextBlock, line_ends, positions
+from covary.inputs.base import ParsedRows, Reading, TextBlock, line_ends, positions
 from covary.inputs.encoding import UNDECODABLE, encoding_of, is_garbled_utf8, known_encoding
 from covary.limits import MAX_RECORD_BYTES
 from covary.messages import MAX_QUOTE
@@ -84,8 +84,8 @@ class Decoder:
 class LineCutter:
     """Cuts decoded text into blocks, and rejects a line past the limit without holding it."""
 
-    def __init__(self) -> None:
-        self._number = 1
+    def __init__(self, rows: int) -> None:
+        self._rows, self._number = rows, 1
         self._partial = b""
         self._skipping = False
 
@@ -105,7 +105,7 @@ class LineCutter:
         too_long = np.diff(ends, prepend=-1) > MAX_RECORD_BYTES + 1
         at = start = 0
         while at < len(ends):
-            ahead = too_long[at : at + CHUNK_ROWS]
+            ahead = too_long[at : at + self._rows]
             count = max(1, int(ahead.argmax())) if ahead.any() else len(ahead)
             end = ends[at + count - 1] + 1
             if ahead[0]:

@@ -146,8 +146,8 @@ class JoinWindow:
             len(news), lambda done: example_rules.rejoin_indirect(self.logs(), news, done)
         )
 
-    def admit_examples(self, examples: pa.RecordBatch) -> None:
-        """Keep every column of those that are not repeats."""
+    def admit_examples(self, examples: pa.RecordBatch) -> Array:
+        """Keep every column of those that are not repeats, and return which those are."""
         count, segments = len(examples), self.segments["examples"]
         self._examples.reserve(count)
         self._verdicts.reserve(count)
@@ -157,6 +157,7 @@ class JoinWindow:
         rules.admit_examples(self.logs(), keys, np.array(examples["unit"]), segments.end, fresh)
         examples = examples.append_column("round", pa.array(np.full(count, self._round)))
         segments.append(examples if fresh.all() else examples.filter(fresh), self._round)
+        return fresh
 
     def admit_labels(self, labels: pa.RecordBatch, held: Array) -> Array:
         """Takes keyed labels, and what `hold_back` made of each. Returns them as verdicts."""

@@ -70,6 +70,10 @@ class ShiftAlarm:
         self._history = history[-span:]
         self._seen += len(novelty)
 
+    def skip(self, examples: int) -> None:
+        """Count some examples whose novelties it will not be given."""
+        self._seen += examples
+
     def state(self) -> State:
         fields = {name: getattr(self, name) for name in ("firing", "statistic", "limit")}
         fields["events"] = np.array(self.events, np.int64)

@@ -28,6 +28,7 @@ WEIGHT, SQUARES = range(2)  # the table's columns: G = decay × squares + ε
 SEEN, DECAY = range(2)  # its scalars
 EPSILON = 1e-6
 A, B = 0.15, 0.45
+_TELLING_GRADIENT = 0.25
 
 
 class Adaptive(Member):
@@ -47,6 +48,9 @@ class Adaptive(Member):
     def propose(self, features: Array, batch: LabelledBatch) -> tuple[Array, Array]:
         _, entries, scalars = self.table.patch(features)
         return _learn(self.zscore, self.rate, entries, scalars, *batch)
+
+    def needs(self, notes: Array) -> Array:
+        return np.minimum(notes[:, 0] / _TELLING_GRADIENT, 1.0)
 
     def merge(self, sent: Sent, notes: Array) -> Patch:
         self.learn(sent.batch)
@@ -72,7 +76,7 @@ def _learn(
 ) -> tuple[Array, Array]:
     indptr, indices, values = rows
     decay, growth = scalars[DECAY], 1 / scalars[DECAY]
-    scores, acted = np.empty(len(y)), np.zeros((len(y), 1))
+    scores, gradients = np.empty(len(y)), np.zeros((len(y), 1))
     w, g = np.empty(longest(indptr)), np.empty(longest(indptr))  # one row's entries
     for n in range(len(y)):
         first, score = u(indptr[n]), 0.0
@@ -86,7 +90,7 @@ def _learn(
         gradient = sigmoid(-y[n] * score)
         if not (h[n] > 0 and gradient > LEAST_GRADIENT):
             continue
-        acted[n, 0] = 1.0
+        gradients[n, 0] = gradient
 
         # Roots and quotients are most of the cost. The copies w and g let this loop use SIMD.
         slope = -y[n] * h[n] * gradient
@@ -104,4 +108,4 @@ def _learn(
         for p in cells_of(indptr, n):
             i = u(indices[p])
             table[i, WEIGHT], table[i, SQUARES] = w[p - first], g[p - first]
-    return scores, acted
+    return scores, gradients

@@ -64,11 +64,12 @@ class Learner(Protocol):
     def diagnostics(self) -> dict[str, float]:
         """A few cheap figures on the learner's health. Which ones depends on the learner."""
 
-    def propose(self, batch: Labelled, parts: Array) -> Update:
+    def propose(self, batch: Labelled, parts: Array, stride: int = 1) -> Update:
         """On a shard: the update that this batch asks for. Changes nothing.
 
         `parts` are those of the scores that the examples were given on arrival. A list
         entry was never scored, and has zeros: it stays out of calibration and the drift test.
+        A `stride` over 1 thins the update: one in so many of the examples that teach little.
         """
 
     def merge(self, updates: Sequence[Update]) -> Any:

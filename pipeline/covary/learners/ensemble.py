@@ -15,7 +15,6 @@ from covary.learners.member import Member, Sent
 from covary.learners.mixer import OWN_MISTAKES
 from covary.learners.scaling import Scaler, Sizes
 from covary.learners.signals.values import Signals
-from covary.learners.sites import noted
 from covary.learners.steps import steps_of
 from covary.learners.tables import column, record
 from covary.limits import MAX_WEIGHT
@@ -37,9 +36,10 @@ class ShardUpdate(NamedTuple):
     urls: UrlParts | None  # of every example, for the signals
     unsent: int  # rows that no member needs
     examples: int  # that have a row in `batch`
-    parts: Array  # this and the rest cover every example, for the combiner
-    y: Array
+    y: Array  # these two cover every example
     weight: Array
+    stride: int  # and the last two one in so many, for the combiner
+    parts: Array
     missed: Array  # whether the scratch copy, having learned the earlier examples, got it wrong
 
 
@@ -180,7 +180,7 @@ class Ensemble:
 
     # Learning across shards
 
-    def propose(self, batch: Labelled, parts: Array) -> ShardUpdate:
+    def propose(self, batch: Labelled, parts: Array, stride: int = 1) -> ShardUpdate:
         views, y, weight, assumed = self._weighted(batch)
         margins = self.combiner.new_parts(views.size, None)
         parts = np.reshape(parts, margins.shape)
@@ -201,29 +201,34 @@ class Ensemble:
         for key, member in self.members.items():
             given, notes[key] = member.propose(features, LabelledBatch(local, labels, weights))
             margins[:, key] = steps.margins(given)
-        needed = noted(np.hstack(list(notes.values())))
+        need = np.max([member.needs(notes[key]) for key, member in self.members.items()], axis=0)
+        needed, chances = _sampled(need, stride)
         sent = np.flatnonzero(needed)
         return ShardUpdate(
-            LabelledBatch(pick(scaled, sent), labels[sent], weights[sent]),
+            LabelledBatch(pick(scaled, sent), labels[sent], weights[sent] / chances[sent]),
             {key: note.take(sent, axis=0) for key, note in notes.items()},
             self.scaler.propose(views.rows),
             views.urls if self.signals else None,
             int(np.count_nonzero(weights)) - len(sent),
             int(np.count_nonzero(steps.any(needed))),
-            parts,
             y,
             weight,
-            (self.combiner.odds(margins) > 0) != (y > 0),
+            stride,
+            parts[::stride].copy(),
+            (self.combiner.odds(margins[::stride].copy()) > 0) != (y[::stride] > 0),
         )
 
     def merge(self, updates: Sequence[Any]) -> EnsembleChange | None:
         shares: list[ShardUpdate] = [update for update in updates if len(update.y)]
         if not shares:
             return None
-        batches, notes, sizes, _, unsent, _, *marks = zip(*shares, strict=True)
+        batches, notes, sizes, _, unsent, *_ = zip(*shares, strict=True)
         rows, *labels = zip(*batches, strict=True)
         batch = LabelledBatch(Rows.concat(rows), *map(np.concatenate, labels))
-        parts, y, weight, missed = map(np.concatenate, marks)
+        marks = (
+            (it.parts, it.y[:: it.stride], it.weight[:: it.stride], it.missed) for it in shares
+        )
+        parts, y, weight, missed = map(np.concatenate, zip(*marks, strict=True))
 
         sent = Sent(batch, sum(unsent))
         changes = {
@@ -235,11 +240,11 @@ class Ensemble:
             odds, fresh = self._combine(parts[done:], y[done:], weight[done:], missed[done:])
             changes = {k: c for k, c in changes.items() if k in self.members and k not in fresh}
             done += len(odds)
-        self._age(len(y))
+        self._age(count := sum(len(share.y) for share in shares))
         urls = [(share.urls, share.y, share.weight) for share in shares if share.urls]
         self._count(urls)
         return EnsembleChange(
-            changes, self.scaler.merge(sizes), self.combiner.change(), len(y), urls
+            changes, self.scaler.merge(sizes), self.combiner.change(), count, urls
         )
 
     def apply(self, change: EnsembleChange | None) -> None:
@@ -298,3 +303,15 @@ class Ensemble:
         weight = np.minimum(np.minimum(batch.weight, MAX_WEIGHT) * factor, MAX_WEIGHT)
         weight[np.diff(views.rows.indptr[views.first]) == 0] = 0.0
         return LabelledViews(views, y, weight, *batch[3:])
+
+
+def _sampled(need: Array, stride: int) -> tuple[Array, Array]:
+    """A systematic sample, and each row's chance to be in it. No row that is not needed is.
+
+    >>> _sampled(np.array([1, 0.1, 0.1, 0, 0.1, 0.1, 1]), 2)[0].astype(int).tolist()
+    [1, 0, 1, 0, 0, 1, 1]
+    """
+    chances = np.where(need > 0, np.maximum(need, 1 / stride), 0.0)
+    certain = chances == 1
+    drawn = np.diff(np.floor(np.cumsum(chances * ~certain)), prepend=0) > 0
+    return certain | drawn, chances

@@ -3,7 +3,10 @@
 from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
+
 from covary.learners.base import LabelledBatch
+from covary.learners.sites import noted
 from covary.numeric.slots import localise
 from covary.rows import Array, Rows
 from covary.state import State
@@ -39,6 +42,10 @@ class Member(Protocol):
         Returns the margins, and for each example a row of notes that `merge` will be given.
         An example need not be sent if its notes are all zeros.
         """
+
+    def needs(self, notes: Array) -> Array:
+        """For each example, from 0 to 1. Under 1, a weighted sample of such examples will do."""
+        return noted(notes).astype(np.float64)
 
     def merge(self, sent: Sent, notes: Array) -> Any: ...
     def apply(self, change: Any) -> None: ...

@@ -89,6 +89,11 @@ class PublishedModel:
         for name, part in self._parts().items():
             part.load(unnest(name, state))
 
+    @property
+    def one_featuriser(self) -> bool:
+        """Whether `inputs` needs nothing of its examples but their `views`."""
+        return all(it.version == self._own_featuriser.version for it in self.featurisers.values())
+
     def views(self, examples: pa.RecordBatch) -> Views:
         """The examples in the state's own version of the features."""
         return self._own_featuriser.views(examples)

@@ -59,13 +59,13 @@ class Sightings(NamedTuple):
 class Register:
     def __init__(self, state: State) -> None:
         self._chains = Chains(("key",), _RECORD)
-        self._level = 0  # one key in 2^level is followed
+        self.level = 0  # one key in 2^level is followed
         # Of the records that have been let go:
         self._folded, self._totals = cells_of(FirstScores.empty()), np.zeros(len(_TOTALS))
         if state:
             records, rest = state["records"], from_table(state["totals"])
             self._chains.extend({name: np.asarray(records[name]) for name in records.column_names})
-            self._level, self._folded, self._totals = rest["level"], rest["folded"], rest["totals"]
+            self.level, self._folded, self._totals = rest["level"], rest["folded"], rest["totals"]
 
     def __len__(self) -> int:
         return self._chains.end
@@ -80,12 +80,15 @@ class Register:
             self._make_room(cutoff)
         start, chains = self._chains.end, self._chains
         chains.reserve(len(keys))
-        _see(chains.index, chains.facts, np.array(keys), seen, self._level)
+        _see(chains.index, chains.facts, np.array(keys), seen, self.level)
         new = self._records[start:]
         return new["flagged"][~new["listed"]]
 
     def label(self, keys: Array, urls: Array, labels: Array, counts: Array) -> int:
         """Take in the outcomes of real labels. Returns how many concerned a record."""
+        if self.level:
+            followed = np.flatnonzero(_followed(keys, self.level))
+            keys, urls, labels, counts = (it[followed] for it in (keys, urls, labels, counts))
         at, records = find(self._chains.index, 0, np.array(keys)), self._records
         found = at >= 0
         found[found] = records["url"][at[found]] == urls[found]
@@ -119,7 +122,7 @@ class Register:
     @property
     def followed(self) -> float:
         """The share of new keys that get a record."""
-        return 0.5**self._level
+        return 0.5**self.level
 
     def _make_room(self, cutoff: int) -> None:
         records, columns = self._records, self._chains.columns(0)
@@ -129,17 +132,23 @@ class Register:
         self._totals = self._totals + _totals(records[folded])
         kept = ~folded
         if kept.sum() > CAPACITY * 7 // 8:
-            self._level += 1
-            kept &= _followed(columns["key"], self._level)
-            columns["weight"] = np.maximum(columns["weight"], 2.0**self._level)
-        elif self._level and (~idle).sum() < CAPACITY // 4:
-            self._level -= 1
+            self.level += 1
+            kept &= _followed(columns["key"], self.level)
+            columns["weight"] = np.maximum(columns["weight"], 2.0**self.level)
+        elif self.level and (~idle).sum() < CAPACITY // 4:
+            self.level -= 1
         self._chains = Chains(("key",), _RECORD)
         self._chains.extend({name: column[kept] for name, column in columns.items()})
 
     def state(self) -> State:
-        rest = {"level": self._level, "folded": self._folded, "totals": self._totals}
+        rest = {"level": self.level, "folded": self._folded, "totals": self._totals}
         return {"records": pa.table(self._chains.columns(0)), "totals": to_table(rest)}
+
+
+def firsts_followed(keys: Array, level: int) -> Array:
+    """The positions of the only keys that matter to a register's next `see`."""
+    wanted = np.flatnonzero(_followed(keys, max(level - 1, 0)))  # it may begin by going down one
+    return wanted[np.unique(keys[wanted], return_index=True)[1]]
 
 
 def _followed(keys: Array, level: int) -> Array:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS, as_lists, batch_of
+from covary.features.views import Views
 from covary.join.label_sources import LabelSources
 from covary.join.verdicts import SegmentCache, VerdictTable
 from covary.kpca.basis import Observation
@@ -53,10 +54,13 @@ class Scorer:
     def predict(self, examples: pa.RecordBatch) -> pa.RecordBatch:
         return self.score(examples).predictions
 
-    def score(self, examples: pa.RecordBatch, keys: Array | None = None) -> Scored:
+    def score(
+        self, examples: pa.RecordBatch, keys: Array | None = None, views: Views | None = None
+    ) -> Scored:
         """A shard also gives `keys`, hashes by which kernel PCA samples for its next basis."""
         model, champion, size = self.model, self.controls.champion, len(examples)
-        settings, views, observation, share = model.settings, model.views(examples), None, None
+        settings, observation, share = model.settings, None, None
+        views = views or model.views(examples)
         if model.stage and keys is not None:
             observation, share = model.stage.propose(views.plain, keys)
         elif model.stage:

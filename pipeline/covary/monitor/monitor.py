@@ -37,6 +37,7 @@ from covary.state import State, nest, unnest
 from covary.stream.progress import Progress
 from covary.stream.result import Result
 from covary.stream.scores import ARRIVALS
+from covary.stream.thinning import MISTAKES, Sums, mistakes_among, sample_of
 
 REJECT_KINDS = (*KINDS, "skipped", "other")
 
@@ -44,7 +45,6 @@ _MAP_COLUMNS = ("id", "url", "x", "y", "novelty", "probability", "label")
 _MAP_POINTS = 800
 _MAP_POINTS_A_ROUND = 24
 _BRIEF = 300  # characters of text on the map and in events
-_MISTAKES = 50
 _HELD_BACK = 20
 _EVENTS = 200
 _CROWDED_MS = 3_600_000  # for which the alarm on eviction lasts
@@ -76,7 +76,7 @@ class Monitor:
         self.history = History(state.get("history"))
         self._map = Recent(ARRIVALS, _MAP_COLUMNS, _MAP_POINTS, state.get("map"), _BRIEF)
         self._mistakes = Recent(
-            OUTCOMES, Mistake.__struct_fields__, _MISTAKES, state.get("mistakes")
+            OUTCOMES, Mistake.__struct_fields__, MISTAKES, state.get("mistakes")
         )
         stored = from_table(state["notes"]) if "notes" in state else {}
         self.notes = msgspec.json.decode(stored.get("json", "{}"), type=Notes)
@@ -88,7 +88,7 @@ class Monitor:
     def add(self, result: Result, progress: Progress) -> None:
         notes, last = self.notes, self.history.last
         self.tally.compare_after(progress.controls.learners_since)
-        flagged, novelties, novelty_sum = self._add_arrivals(result.arrivals)
+        flagged, novelties, novelty_sum = self._add_arrivals(result)
         labels, false_positives, false_negatives = self._add_outcomes(
             result.outcomes, progress.watermark.now
         )
@@ -122,25 +122,28 @@ class Monitor:
             self._record("command", *_in_words(command))
         self._check_alarms(progress)
 
-    def _add_arrivals(self, arrivals: pa.RecordBatch) -> tuple[int, int, float]:
-        if not len(arrivals):
+    def _add_arrivals(self, result: Result) -> tuple[int, int, float]:
+        if not len(result.arrivals):
             return 0, 0, 0.0
-        self.tally.arrive(arrivals["source"])
+        arrivals = sample_of(result.arrivals)
+        sums = [Sums.of(arrivals), *result.unsampled]
+        for some in sums:
+            self.tally.arrive(some.sources, some.counts)
+        self.shift.skip(sum(int(some.counts.sum()) for some in result.unsampled))
         novelty = arrivals["novelty"].to_numpy(zero_copy_only=False)
         urls = arrivals["url_hash"].to_numpy()
         self.shift.add(novelty, lambda i: {n: arrivals[n][i].as_py() for n in ("id", "url")}, urls)
         known = np.flatnonzero(np.isfinite(novelty))
         self._map.add(arrivals, known[:: len(known) // _MAP_POINTS_A_ROUND + 1])
-        flagged = int(np.count_nonzero(arrivals["label"].to_numpy()))
-        return flagged, len(known), float(novelty[known].sum())
+        _, _, flagged, novelties, novelty_sum = zip(*sums, strict=True)
+        return sum(flagged), sum(novelties), sum(novelty_sum)
 
     def _add_outcomes(self, outcomes: pa.RecordBatch, now: int) -> tuple[int, int, int]:
         if not len(outcomes):
             return 0, 0, 0
         judged = Judged.of(outcomes, self._settings.join.key)
         self.tally.add(outcomes, judged)
-        given = judged.real & (judged.counts > 0)
-        self._mistakes.add(outcomes, np.flatnonzero(given & (judged.label != judged.flagged)))
+        self._mistakes.add(outcomes, mistakes_among(outcomes))
         delays = outcomes["delay"].fill_null(0).to_numpy()[judged.first]
         self.delays.add(delays, keep=0.5 ** (len(delays) / _DELAY_HALF_LIFE))
 

@@ -60,8 +60,8 @@ class Tally:
         if stored is not None:
             self._load(from_table(stored), key)
 
-    def arrive(self, sources: pa.Array) -> None:
-        self._arrived += np.bincount(self._names[0].numbers(sources), minlength=MAX_NAMES)
+    def arrive(self, sources: pa.Array, counts: Array) -> None:
+        np.add.at(self._arrived, self._names[0].numbers(sources), counts)
 
     def compare_after(self, round: int) -> None:
         """Learners are compared only on examples that came after this round."""

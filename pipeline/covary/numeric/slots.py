@@ -7,6 +7,8 @@ from covary.numeric.simd import prefetch
 from covary.numeric.sparse import AHEAD, read_only
 from covary.rows import Array, Rows
 
+_MANY = 2**17
+
 
 def empty_index(capacity: int) -> Array:
     """An open-addressing hash table for `capacity` features. It holds their slots, or −1."""
@@ -31,7 +33,8 @@ def place(index: Array, features: Array, feature: int) -> int:
 
 @kernel
 def enrol(index: Array, features: Array, indices: Array, slots: Array) -> int:
-    """Fill an empty index, giving slots in order of appearance. Returns how many it gave."""
+    """Fill an empty index, giving slots in order of appearance. Returns how many it gave, or −1 if
+    the index is too small."""
     count, last = np.uint32(0), len(indices) - 1
     for p in range(len(indices)):
         prefetch(index, home(index, indices[u(min(p + AHEAD, last))]))
@@ -45,6 +48,8 @@ def enrol(index: Array, features: Array, indices: Array, slots: Array) -> int:
             slot = min(np.uint32(index[at]), count)
         index[at] = slots[p] = slot
         count = np.uint32(count + (slot == count))
+        if 4 * count > 3 * len(index):
+            return -1
     return int(count)
 
 
@@ -53,7 +58,11 @@ def localise(rows: Rows, known: Array | None = None) -> tuple[Array, Rows]:
     indices = rows.indices if known is None else np.concatenate([known, rows.indices])
     indices = read_only(indices, np.int32)
     features, slots = np.empty_like(indices), np.empty_like(indices)
-    count = enrol(empty_index(len(indices)), features, indices, slots)
+    count = -1
+    if len(indices) > _MANY:  # most features recur, and a smaller index stays in the cache
+        count = enrol(empty_index(len(indices) // 4), features, indices, slots)
+    if count < 0:
+        count = enrol(empty_index(len(indices)), features, indices, slots)
     return features[:count], Rows(rows.indptr, slots[len(slots) - len(rows.indices) :], rows.values)
 
 

@@ -119,8 +119,16 @@ class RoundSettings(Settings, frozen=True):
         Meta(description="The most examples in a round. Unset, rounds grow as labels are learned"),
     ] = None
     max_size: Annotated[
-        int, Meta(ge=1, le=2**20, description="The size at which rounds stop growing")
-    ] = 4096
+        Annotated[int, Meta(ge=1, le=2**20)] | None,
+        Meta(
+            description="The size at which rounds stop growing. "
+            "Unset, it is 4,096, or up to a second of a topic that is faster"
+        ),
+    ] = None
+
+    @property
+    def full_size(self) -> int:
+        return self.max_size or 4096
 
 
 class PipelineSettings(Settings, frozen=True):

@@ -22,6 +22,10 @@ class FirstSeenTracker:
         if (old := state.get("scores")) is not None and not self._blocklist:
             self.urls.add_good_scores(old["bin"].to_numpy()[old["count"].to_numpy() > 0])
 
+    @property
+    def levels(self) -> tuple[int, int]:
+        return self.urls.level, self.domains.level
+
     def due_through(self, progress: Progress) -> int | None:
         """The last round whose unlabelled URLs count as unlisted. None if none ever do."""
         return progress.assumptions.done if self._blocklist else None

@@ -1,7 +1,5 @@
 """Gathers what a shard learns in a round, and makes the learners' proposals from it."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import pyarrow as pa
 
@@ -9,19 +7,23 @@ from covary.batches import EXAMPLES, batch_of
 from covary.features.views import Views
 from covary.join import segments
 from covary.join.logs import ASSUMPTION
+from covary.join.segments import SegmentLog
 from covary.learners.base import LabelledViews
 from covary.model.published import PublishedModel
 from covary.rows import Array
+from covary.stream.recent_views import RecentViews
+from covary.stream.thinning import stride_for
 
+_SCORED = ["round", "parts"]
 _ENTRIES = pa.schema([*EXAMPLES, ("round", pa.int64()), ("parts", pa.list_(pa.float64()))])
 
 
 class ToLearn:
-    """The window keeps examples as they came. They are featurised again here, a piece at a time,
-    since a few small labels can call up gigabytes of pages."""
+    """The window keeps examples as they came. All but the newest are featurised again here, a
+    piece at a time, since a few small labels can call up gigabytes of pages."""
 
-    def __init__(self, model: PublishedModel) -> None:
-        self._model = model
+    def __init__(self, model: PublishedModel, kept: SegmentLog, recent: RecentViews) -> None:
+        self._model, self._kept, self._recent = model, kept, recent
         self._joins: list[Array] = []
         self._places: list[Array] = []  # among the joins, of each piece's examples
         self._urls: list[pa.Array] = []  # of list entries
@@ -30,12 +32,19 @@ class ToLearn:
         self._inputs: list[dict[str, Views]] = []
         self._scored: list[pa.RecordBatch] = []  # each example's round, and its score's parts
 
-    def add_examples(self, pieces: Iterable[tuple[Array, pa.RecordBatch]], joins: Array) -> None:
-        before = sum(map(len, self._joins))
-        for places, examples in pieces:
+    def add_examples(self, ordinals: Array, joins: Array) -> None:
+        before, missing = sum(map(len, self._joins)), np.ones(len(ordinals), bool)
+        for places, views in self._recent.find(ordinals):
+            self._featurise()
+            scored, missing[places] = self._kept.fetch(ordinals[places], _SCORED), False
+            self._places.append(before + places)
+            self._inputs.append(self._model.inputs(scored, views))
+            self._scored.append(scored)
+        rest = np.flatnonzero(missing)
+        for places, examples in self._kept.pieces(ordinals[rest]):
             if sum(it.get_total_buffer_size() for it in self._unfeaturised) >= segments.PIECE_BYTES:
                 self._featurise()
-            self._places.append(before + places)
+            self._places.append(before + rest[places])
             self._unfeaturised.append(examples)
         if len(joins):
             self._joins.append(joins)
@@ -59,7 +68,7 @@ class ToLearn:
         # Only a list is taken to be incomplete. Labels by id may well cover every bad example.
         y, assumed = 2.0 * label - 1, (source == ASSUMPTION) & (model.settings.join.key != "id")
 
-        schema = self._unfeaturised[0].schema if joins else _ENTRIES
+        schema = self._unfeaturised[0].schema if self._unfeaturised else _ENTRIES
         self._unfeaturised += [batch_of(schema, len(urls), url=urls) for urls in self._urls]
         self._featurise()
         scored = pa.concat_batches(self._scored)
@@ -74,7 +83,7 @@ class ToLearn:
         kept, stale = rounds > learners_since, (rounds >= 0) & (rounds <= learners_since)
         stored = scored["parts"].filter(kept).flatten().to_numpy()
         stored = stored.reshape(kept.sum(), -1 if len(stored) else 0)
-        updates, start = {}, 0
+        updates, start, stride = {}, 0, stride_for(len(y), model.settings.shard_count)
         for name, learner in model.learners.items():
             again = learner.score(inputs[name].take(np.flatnonzero(stale))).parts
             width = again.shape[1]
@@ -83,13 +92,15 @@ class ToLearn:
             if len(stored):
                 parts[kept] = stored[:, start : start + width]
             start += width
-            updates[name] = learner.propose(LabelledViews(inputs[name], y, weight, assumed), parts)
+            labelled = LabelledViews(inputs[name], y, weight, assumed)
+            updates[name] = learner.propose(labelled, parts, stride)
         return dict(updates)
 
     def _featurise(self) -> None:
-        examples, self._unfeaturised = pa.concat_batches(self._unfeaturised), []
-        self._inputs.append(self._model.inputs(examples))
-        self._scored.append(examples.select(["round", "parts"]))
+        if self._unfeaturised:
+            examples, self._unfeaturised = pa.concat_batches(self._unfeaturised), []
+            self._inputs.append(self._model.inputs(examples))
+            self._scored.append(examples.select(_SCORED))
 
 
 def _interleaved(first: int, second: int) -> Array:

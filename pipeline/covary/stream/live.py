@@ -58,36 +58,36 @@ class LiveScorer:
             if positions and not self._failure:
                 self.running.set()
 
-    def step(self, wait: float) -> bool:
-        """Score and publish what has arrived, or does within `wait` seconds. True if any did.
+    def step(self, wait: float) -> int:
+        """Score and publish the records that have come, or do within `wait` seconds; count them.
 
         A failure stops it, and is raised in the next round.
         """
         try:
             with self._log.reading_examples:
                 if not (positions := self._positions()):
-                    return False
+                    return 0
                 offers = self._log.examples.offer(positions, _STEP, wait)
                 with self._scoring:  # it may have been held meanwhile, and even started again
-                    return self._positions() == positions and self._score(offers)
+                    return self._score(offers) if self._positions() == positions else 0
         except Exception as error:
             with self._scoring:
                 self._failure = error
                 self.running.clear()
-            return False
+            return 0
 
     def _positions(self) -> Positions:
         allowance = self._allowance
         return dict(allowance.positions) if allowance and self.running.is_set() else {}
 
-    def _score(self, offers: list[Offer]) -> bool:
+    def _score(self, offers: list[Offer]) -> int:
         assert self._allowance
         spans = self._allowance.take(offers)
         if self._allowance.spent:
             self.running.clear()
         self._silent = any(offer.behind and not len(offer.offsets) for offer in offers)
         if not spans:
-            return False
+            return 0
         try:
             step = self._step_of(self._log.examples.read(spans, ()))
             if step.scored:
@@ -97,7 +97,7 @@ class LiveScorer:
             raise
         self._steps.append(step)
         self._backlog = len(step.records.examples) >= _STEP and any(it.behind for it in offers)
-        return True
+        return sum(span.end - span.start for span in spans)
 
     def _step_of(self, records: Records) -> ScoredStep:
         scored = self._scorer.score(records.examples) if len(records.examples) else None

@@ -26,6 +26,7 @@ class Orders(NamedTuple):
     threshold: float
     controls: Controls | None  # if they have changed
     leased: bool  # its examples are scored by their readers, under the lease of the round before
+    levels: tuple[int, int] = (0, 0)  # of the registers of URLs and of domains
 
 
 class RoundCounts(NamedTuple):

@@ -11,6 +11,8 @@ from covary.steady import steady
 from covary.stream.source import Offer
 from covary.stream.watermark import SAMPLE
 
+_SECOND = 1000
+
 
 class Cut(NamedTuple):
     spans: tuple[Span, ...]
@@ -31,6 +33,7 @@ class Limits(NamedTuple):
     reach: int  # milliseconds that a round may span, since examples expire only between rounds
     lead: int = 0  # milliseconds by which examples may overtake labels that fill the round
     scored: bool = False  # the examples have been scored under a lease, so all must be taken
+    burst: int = 0  # examples that fit, and twice as many labels, within the round's first second
 
 
 def cut(offers: Sequence[Offer], limits: Limits, latest: int) -> Cut:
@@ -53,9 +56,10 @@ def cut(offers: Sequence[Offer], limits: Limits, latest: int) -> Cut:
     time = np.concatenate(times)[merged]
 
     labels = np.cumsum(counts * is_label)
-    examples_fit = np.cumsum(counts * ~is_label) <= limits.examples
+    burst = limits.burst * (time <= time[0] + _SECOND)
+    examples_fit = np.cumsum(counts * ~is_label) <= np.maximum(limits.examples, burst)
     examples_fit &= time <= max(latest, int(time[0])) + limits.reach
-    labels_fit = labels <= limits.labels
+    labels_fit = labels <= np.maximum(limits.labels, 2 * burst)
     for offer, own in zip(ready, orders, strict=True):
         if offer.behind:  # what it has not shown yet may be earlier than the others' records
             (labels_fit if offer.labels else examples_fit)[order[merged] > own[-1]] = False

@@ -19,9 +19,10 @@ class Reader:
         self._settings = settings
         log.configure(settings)
 
-    def offer(self, positions: Positions, wait: float) -> list[Offer]:
+    def offer(self, positions: Positions, wait: float, least: int = 0) -> list[Offer]:
+        """Up to two rounds' worth from each partition, or `least` rows if that is more."""
         rounds = self._settings.rounds
-        limit = max(2 * (rounds.size or rounds.max_size), SAMPLE)  # to see past absurd timestamps
+        limit = max(2 * (rounds.size or rounds.full_size), least, SAMPLE)  # past absurd timestamps
         return self.log.offer(positions, limit, wait)
 
     def route(

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from covary.messages import Reject
 from covary.snapshots.formats import Plan
+from covary.stream.thinning import Sums
 
 
 class Result(NamedTuple):
@@ -21,3 +22,4 @@ class Result(NamedTuple):
     new_urls: int = 0  # seen for the first time, with no verdict; of a sample if there are many
     new_flagged: int = 0
     held_back: Sequence[pa.RecordBatch] = ()  # `hold_back.HELD_LABELS`
+    unsampled: Sequence[Sums] = ()  # in a large round, of the arrivals that are not in its sample

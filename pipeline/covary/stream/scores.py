@@ -19,6 +19,7 @@ ARRIVALS = pa.schema(
         ("y", pa.float32()),
         ("url_hash", pa.uint64()),
         ("domain_hash", pa.uint64()),
+        ("unsampled", pa.bool_()),  # null, unless `thinning` kept the row only as a first sight
     ]
 )
 """Predictions, with what the coordinator's metrics also need."""

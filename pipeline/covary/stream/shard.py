@@ -20,8 +20,10 @@ from covary.stream.judging import undone
 from covary.stream.learning import ToLearn
 from covary.stream.orders import Orders, RoundCounts
 from covary.stream.progress import Progress
+from covary.stream.recent_views import RecentViews
 from covary.stream.routing import Parcel, gather, with_own_labels
 from covary.stream.scores import NO_ARRIVALS, arrivals_of, to_keep, with_scores
+from covary.stream.thinning import Sums, stride_for, thin_arrivals, thin_outcomes
 
 
 class ShardReport(NamedTuple):
@@ -35,6 +37,17 @@ class ShardReport(NamedTuple):
     # The actor fills in the rest.
     seconds: float = 0.0  # of CPU
     delays: Array = np.empty(0)  # of the predictions that it made as records arrived
+    unsampled: Sums | None = None
+
+    def thinned(self, shards: int, levels: Sequence[int]) -> "ShardReport":
+        """For a coordinator that does not have to write the predictions."""
+        report = self
+        if (stride := stride_for(len(self.arrivals), shards)) > 1:
+            arrivals, unsampled = thin_arrivals(self.arrivals, stride, levels)
+            report = report._replace(arrivals=arrivals, unsampled=unsampled)
+        if stride_for(len(self.outcomes), shards) > 1:
+            report = report._replace(outcomes=thin_outcomes(self.outcomes))
+        return report
 
 
 class Shard:
@@ -51,6 +64,7 @@ class Shard:
             Progress.restore(manifest).cutoff,
         )
         self._entries = ListEntries(self.window)
+        self._recent = RecentViews()
 
     def apply(self, change: ModelChange | None) -> None:
         if change:
@@ -89,19 +103,18 @@ class Shard:
             self._entries.admit(labels, as_verdicts)
 
         # 3. What a rollback has to learn again comes first, then what is new.
-        to_learn, kept = ToLearn(self.model), window.segments["examples"]
+        kept = window.segments["examples"]
+        to_learn = ToLearn(self.model, kept, self._recent)
         if orders.relearn[0] < orders.relearn[1]:
-            ordinals, joins = window.journal(*orders.relearn)
-            to_learn.add_examples(kept.pieces(ordinals), joins)
+            to_learn.add_examples(*window.journal(*orders.relearn))
             to_learn.add_entries(*self._entries.relearn(*orders.relearn))
         outcomes, good, new = NO_OUTCOMES, None, joined.joins["learned"]
         if len(new):
             outcomes, good = self._judge(joined, kept.fetch(joined.ordinals, JUDGED))
             if not scorer.controls.paused:
-                to_learn.add_examples(kept.pieces(joined.ordinals[new]), joined.joins[new])
+                to_learn.add_examples(joined.ordinals[new], joined.joins[new])
             if labels and orders.controls and not scorer.controls.paused:  # they came by command
-                ordinals, joins = undone(joined, as_verdicts["source"][0], kept)
-                to_learn.add_examples(kept.pieces(ordinals), joins)
+                to_learn.add_examples(*undone(joined, as_verdicts["source"][0], kept))
         urls, entries, (newest, oldest) = self._entries.teach(orders.entries)
         self._entries.end()
         if not scorer.controls.paused:
@@ -122,14 +135,18 @@ class Shard:
     def _admit(self, examples: pa.RecordBatch, leased: bool) -> tuple[pa.RecordBatch, object]:
         """Returns the examples' `ARRIVALS`, and their share of the next kernel PCA basis."""
         model, keys = self.model, examples["identity"].to_numpy()
+        views, first = None, self.window.segments["examples"].end
         if leased:  # their readers have scored them
             share = model.stage and model.stage.share(
                 keys, lambda at: model.views(examples.take(at)).plain
             )
         else:
-            scored = self.scorer.score(examples, keys)
+            views = model.views(examples)
+            scored = self.scorer.score(examples, keys, views)
             examples, share = with_scores(examples, [scored]), scored.share
-        self.window.admit_examples(to_keep(examples))
+        fresh = self.window.admit_examples(to_keep(examples))
+        if views and model.one_featuriser:
+            self._recent.add(first, np.flatnonzero(fresh), views)
         return arrivals_of(examples, self._join), share
 
     def _judge(

@@ -13,6 +13,7 @@ import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 
 from covary.errors import CovaryError
+from covary.features.heap import keep_many_freed_pages
 from covary_workers.actors.build import build
 from covary_workers.actors.client import ActorClient, Pending
 from covary_workers.actors.pool import STALL_SECONDS, Actor, Actors, CrashError, NoRoomError, T
@@ -36,6 +37,7 @@ class RayActor(Actor):
         # and each would otherwise visit every object that the imports made.
         gc.freeze()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        keep_many_freed_pages()
 
     def ping(self) -> None:
         pass

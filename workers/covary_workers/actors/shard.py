@@ -24,6 +24,8 @@ from covary.stream.source import Log, Offer
 from covary.stream.split_log import SplitLog
 from covary_workers.actors.scoring_thread import ScoringThread
 
+_FETCH_SECONDS = 0.02  # for which a round under a lease waits for the newest labels
+
 Routed = tuple[list[Reject], *tuple[Parcel, ...]]
 
 
@@ -50,24 +52,30 @@ class ShardWorker:
             self._log = SplitLog(open_log)
             self._reader = Reader(self._log, manifest.settings)
             self._live = LiveScorer(self._log, self._shard.scorer, self._write)
-            self._thread = ScoringThread(self._live)
+            self._thread = ScoringThread(self._live, self._deliver)
         self._arrivals, self._delays = NO_ARRIVALS, delays_of([])
+        self._span_rows = 0  # in the last round, on average; offers grow with them
         self._cpu = time.process_time()
 
     # With no lease
 
     def offer(self, positions: Positions, wait: float) -> list[Offer]:
-        return self._reader.offer(positions, wait)
+        return self._reader.offer(positions, wait, 3 * self._span_rows)
 
     def route(self, orders: Orders) -> Routed:
-        rejects, parcels = self._reader.route(orders)
+        return self._route(orders, ())
+
+    def _route(self, orders: Orders, steps: Sequence[ScoredStep]) -> Routed:
+        rejects, parcels = self._reader.route(orders, steps)
+        rows = sum(len(it.labels) + (0 if steps else len(it.examples)) for it in parcels)
+        self._span_rows = rows // max(len(orders.spans), 1)
         return rejects, *parcels
 
     # Under a lease
 
     def offer_leased(self, positions: Positions) -> list[Offer]:
         """The labels, and the examples that have been scored so far."""
-        labels = self._reader.offer(self._log.of_labels(positions), 0)
+        labels = self.offer(self._log.of_labels(positions), _FETCH_SECONDS)
         return self._live.scored(self._log.of_examples(positions), hold=False) + labels
 
     def hold(self, positions: Positions) -> list[Offer]:
@@ -89,8 +97,7 @@ class ShardWorker:
         self._shard.begin(orders, change)
         self._start(lease, positions)
         labels = tuple(span for span in orders.spans if span not in own)
-        rejects, parcels = self._reader.route(orders._replace(spans=labels), steps)
-        return rejects, *parcels
+        return self._route(orders._replace(spans=labels), steps)
 
     def lease_after(
         self,
@@ -118,6 +125,8 @@ class ShardWorker:
             self._shard.begin(orders, change)
         report, proposal = self._shard.work(orders, parcels)
         self._arrivals, delays, self._delays = report.arrivals, self._delays, delays_of([])
+        if self._sink:
+            report = report.thinned(self._shard.model.settings.shard_count, orders.levels)
         before, self._cpu = self._cpu, time.process_time()
         return report._replace(seconds=self._cpu - before, delays=delays), proposal
 
@@ -134,11 +143,14 @@ class ShardWorker:
             if len(predictions) or rejects:
                 self._sink.write(predictions, rejects)
 
-    def checkpoint(self, saved_round: int) -> list[Segment]:
-        segments = self._shard.window.checkpoint(saved_round)
+    def _deliver(self) -> None:
         if self._sink:
             with self._writing:
                 self._sink.snapshot()
+
+    def checkpoint(self, saved_round: int) -> list[Segment]:
+        segments = self._shard.window.checkpoint(saved_round)
+        self._deliver()
         return segments
 
     def leader_epochs(self) -> LeaderEpochs:

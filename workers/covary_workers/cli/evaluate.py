@@ -8,6 +8,8 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from msgspec.structs import replace
+
 from covary.errors import ConfigError, InputError
 from covary.evaluation.start import quick_start
 from covary_workers.cli.inputs import add_input_arguments, read_options
@@ -123,13 +125,16 @@ def run(arguments: argparse.Namespace) -> None:
     with quick_start():
         import covary.evaluation.passes  # noqa: F401 (the heaviest import)
         from covary.evaluation.plot import check_plot, plot_mistakes
+        from covary.features.heap import keep_many_freed_pages
         from covary.inputs.reader import read_examples
         from covary_workers.cli.evaluate_report import report_text
 
     if arguments.plot:
         check_plot(arguments.plot)
     intake, late = _Intake(), bool(arguments.labels) or arguments.label_delay is not None
-    chunks = intake.accepted(read_examples(arguments.files, read_options(arguments, config)))
+    keep_many_freed_pages()
+    options = replace(read_options(arguments, config), bulk=not late)
+    chunks = intake.accepted(read_examples(arguments.files, options))
     chunks = _after_compiling(config, names, chunks, late)
     with progress() as show:
         if late:
@@ -169,8 +174,6 @@ def _play(
     intake: _Intake,
     show: Callable[[str], None],
 ) -> _Played:
-    from msgspec.structs import replace
-
     from covary.evaluation.contest import Contest
     from covary.evaluation.passes import play
     from covary.evaluation.scorecard import Counted

@@ -9,6 +9,7 @@ from covary.settings.pipeline import PipelineSettings
 from covary.settings.snapshots import SnapshotSettings
 from covary.snapshots.formats import Plan
 from covary.snapshots.plans import log_plan
+from covary.stream.planner import round_size
 from covary_workers.actors.pool import STALL_SECONDS, CrashError
 from covary_workers.runtime.commands import Commands
 from covary_workers.runtime.epoch import Epoch, Run
@@ -19,6 +20,9 @@ from covary_workers.telemetry.replies import Phase
 
 _LINGER = 0.04  # seconds between rounds that drain the source: a tiny one is nearly all overhead
 _LEASED_LINGER = 0.25  # the same under a lease, where it delays learning but no prediction
+_MOST_LINGERS = 4  # that a leased round waits for its records, on a slow feed
+_SLOW_FEED = 1000  # records a second; a young model's small lease must last through such a burst
+_SLICE = 0.05  # seconds for which a command may wait unnoticed
 _LONGEST_WAIT = 0.25  # on an idle source, and so the delay of the record that ends the idleness
 
 
@@ -79,7 +83,7 @@ class Coordinator:
             self._show("stopped")  # which also answers those who wait for a command
 
     def _stream(self) -> None:
-        wait = 0.0
+        wait, started = 0.0, time.monotonic()
         self._show("running")
         while not self.stats.stopping:
             if self._commands.waiting:
@@ -90,7 +94,7 @@ class Coordinator:
                 finally:
                     self._in_command = False
                 continue
-            started = time.monotonic()
+            before, started = started, time.monotonic()
             plan, more, behind = self._rounds.plan(wait, snapshot_due=self.snapshotter.due)
             if plan:
                 self._log(plan)
@@ -105,9 +109,24 @@ class Coordinator:
 
             wait = 0.0 if plan and plan.spans else min(_LONGEST_WAIT, wait + _LINGER / 2)
             if not (more or behind or self.source.finite or self.epoch.progress.owes_work):
-                linger = _LEASED_LINGER if self.epoch.progress.lease else _LINGER
-                time.sleep(max(0, started + linger - time.monotonic()))
+                self._sleep_until(started + self._linger(plan, started - before))
         self._end_lease()
+
+    def _linger(self, plan: Plan | None, seconds: float) -> float:
+        """Under a lease, the time in which a round's worth comes, if the `plan` shows the rate."""
+        progress = self.epoch.progress
+        if not progress.lease:
+            return _LINGER
+        records = sum(span.end - span.start for span in plan.spans) if plan else 0
+        rate = max(records / max(seconds, _SLICE), _SLOW_FEED)
+        filling = round_size(progress, self.epoch.settings) / rate
+        return min(max(filling, _LEASED_LINGER), _MOST_LINGERS * _LEASED_LINGER)
+
+    def _sleep_until(self, end: float) -> None:
+        while (left := end - time.monotonic()) > 0:
+            if self.stats.stopping or self._commands.waiting:
+                return
+            time.sleep(min(left, _SLICE))
 
     def _end_lease(self) -> None:
         if self.epoch.scoring_live:

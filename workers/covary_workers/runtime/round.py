@@ -141,7 +141,7 @@ class Rounds:
 
     def _play(self, plan: Plan, publish: bool, live: bool) -> _Unbooked:
         started, epoch, progress = time.perf_counter(), self.epoch, self.epoch.progress
-        orders = progress.begin(plan, epoch.settings)
+        orders = progress.begin(plan, epoch.settings)._replace(levels=epoch.first_seen.levels)
         positions, change = progress.cursor.positions, epoch.change
         lease = plan.lease if live else None
         published = epoch.scoring_live  # the round's predictions went out as its records arrived
@@ -203,9 +203,9 @@ class Rounds:
             )
 
         held_back = [report.held_back for report in reports if report.held_back]
-        result = Result(
-            plan, arrivals, outcomes, rejects, 0, {}, len(new), int(new.sum()), held_back
-        )
+        unsampled = [report.unsampled for report in reports if report.unsampled]
+        new_urls = len(new), int(new.sum())
+        result = Result(plan, arrivals, outcomes, rejects, 0, {}, *new_urls, held_back, unsampled)
         return _Unbooked(
             result, publish, orders.leased, started, reports, progress.copy(), merging, publishing
         )

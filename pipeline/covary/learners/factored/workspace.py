@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from covary.jit import inner, u
+from covary.jit import inner, lean, u
 from covary.learners.precision import Precision
 from covary.numeric.lanes import LANES
 from covary.numeric.slots import empty_index, enrol
@@ -61,8 +61,7 @@ class Workspace(NamedTuple):
             square,
             np.concatenate([a, np.zeros(columns)]),
         )
-        if p.buffer.size:
-            file_columns(space, 0, p.buffer.size)
+        file_columns(space, 0, p.buffer.size)
         return space
 
     def precision(self) -> Precision:
@@ -100,7 +99,7 @@ def _dense_length(offsets: int) -> int:
     return (offsets - 1 + LANES - 1) // LANES * LANES
 
 
-@inner
+@lean
 def file_columns(space: Workspace, first: int, last: int) -> None:
     """Add columns of B to their slots' runs.
 

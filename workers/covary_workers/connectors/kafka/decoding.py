@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from covary.batches import placed
+from covary.batches import EXAMPLES, LABELS, batch_of, placed
 from covary.codec import ipc
 from covary.codec.topics import TopicDecoder
 from covary.messages import Reject, quote
@@ -18,6 +18,8 @@ from covary_workers.connectors.kafka.tail import RECORD, Slice
 if TYPE_CHECKING:
     from covary_workers.connectors.kafka.registry import Registry
 
+_NOTHING = [placed(batch_of(schema, 0), [], [], []) for schema in (LABELS, EXAMPLES)]
+
 
 def decode(
     decoder: TopicDecoder,
@@ -26,8 +28,10 @@ def decode(
     skip: Collection[tuple[Partition, int]],
 ) -> tuple[pa.RecordBatch, list[Reject], int]:
     """Rows in the records' order, with the `PLACE` columns; rejects; the count left out."""
+    if not slices:
+        return _NOTHING[decoder.schema is EXAMPLES], [], 0
     topic = decoder.topic
-    records = np.concatenate([np.empty(0, RECORD), *(part.records for _, part in slices)])
+    records = np.concatenate([part.records for _, part in slices], dtype=RECORD)
     values = list(chain.from_iterable(part.values for _, part in slices))
     numbers = np.array([partition.number for partition, _ in slices], np.int32)
     numbers = np.repeat(numbers, [len(part.values) for _, part in slices])

@@ -67,7 +67,12 @@ class KafkaLog:
             time.sleep(wait)
             return []
         self._seek(positions)
-        self._top_up(limit)
+        tails = self._tails.values()
+        live = wait > 0 and not any(tail.behind or tail.next > tail.start for tail in tails)
+        if live:
+            self._poll(wait, caught_up=True)
+        if not live or any(tail.behind for tail in tails):
+            self._top_up(limit)
         self._await_lagging()
         while not any(tail.next > tail.start for tail in self._tails.values()):
             remaining = deadline - time.monotonic()
@@ -189,11 +194,11 @@ class KafkaLog:
         """Seconds of waiting that no quota explains. Giving up would only spend the quota again."""
         return time.monotonic() - max(since, self._consumer.throttled_until())
 
-    def _poll(self, wait: float) -> int:
+    def _poll(self, wait: float, *, caught_up: bool = False) -> int:
         """Fetch into the tails, and count the records that came. A skipped gap counts as one."""
         fetched = []
         try:
-            fetched = self._consumer.poll(wait)
+            fetched = self._consumer.poll(wait, caught_up=caught_up)
             for part in fetched:
                 tail = self._tails[part.partition]
                 tail.extend(part)

@@ -51,7 +51,7 @@ class Tail:
                 if headers and ipc.marks_batch(headers):
                     new["batch"][position] = True
                     new["rows"][position] = ipc.count_rows(fetched.values[position])
-        self.records = np.concatenate([self.records, new])
+        self.records = np.concatenate([self.records, new], dtype=RECORD)
         self.values += fetched.values
         self.size += int(new["size"].sum())
         self.rows += int(new["rows"].sum())

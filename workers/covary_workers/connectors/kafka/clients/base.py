@@ -69,8 +69,11 @@ class Consumer(Protocol):
 
     def pause(self, partition: Partition, paused: bool) -> None: ...
 
-    def poll(self, wait: float) -> list[Fetched]:
-        """Return as soon as there are records. Raises `OffsetsLostError`, and never resets."""
+    def poll(self, wait: float, *, caught_up: bool = False) -> list[Fetched]:
+        """Return as soon as there are records. Raises `OffsetsLostError`, and never resets.
+
+        A caller that has `caught_up` wants the newest records, rather than the most in a second.
+        """
 
     def progress(self, partition: Partition) -> tuple[int, int | None]:
         """The next offset, past any transaction markers, and the end offset at the last fetch."""

@@ -186,7 +186,7 @@ class Consumer(_ConfluentClient):
         with self._covary_errors():
             (self._client.pause if paused else self._client.resume)([TopicPartition(*partition)])
 
-    def poll(self, wait: float) -> list[Fetched]:
+    def poll(self, wait: float, *, caught_up: bool = False) -> list[Fetched]:
         if self._lost:
             raise base.OffsetsLostError(self._lost)
         with self._covary_errors():

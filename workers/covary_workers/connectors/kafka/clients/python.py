@@ -32,6 +32,7 @@ _REFUSALS = (
 )
 _TIMEOUTS = errors.KafkaTimeoutError, errors.RequestTimedOutError
 _FUTURE_BYTES = 1024  # what the producer holds for each record, beside the record
+_HURRY_SECONDS = 0.05  # of the client's own flush, which cuts the linger short
 _SEND_RECORDS = 1024  # between checks on what is unacknowledged
 
 
@@ -189,9 +190,10 @@ class Consumer(_PythonClient):
     def pause(self, partition: Partition, paused: bool) -> None:
         (self._client.pause if paused else self._client.resume)(TopicPartition(*partition))
 
-    def poll(self, wait: float) -> list[Fetched]:
+    def poll(self, wait: float, *, caught_up: bool = False) -> list[Fetched]:
         with self._covary_errors():
-            polled = self._client.poll(1000 * wait, base.POLL_RECORDS)
+            polled = caught_up and python_internals.buffered(self._client, base.POLL_RECORDS)
+            polled = polled or self._client.poll(1000 * wait, base.POLL_RECORDS)
         if not polled and (delay := python_internals.throttle_seconds(self._network)):
             self._throttled_until = time.monotonic() + delay
         return [
@@ -263,6 +265,9 @@ class Producer(_PythonClient):
             self._pending_bytes += size
 
     def flush(self) -> None:
+        if self._unacknowledged:
+            with contextlib.suppress(errors.KafkaTimeoutError):
+                self._client.flush(_HURRY_SECONDS)
         self._await_acks(0)
 
     def _await_acks(self, room: int) -> None:

@@ -1,6 +1,7 @@
 """Our every use of kafka-python's private parts, which is why its minor version is pinned."""
 
 import contextlib
+import ssl
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,16 +12,24 @@ from kafka.protocol.consumer import OffsetForLeaderEpochRequest
 
 from covary.partitions import Partition
 
+_RECEIVE_BYTES = 2**17
+_NOT_YET = BlockingIOError, InterruptedError, ssl.SSLWantReadError, ssl.SSLWantWriteError
 
-def _keep_last_words(transport: Any) -> None:
-    """It drops a reply that it reads together with the connection's end, as a refusal often is."""
-    receive = transport._sock_recv
 
-    def receive_first(self: object) -> tuple[bytes, Exception | None]:
-        data, error = receive(self)
-        return data, None if data else error  # the next read finds the end again
-
-    transport._sock_recv = receive_first
+def _receive(transport: Any) -> tuple[bytes, Exception | None]:
+    """The original drops a reply that it reads together with the connection's end, as a refusal
+    often is. It also reads 4 KB at a time, and must win the GIL back after each."""
+    pieces: list[bytes] = []
+    try:
+        while piece := transport._sock.recv(_RECEIVE_BYTES):
+            pieces.append(piece)
+        cause: object = "socket disconnected"
+    except _NOT_YET:
+        return b"".join(pieces), None
+    except OSError as error:
+        cause = error
+    # After a reply, the next read finds the end again.
+    return b"".join(pieces), None if pieces else errors.KafkaConnectionError(cause)
 
 
 def _contains_abort_marker(_: object, batch: Any) -> bool:
@@ -29,9 +38,14 @@ def _contains_abort_marker(_: object, batch: Any) -> bool:
     return bool(marker and marker.abort)
 
 
-_keep_last_words(KafkaTCPTransport)
-_keep_last_words(KafkaSSLTransport)
+KafkaTCPTransport._sock_recv = KafkaSSLTransport._sock_recv = _receive
 Fetcher.PartitionRecords._contains_abort_marker = _contains_abort_marker
+
+
+def buffered(consumer: Any, most: int) -> Any:
+    """As `poll`, which would also begin the next fetch. On a live feed that fetch ends at once,
+    so each poll would return what had come by the time of the poll before."""
+    return consumer._fetcher.fetched_records(most)[0]
 
 
 def forget_coordinators(network: Any) -> None:

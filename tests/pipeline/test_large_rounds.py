@@ -1,0 +1,122 @@
+"""A fast topic gets large rounds, whose reports and merges are thinned."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from covary.features.featuriser import Featuriser
+from covary.join.ledger import ACCEPTED, LEARNED
+from covary.partitions import Partition
+from covary.settings.pipeline import PipelineSettings, RoundSettings
+from covary.state import state_hash
+from covary.stream import recent_views, thinning
+from covary.stream.planner import choose
+from covary.stream.progress import Progress
+from covary.stream.source import Offer
+from covary_workers.connectors.generated import GeneratedFeed
+from tests.pipeline.local import MemoryTopics, drain, local_coordinator
+from tests.pipeline.streams import send_disordered, send_labelled
+
+
+def taken(per_second, learned=10**6, from_file=False, **rounds):
+    settings = PipelineSettings(rounds=RoundSettings(**rounds))
+    progress, offsets = Progress.new(settings), np.arange(100_000)
+    progress.ledger[ACCEPTED] = progress.ledger[LEARNED] = learned
+    times, order = offsets * 1000 // per_second, offsets if from_file else None
+    offer = Offer(Partition("features", 0), offsets, times, False, False, order=order)
+    return choose(progress, [offer], settings).spans[0].end
+
+
+def test_a_round_passes_its_usual_size_only_within_a_second_of_a_topic():
+    assert [taken(rate) for rate in (1000, 10_000, 10**6)] == [4096, 10_010, 32_768]
+    assert taken(10**6, learned=16_000) == 1000
+    assert taken(10**6, from_file=True) == taken(10**6, max_size=4096) == 4096
+    assert taken(10**6, size=100) == 100
+
+
+def generated(count, late=200):
+    topics = MemoryTopics()
+    chunks = GeneratedFeed(wrong_labels=0.03).chunks(count)
+    rows = [row for chunk in chunks for row in chunk.batch.to_pylist()]
+    for i, row in enumerate(rows):
+        source = ["mail", "proxy", None][i % 3]
+        topics.send("features", {"id": row["id"], "url": row["url"], "source": source})
+        if i >= late:
+            topics.send("labels", {"id": rows[i - late]["id"], "label": rows[i - late]["label"]})
+    return topics
+
+
+@mock.patch("covary.model.register.CAPACITY", 256)  # so that only some keys are followed
+def test_thinned_reports_keep_every_count(tmp_path):
+    def run(stride):
+        settings = {"rounds.size": 400, "novelty.enabled": True, "join.max_examples": 1000}
+        coordinator = local_coordinator(generated(6000), tmp_path / str(stride), settings)
+        sent = []
+
+        def counting(arrivals):
+            sent.append(len(arrivals))
+            return thinning.sample_of(arrivals)
+
+        with (
+            mock.patch("covary.stream.shard.stride_for", return_value=stride),
+            mock.patch("covary.monitor.monitor.sample_of", counting),
+        ):
+            progress = drain(coordinator)
+        epoch, monitor = coordinator.epoch, coordinator.epoch.monitor
+        assert epoch.first_seen.urls.level > 1 and not coordinator.stats.monitoring_problem
+        totals = monitor.history.last
+        figures = {
+            "progress": progress.stored(),
+            "first seen": state_hash(epoch.first_seen.state()),
+            "windows": monitor.windows("cw-diag"),
+            "mistakes": monitor.examples().mistakes,
+            "arrived": monitor.tally.arrived,
+            "totals": (totals.flagged, totals.novelties, round(totals.novelty_sum, 6)),
+            "counted by the alarm": monitor.shift._seen,
+        }
+        return figures, sum(sent)
+
+    (whole, everything), (thinned, some) = run(1), run(8)
+    assert thinned == whole
+    assert everything == 6000 and some < 0.8 * everything  # most first sights of domains are sent
+
+
+def test_a_thinned_merge_takes_fewer_examples_and_learns_as_well(tmp_path):
+    def run(stride):
+        settings = {"learner.name": "blend", "features.bits": 20, "rounds.size": 500}
+        coordinator = local_coordinator(generated(20_000), tmp_path / str(stride), settings)
+        with mock.patch("covary.stream.learning.stride_for", return_value=stride):
+            mistakes = drain(coordinator).mistakes
+        assert coordinator.epoch.monitor.notes.diagnostics["labels"] == 19_800
+        return mistakes, coordinator.stats.updates
+
+    (whole, everything), (thinned, some) = run(1), run(4)
+    print(f"mistakes {thinned} against {whole}, from {some} examples against {everything}")
+    assert thinned < 1.05 * whole
+    assert some < 0.7 * everything
+
+
+def test_an_example_whose_label_comes_soon_is_featurised_once(tmp_path):
+    topics = MemoryTopics()
+    send_labelled(topics, range(300))
+    real = Featuriser.views
+    with mock.patch.object(Featuriser, "views", autospec=True, side_effect=real) as views:
+        assert drain(local_coordinator(topics, tmp_path)).ledger[LEARNED] == 300
+    assert sum(len(call.args[1]) for call in views.call_args_list) == 300
+
+
+@pytest.mark.parametrize("key", ["id", "url"])
+@pytest.mark.parametrize("more", [{}, {"novelty.enabled": True, "novelty.feed_learner": True}])
+def test_features_that_are_kept_change_no_result(tmp_path, key, more):
+    def run(folder):
+        topics = MemoryTopics()
+        send_disordered(topics, 0, 400)
+        settings = {"join.key": key, "learner.name": "blend", "rounds.size": 3} | more
+        coordinator = local_coordinator(topics, tmp_path / folder, settings)
+        drain(coordinator)
+        return coordinator.epoch.manifest.model_hash, topics.predictions
+
+    kept = run("kept")
+    with mock.patch.object(recent_views.RecentViews, "add"):
+        assert run("made again") == kept
