@@ -15,8 +15,8 @@ from benchmarks.speed.topics import Pipeline, new_topics
 from tests.pipeline.live import Running, covary, environment_of
 
 SECONDS = 20
-_SETTLING = 4  # seconds
-_LEARNED = 60_000  # labels before anything is timed
+_SETTLING = 3  # seconds
+_LEARNED = 140_000  # labels before anything is timed
 _STALL = 20  # seconds
 
 
@@ -67,15 +67,16 @@ def _pipeline(bench, release):
                 usual = _window()
                 stalled = _window(lambda: _stop_compaction(pipeline)) if not release else None
             with feeds.at(100):
-                before, began = pipeline.cpu_seconds(), time.monotonic()
-                time.sleep(SECONDS)
-                cores = (pipeline.cpu_seconds() - before) / (time.monotonic() - began)
+                before = pipeline.cpu_seconds()
+                slow = _window()
+                cores = (pipeline.cpu_seconds() - before) / (slow[1] - slow[0])
             with feeds.at(round(highest / 2)):
                 loaded = _window()
             time.sleep(_SETTLING)
             pipeline.finish()
         came, answered = answers(settings)
     figures = _percentiles(came, answered, usual, "500") | {"cores at 100": cores}
+    figures |= _percentiles(came, answered, slow, "100")
     figures |= _percentiles(came, answered, loaded, "half load") | {"half load": highest / 2}
     if stalled:
         during = answered[(answered > stalled[0]) & (answered < stalled[1])]

@@ -9,6 +9,7 @@ import urllib.error
 import urllib.request
 
 import msgspec
+import numpy as np
 import psutil
 from kafka import KafkaAdminClient
 
@@ -21,6 +22,8 @@ from covary_workers.connectors.files.source import FileSource
 from tests.brokers import unique_settings
 from tests.pipeline.live import Running, covary, environment_of
 from tests.pipeline.local import LocalPool, local_coordinator, name_of
+
+_GROWN = 130_000  # labels
 
 
 @contextlib.contextmanager
@@ -106,33 +109,51 @@ def single_records(bench):
 
 
 def batches(bench):
+    """Neither side's start-up counts. River's rate is steady, so a fifth of the rows will do."""
+    few = bench.rows // 5
     with (
-        filled(bench, bench.rows) as single,
+        filled(bench, few) as single,
         filled(bench, bench.rows, "--batch", batch_predictions=True) as batched,
     ):
-        medians = bench.race(
-            river=peer("river", bench.kafka, single.group, bench.rows),
-            covary=whole_run(bench, batched),
-        )
+
+        def river():
+            runs = (peer("river", bench.kafka, single.group, rows)() for rows in (0, few))
+            starting, whole = (took.seconds for took in runs)
+            return Took((whole - starting) * bench.rows / few)
+
+        def ours():
+            with Pipeline(bench, batched) as pipeline:
+                first, last = pipeline.joined(1), pipeline.joined(bench.rows)
+                pipeline.finish()
+            examples = last["examples"] - first["examples"]
+            return Took((last["time"] - first["time"]) * bench.rows / examples)
+
+        medians = bench.race(river=river, covary=ours)
     ratio("Arrow batches, all defaults, against a loop with River", medians, "covary", "river")
 
 
 def sizing(bench):
-    """CPU is counted from where rounds have reached their full size."""
-    rows = max(bench.rows // 3, 150_000)
-    cases = [("blend", n) for n in (1, 2, 4, 8, 16)] + [("cw-diag", 4), ("cw-fact", 4)]
-    say(
-        "| learner | shards | shards, µs | coordinator, µs | compaction, µs | serial | KB a round |"
-    )
+    """CPU for each labelled example, from where rounds have grown to hold tens of thousands."""
+    rows = max(bench.rows * 3 // 10, 2 * _GROWN)
+    versions = {"this": None} | ({"release": bench.release} if bench.release else {})
+
+    def microseconds(settings, shards, release):
+        with Pipeline(bench, settings, "--shards", shards, release=release) as pipeline:
+            first, last = (_spent(pipeline, count) for count in (_GROWN, rows))
+        examples, *seconds = (b - a for a, b in zip(first, last, strict=True))
+        return [1e6 * each / examples for each in seconds]
+
+    say("| version | shards | shards, µs | coordinator, µs | compaction, µs | the last two |")
     with filled(bench, rows) as settings:
-        for learner, shards in cases:
-            with Pipeline(bench, settings, "--learner", learner, "--shards", shards) as pipeline:
-                first, last = (_spent(pipeline, count) for count in (70_000, rows))
-                pipeline.finish()
-            examples, *seconds = (b - a for a, b in zip(first, last, strict=True))
-            each = " | ".join(f"{1e6 * s / examples:.1f}" for s in seconds)
-            serial, sent = sum(seconds[1:]) / sum(seconds), _bytes_a_round(bench, learner, shards)
-            say(f"| {learner} | {shards} | {each} | {serial:.0%} | {sent / 1000:,.0f} |")
+        for shards in 2, 4, 16:
+            runs = [
+                [microseconds(settings, shards, release) for release in versions.values()]
+                for _ in range(bench.runs)
+            ]
+            for name, costs in zip(versions, np.median(runs, axis=0), strict=True):
+                each = " | ".join(f"{cost:.1f}" for cost in costs)
+                say(f"| {name} | {shards} | {each} | {costs[1:].sum() / costs.sum():.1%} |")
+            say(f"{_bytes_a_round(bench, shards) / 4096:,.0f} bytes an example cross processes")
 
 
 def _spent(pipeline, joined):
@@ -142,7 +163,7 @@ def _spent(pipeline, joined):
     return status["examples"], shards, own.user + own.system, run["compaction_cpu_seconds"]
 
 
-def _bytes_a_round(bench, learner, shards):
+def _bytes_a_round(bench, shards):
     """All that crosses between processes in the last ten rounds of 4,096, on average."""
     sizes = []
 
@@ -158,7 +179,7 @@ def _bytes_a_round(bench, learner, shards):
         return ticks((Chunk(b, []) for b in inputs.urls(20 * 4096)), None, Delay(1000))
 
     source, sink = FileSource(steps, ""), FileSink(None, None)
-    settings = {"learner.name": learner, "shards": shards, "rounds.size": 4096}
+    settings = {"learner.name": "blend", "shards": shards, "rounds.size": 4096}
     settings |= {"features.bits": 22, "novelty.enabled": True}
     local_coordinator(source, bench.new_path(), settings, sink=sink, pool=Weighing()).run()
     return sum(sizes[-10 * (shards + 1) :]) / 10

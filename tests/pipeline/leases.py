@@ -26,7 +26,7 @@ def step(shard, *, deliver=True):
     """Unless it is delivered, what the step publishes is still on its way, and can be lost."""
     scored = shard._live.step(0)
     if deliver:
-        shard._sink.snapshot()
+        shard._outbox.flush()
     return scored
 
 

@@ -9,23 +9,25 @@ from covary.features.featuriser import Featuriser
 from covary.join.ledger import ACCEPTED, LEARNED
 from covary.partitions import Partition
 from covary.settings.pipeline import PipelineSettings, RoundSettings
+from covary.snapshots.formats import Plan
 from covary.state import state_hash
 from covary.stream import recent_views, thinning
 from covary.stream.planner import choose
 from covary.stream.progress import Progress
 from covary.stream.source import Offer
 from covary_workers.connectors.generated import GeneratedFeed
+from tests.learners.helpers import labelled, learner
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import send_disordered, send_labelled
 
 
-def taken(per_second, learned=10**6, from_file=False, **rounds):
+def taken(per_second, learned=10**6, from_file=False, example_bytes=600, **rounds):
     settings = PipelineSettings(rounds=RoundSettings(**rounds))
     progress, offsets = Progress.new(settings), np.arange(100_000)
     progress.ledger[ACCEPTED] = progress.ledger[LEARNED] = learned
     times, order = offsets * 1000 // per_second, offsets if from_file else None
     offer = Offer(Partition("features", 0), offsets, times, False, False, order=order)
-    return choose(progress, [offer], settings).spans[0].end
+    return choose(progress, [offer], settings, example_bytes).spans[0].end
 
 
 def test_a_round_passes_its_usual_size_only_within_a_second_of_a_topic():
@@ -33,6 +35,39 @@ def test_a_round_passes_its_usual_size_only_within_a_second_of_a_topic():
     assert taken(10**6, learned=16_000) == 1000
     assert taken(10**6, from_file=True) == taken(10**6, max_size=4096) == 4096
     assert taken(10**6, size=100) == 100
+    assert taken(10**6, example_bytes=20_000) == 4096
+
+
+def test_shards_say_how_large_their_examples_are_across_a_restart(tmp_path, monkeypatch):
+    monkeypatch.setattr("covary.join.segments.SEGMENT_BYTES", 30_000)
+    topics, sizes = MemoryTopics(), []
+    for pages in 0, 20, 0:
+        topics.send("features", *({"id": f"p{i}", "html": "a " * 10_000} for i in range(pages)))
+        send_labelled(topics, range(100 * len(sizes), 100 * len(sizes) + 100))
+        drain(coordinator := local_coordinator(topics, tmp_path))
+        sizes.append(coordinator._rounds._example_bytes)
+    assert sizes[0] < 500 and min(sizes[1:]) > 5000
+
+
+@pytest.mark.parametrize(("largest", "taken"), [(4096, 8), (32_768, 2)])
+def test_fewer_old_rounds_are_learned_again_at_once_if_they_are_large(largest, taken):
+    progress = Progress.new(settings := PipelineSettings())
+    progress.largest_round, progress.relearning.due = largest, 100
+    assert progress.begin(Plan(101, 0.0), settings).relearn == (0, taken)
+
+
+def test_rounds_of_a_stated_size_are_never_thinned():
+    stated = RoundSettings(), RoundSettings(max_size=4096), RoundSettings(size=10**5)
+    assert [thinning.stride_for(16_384, PipelineSettings(rounds=it)) for it in stated] == [4, 1, 1]
+
+
+@pytest.mark.parametrize("stride", [2, 3, 4])
+def test_classes_that_take_turns_are_thinned_alike(stride):
+    y = np.tile([1.0, -1.0], 1200)
+    model, batch = learner("adagrad"), labelled(np.outer(y, [1.0]), y)
+    update = model.propose(batch, model.score(batch.rows).parts, stride)
+    assert abs(update.y[update.sample].mean()) < 0.05
+    assert abs(update.batch.y.mean()) < 0.1
 
 
 def generated(count, late=200):

@@ -9,8 +9,9 @@ import pytest
 
 from covary.codec import decode_examples
 from covary.commands import Override
+from covary.errors import UnavailableError
 from covary.model.scorer import SnapshotScorer
-from covary.partitions import Partition, Span
+from covary.partitions import Partition
 from covary.snapshots.formats import Lease, Plan
 from covary.snapshots.manifest import open_manifest
 from covary.snapshots.plans import log_command
@@ -365,16 +366,47 @@ def test_a_model_that_has_learned_elsewhere_starts_with_rounds_to_match(tmp_path
     assert rounds_for(second, tmp_path / "second", init_model=tmp_path / "first") <= 5
 
 
-def test_rounds_are_rare_on_a_slow_feed_but_keep_no_command_waiting(topics, tmp_path):
+@pytest.mark.parametrize(
+    ("settings", "used", "linger"),
+    [
+        ({}, 0.001, 1),
+        ({}, 0.5, 0.5),
+        ({}, 1, 0.25),
+        ({"rounds.size": 1000}, 0.001, 0.25),
+        ({"join.window": "16s"}, 0.001, 0.5),
+    ],
+)
+def test_rounds_are_rare_only_while_the_lease_lasts(topics, tmp_path, settings, used, linger):
+    def script(coordinator, score):
+        coordinator.epoch.progress.head_start = 10**6
+        yield from settle(coordinator)
+        topics.send("features", example(100, True))
+        score()
+        yield
+        assert coordinator._rounds.lease_used == 1 / coordinator.epoch.progress.lease.rows
+        coordinator._rounds.lease_used = used
+        with mock.patch("covary_workers.runtime.coordinator._LEASED_LINGER", 0.25):
+            assert coordinator._linger(Plan(0, 0.0), 1) == linger
+        coordinator.submit(Override("block", "domain", "a.example"))
+        coordinator._sleep_until(math.inf)  # a command ends the wait
+
+    run(topics, tmp_path, script, settings)
+
+
+@pytest.mark.parametrize("error", [UnavailableError("lost"), OSError("lost")])
+def test_a_delivery_that_fails_once_behind_a_step_is_repeated(topics, tmp_path, error):
+    pool = LocalPool(forgiving=True)
+
     def script(coordinator, score):
         yield from settle(coordinator)
-        progress, plan = coordinator.epoch.progress, Plan(0, 0.0, (Span(FEATURES, 0, 8192),))
-        with mock.patch("covary_workers.runtime.coordinator._LEASED_LINGER", 0.25):
-            assert coordinator._linger(None, 1) == 0.25  # its lease is still small
-            with mock.patch.object(progress, "head_start", 10**6):
-                lingers = [coordinator._linger(plan, seconds) for seconds in (0.1, 1, 60)]
-        assert lingers == [0.25, 0.5, 1]
-        coordinator.submit(Override("block", "domain", "a.example"))
-        coordinator._sleep_until(math.inf)
+        topics.send("features", example(100, True))
+        [shard] = [shard for shard in shards_of(pool) if step(shard, deliver=False)]
+        sink = shard._outbox._sink
+        sink.restore({})  # what was on its way is lost
+        with mock.patch.object(sink, "snapshot", side_effect=error), pytest.raises(type(error)):
+            shard._outbox.flush()
+        while coordinator.stats.lag:
+            yield
 
-    run(topics, tmp_path, script)
+    run(topics, tmp_path, script, pool=pool)
+    assert "e100" in by_id(topics)

@@ -87,6 +87,12 @@ class SegmentLog:
                 table = complete(read_table(self._store, self.sealed[i].file)).select(columns)
             yield table.append_column("ordinal", pa.array(self.starts[i] + np.arange(len(table))))
 
+    @property
+    def row_bytes(self) -> float:
+        """The mean size of a row, in the segment whose rows are largest."""
+        newest = self._open_bytes / max(sum(map(len, self._open)), 1)
+        return max([newest, *(GROUP_BYTES / segment.group_rows for segment in self.sealed)])
+
     def append(self, batch: pa.RecordBatch, round: int) -> None:
         if not len(batch):
             return

@@ -147,7 +147,7 @@ class JoinWindow:
         )
 
     def admit_examples(self, examples: pa.RecordBatch) -> Array:
-        """Keep every column of those that are not repeats, and return which those are."""
+        """Keep every column of those that are not repeats, and return a mask of the kept."""
         count, segments = len(examples), self.segments["examples"]
         self._examples.reserve(count)
         self._verdicts.reserve(count)

@@ -18,6 +18,7 @@ from covary.learners.signals.values import Signals
 from covary.learners.steps import steps_of
 from covary.learners.tables import column, record
 from covary.limits import MAX_WEIGHT
+from covary.numeric.draws import even_draws
 from covary.numeric.slots import localise
 from covary.numeric.sparse import owned, owned_rows, pick
 from covary.rows import Array, Rows
@@ -36,10 +37,10 @@ class ShardUpdate(NamedTuple):
     urls: UrlParts | None  # of every example, for the signals
     unsent: int  # rows that no member needs
     examples: int  # that have a row in `batch`
-    y: Array  # these two cover every example
+    y: Array  # of every example
     weight: Array
-    stride: int  # and the last two one in so many, for the combiner
-    parts: Array
+    sample: Array  # the examples that the combiner learns from
+    parts: Array  # of the sample
     missed: Array  # whether the scratch copy, having learned the earlier examples, got it wrong
 
 
@@ -202,8 +203,9 @@ class Ensemble:
             given, notes[key] = member.propose(features, LabelledBatch(local, labels, weights))
             margins[:, key] = steps.margins(given)
         need = np.max([member.needs(notes[key]) for key, member in self.members.items()], axis=0)
-        needed, chances = _sampled(need, stride)
-        sent = np.flatnonzero(needed)
+        chances = np.where(need > 0, np.maximum(need, 1 / stride), 0.0)
+        needed = even_draws(len(chances)) < chances
+        sent, sample = np.flatnonzero(needed), np.flatnonzero(even_draws(len(y)) < 1 / stride)
         return ShardUpdate(
             LabelledBatch(pick(scaled, sent), labels[sent], weights[sent] / chances[sent]),
             {key: note.take(sent, axis=0) for key, note in notes.items()},
@@ -213,9 +215,9 @@ class Ensemble:
             int(np.count_nonzero(steps.any(needed))),
             y,
             weight,
-            stride,
-            parts[::stride].copy(),
-            (self.combiner.odds(margins[::stride].copy()) > 0) != (y[::stride] > 0),
+            sample,
+            parts[sample],
+            (self.combiner.odds(margins[sample]) > 0) != (y[sample] > 0),
         )
 
     def merge(self, updates: Sequence[Any]) -> EnsembleChange | None:
@@ -225,9 +227,7 @@ class Ensemble:
         batches, notes, sizes, _, unsent, *_ = zip(*shares, strict=True)
         rows, *labels = zip(*batches, strict=True)
         batch = LabelledBatch(Rows.concat(rows), *map(np.concatenate, labels))
-        marks = (
-            (it.parts, it.y[:: it.stride], it.weight[:: it.stride], it.missed) for it in shares
-        )
+        marks = ((it.parts, it.y[it.sample], it.weight[it.sample], it.missed) for it in shares)
         parts, y, weight, missed = map(np.concatenate, zip(*marks, strict=True))
 
         sent = Sent(batch, sum(unsent))
@@ -303,15 +303,3 @@ class Ensemble:
         weight = np.minimum(np.minimum(batch.weight, MAX_WEIGHT) * factor, MAX_WEIGHT)
         weight[np.diff(views.rows.indptr[views.first]) == 0] = 0.0
         return LabelledViews(views, y, weight, *batch[3:])
-
-
-def _sampled(need: Array, stride: int) -> tuple[Array, Array]:
-    """A systematic sample, and each row's chance to be in it. No row that is not needed is.
-
-    >>> _sampled(np.array([1, 0.1, 0.1, 0, 0.1, 0.1, 1]), 2)[0].astype(int).tolist()
-    [1, 0, 1, 0, 0, 1, 1]
-    """
-    chances = np.where(need > 0, np.maximum(need, 1 / stride), 0.0)
-    certain = chances == 1
-    drawn = np.diff(np.floor(np.cumsum(chances * ~certain)), prepend=0) > 0
-    return certain | drawn, chances

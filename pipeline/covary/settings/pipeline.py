@@ -127,8 +127,13 @@ class RoundSettings(Settings, frozen=True):
     ] = None
 
     @property
-    def full_size(self) -> int:
+    def grown_size(self) -> int:
         return self.max_size or 4096
+
+    @property
+    def automatic(self) -> bool:
+        """Whether a fast topic may have large rounds, and large rounds may be thinned."""
+        return not (self.size or self.max_size)
 
 
 class PipelineSettings(Settings, frozen=True):

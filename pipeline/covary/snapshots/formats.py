@@ -134,6 +134,7 @@ class StoredProgress(_Stored, frozen=True):
     rejected: int
     left_out: int
     labels_by_command: int = 0
+    largest_round: int = 0
     first_waits: tuple[int, ...] = ()
     leader_epochs: tuple[tuple[Partition, LeaderEpoch], ...] = ()
 

@@ -83,7 +83,7 @@ class ToLearn:
         kept, stale = rounds > learners_since, (rounds >= 0) & (rounds <= learners_since)
         stored = scored["parts"].filter(kept).flatten().to_numpy()
         stored = stored.reshape(kept.sum(), -1 if len(stored) else 0)
-        updates, start, stride = {}, 0, stride_for(len(y), model.settings.shard_count)
+        updates, start, stride = {}, 0, stride_for(len(y), model.settings)
         for name, learner in model.learners.items():
             again = learner.score(inputs[name].take(np.flatnonzero(stale))).parts
             width = again.shape[1]

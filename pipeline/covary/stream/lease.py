@@ -53,6 +53,12 @@ class Allowance:
         self._used[offer.partition] = rows, size
         return count
 
+    @property
+    def used(self) -> float:
+        """The largest share of its rows or of its bytes that any partition has taken."""
+        rows, size = np.max([(0, 0), *self._used.values()], axis=0)
+        return float(max(rows / self.lease.rows, size / self.lease.bytes))
+
     def taken(self, behind: bool) -> list[Offer]:
         """All that has been taken, as one offer for each partition."""
         return [joined(partition, some, behind) for partition, some in self._taken.items()]

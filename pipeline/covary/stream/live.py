@@ -118,11 +118,12 @@ class LiveScorer:
             behind = self._backlog or self._silent or bool(allowance.spent)
             return allowance.taken(behind) + added
 
-    def collect(self) -> list[ScoredStep]:
-        """End the lease, once it is held."""
+    def collect(self) -> tuple[list[ScoredStep], float]:
+        """End the lease, once it is held. Also gives the share of it that was used."""
         with self._scoring:
+            used = self._allowance.used if self._allowance else 0.0
             steps, self._steps, self._allowance = self._steps, [], None
-            return steps
+            return steps, used
 
     # Recovery
 

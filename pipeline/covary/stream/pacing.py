@@ -78,4 +78,4 @@ class EntryPace:
 
 
 def _most(settings: PipelineSettings) -> int:
-    return 2 * settings.rounds.full_size
+    return 2 * settings.rounds.grown_size

@@ -12,22 +12,25 @@ from covary.stream.source import Offer
 
 _SMALLEST = 16  # examples in a new model's rounds
 _BURST_A_SHARD = 8192
+_SMALL_EXAMPLE = 1536  # bytes; a burst of labels on pages would call up too many features at once
 _LEASE_AFTER = 256  # examples; before that, a lease would be spent at once
 # The most that a lease covers in all partitions together. After a crash, that is one round.
 _LEASE_ROUNDS, _LEASE_BYTES = 32, 2**26
 
 
-def choose(progress: Progress, offers: Sequence[Offer], settings: PipelineSettings) -> Cut:
+def choose(
+    progress: Progress, offers: Sequence[Offer], settings: PipelineSettings, example_bytes: float
+) -> Cut:
     """The earliest records on offer that fit in a round. Under a lease, every example fits."""
-    size, reach = round_size(progress, settings, offers), wait_of(settings.join) // 2
+    size, reach = _size(progress, settings, offers), wait_of(settings.join) // 2
     limits = Limits(size, 2 * size, reach)
     if settings.join.key != "id" and settings.join.learn_entries:
         # A list may be loaded all at once. Its entries wait to be learned, so they can come fast.
-        labels = 2 * (settings.rounds.size or settings.rounds.full_size)
+        labels = 2 * (settings.rounds.size or settings.rounds.grown_size)
         limits = Limits(size, labels, reach, lead=lead_of(settings.join))
         if progress.pace.behind(settings):
             offers = [offer for offer in offers if progress.lease and not offer.labels]
-    if all(offer.order is None for offer in offers):
+    if example_bytes <= _SMALL_EXAMPLE and all(offer.order is None for offer in offers):
         limits = limits._replace(burst=_burst(progress, settings))
     if progress.lease:
         scored = sum(len(offer.offsets) for offer in offers if not offer.labels)
@@ -37,23 +40,23 @@ def choose(progress: Progress, offers: Sequence[Offer], settings: PipelineSettin
     return cut(offers, limits, progress.watermark.latest)
 
 
-def round_size(progress: Progress, settings: PipelineSettings, offers: Sequence[Offer] = ()) -> int:
+def _size(progress: Progress, settings: PipelineSettings, offers: Sequence[Offer] = ()) -> int:
     """Rounds grow with what has been learned, so that a new model does not score a backlog."""
     accepted = progress.ledger[ACCEPTED]
     grown = max(_SMALLEST, (progress.ledger[LEARNED] + progress.head_start) // 16, accepted // 64)
     if offers and _no_labels(progress, offers):  # then waiting would teach it nothing
         grown = max(grown, accepted)
-    return settings.rounds.size or min(grown, settings.rounds.full_size)
+    return settings.rounds.size or min(grown, settings.rounds.grown_size)
 
 
 def _burst(progress: Progress, settings: PipelineSettings) -> int:
     """How large a round may be if it spans only a second, within which few labels come anyway."""
     rounds, learned = settings.rounds, progress.ledger[LEARNED] + progress.head_start
-    if rounds.size or rounds.max_size or round_size(progress, settings) < rounds.full_size:
+    if not rounds.automatic or _size(progress, settings) < rounds.grown_size:
         return 0
     grown = max(learned // 4, progress.ledger[ACCEPTED] // 16)
     return min(
-        grown, _BURST_A_SHARD * max(settings.shard_count, 4), _LEASE_ROUNDS * rounds.full_size
+        grown, _BURST_A_SHARD * max(settings.shard_count, 4), _LEASE_ROUNDS * rounds.grown_size
     )
 
 
@@ -83,5 +86,5 @@ def grant(
     partitions = sum(not offer.labels for offer in offers)
     if seen < _LEASE_AFTER or not partitions or progress.pace.behind(settings):
         return None
-    rows = settings.rounds.size or min(seen, _LEASE_ROUNDS * settings.rounds.full_size)
+    rows = settings.rounds.size or min(seen, _LEASE_ROUNDS * settings.rounds.grown_size)
     return Lease(max(1, rows // partitions), _LEASE_BYTES // partitions, now + lead)

@@ -22,7 +22,7 @@ class Reader:
     def offer(self, positions: Positions, wait: float, least: int = 0) -> list[Offer]:
         """Up to two rounds' worth from each partition, or `least` rows if that is more."""
         rounds = self._settings.rounds
-        limit = max(2 * (rounds.size or rounds.full_size), least, SAMPLE)  # past absurd timestamps
+        limit = max(2 * (rounds.size or rounds.grown_size), least, SAMPLE)  # past absurd timestamps
         return self.log.offer(positions, limit, wait)
 
     def route(

@@ -25,6 +25,10 @@ class RecentViews:
         while self._cells > MOST_CELLS and len(self._rounds) > 1:
             self._cells -= _cost(self._rounds.popleft()[2])
 
+    def clear(self) -> None:
+        self._rounds.clear()
+        self._cells = 0
+
     def find(self, ordinals: Array) -> Iterator[tuple[Array, Views]]:
         """The positions of some of these ordinals, with their views."""
         newest = ordinals.max(initial=-1)

@@ -14,6 +14,7 @@ from covary.join.window import JoinWindow, NewJoins
 from covary.model.published import ModelChange, Proposal
 from covary.model.scorer import SnapshotScorer
 from covary.rows import Array
+from covary.settings.pipeline import PipelineSettings
 from covary.snapshots.formats import Manifest
 from covary.snapshots.store import Store
 from covary.stream.judging import undone
@@ -34,18 +35,20 @@ class ShardReport(NamedTuple):
     held_back: pa.RecordBatch | None  # `hold_back.HELD_LABELS`
     counts: RoundCounts
     held: int  # examples in its window
+    example_bytes: float  # their `row_bytes`
     # The actor fills in the rest.
     seconds: float = 0.0  # of CPU
     delays: Array = np.empty(0)  # of the predictions that it made as records arrived
+    lease_used: float = 0.0  # the share of the lease that those took
     unsampled: Sums | None = None
 
-    def thinned(self, shards: int, levels: Sequence[int]) -> "ShardReport":
+    def thinned(self, settings: PipelineSettings, levels: Sequence[int]) -> "ShardReport":
         """For a coordinator that does not have to write the predictions."""
         report = self
-        if (stride := stride_for(len(self.arrivals), shards)) > 1:
+        if (stride := stride_for(len(self.arrivals), settings)) > 1:
             arrivals, unsampled = thin_arrivals(self.arrivals, stride, levels)
             report = report._replace(arrivals=arrivals, unsampled=unsampled)
-        if stride_for(len(self.outcomes), shards) > 1:
+        if stride_for(len(self.outcomes), settings) > 1:
             report = report._replace(outcomes=thin_outcomes(self.outcomes))
         return report
 
@@ -128,7 +131,7 @@ class Shard:
             indirect_news=0 if verdicts is None else verdicts["news"].true_count,
             left_out=sum(parcel.left_out for parcel in parcels),
         )
-        report = ShardReport(arrivals, outcomes, held_back, counts, len(window))
+        report = ShardReport(arrivals, outcomes, held_back, counts, len(window), kept.row_bytes)
         updates = to_learn.propose(scorer.controls.learners_since)
         return report, Proposal(updates, share, verdicts, good)
 
@@ -137,6 +140,7 @@ class Shard:
         model, keys = self.model, examples["identity"].to_numpy()
         views, first = None, self.window.segments["examples"].end
         if leased:  # their readers have scored them
+            self._recent.clear()
             share = model.stage and model.stage.share(
                 keys, lambda at: model.views(examples.take(at)).plain
             )

@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from covary.model.register import firsts_followed
+from covary.numeric.draws import even_draws
 from covary.rows import Array
+from covary.settings.pipeline import PipelineSettings
 
 LARGE_ROUND = 8192
 """Examples or labels in all shards together. A round with twice as many is thinned."""
@@ -20,9 +22,9 @@ MISTAKES = 50
 """The latest that are shown."""
 
 
-def stride_for(count: int, shards: int) -> int:
+def stride_for(count: int, settings: PipelineSettings) -> int:
     """One in how many to keep, of the `count` that one shard has."""
-    return max(1, count * shards // LARGE_ROUND)
+    return max(1, count * settings.shard_count // LARGE_ROUND) if settings.rounds.automatic else 1
 
 
 class Sums(NamedTuple):
@@ -48,7 +50,7 @@ def thin_arrivals(
 ) -> tuple[pa.RecordBatch, Sums]:
     """An even sample, the first sights that registers of these `levels` follow, and the sums of
     all that is not in the sample."""
-    sampled = np.arange(len(arrivals)) % stride == 0
+    sampled = even_draws(len(arrivals)) < 1 / stride
     rest = Sums.of(arrivals.select(["source", "novelty", "label"]).filter(~sampled))
     sent = sampled.copy()
     for name, level in zip(("url_hash", "domain_hash"), levels, strict=True):

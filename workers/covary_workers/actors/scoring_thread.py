@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from covary.errors import CovaryError
 from covary.stream.live import LiveScorer
 
 _LONGEST_POLL = 0.1  # seconds, and so the longest that a round may wait for the log
@@ -39,7 +38,7 @@ class ScoringThread:
             if self._live.running.wait(_LONGEST_POLL):
                 started = time.monotonic()
                 if count := self._live.step(_LONGEST_POLL):
-                    with contextlib.suppress(CovaryError):  # the next write raises it again
+                    with contextlib.suppress(Exception):  # the outbox raises it again
                         self._deliver()
                     time.sleep(max(0, pace.next_step(started, count) - time.monotonic()))
 

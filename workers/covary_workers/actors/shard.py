@@ -1,11 +1,8 @@
 """A shard actor's worker: the library's `Shard`, with its connections and its scoring thread."""
 
-import copy
-import threading
 import time
 from collections.abc import Callable, Sequence
-
-import pyarrow as pa
+from itertools import chain
 
 from covary.batches import PREDICTIONS
 from covary.messages import Reject
@@ -22,6 +19,7 @@ from covary.stream.shard import Shard, ShardReport
 from covary.stream.sink import Sink
 from covary.stream.source import Log, Offer
 from covary.stream.split_log import SplitLog
+from covary_workers.actors.outbox import Outbox
 from covary_workers.actors.scoring_thread import ScoringThread
 
 _FETCH_SECONDS = 0.02  # for which a round under a lease waits for the newest labels
@@ -44,16 +42,17 @@ class ShardWorker:
         sink: Sink | None,
     ) -> None:
         self._shard = Shard(store, manifest, number)
-        self._sink, self._writing = copy.copy(sink), threading.Lock()
-        if self._sink:
-            self._sink.restore({})
+        self._outbox = sink and Outbox(sink)
         self._thread: ScoringThread | None = None
+        self._reads = open_log is not None
         if open_log:
             self._log = SplitLog(open_log)
             self._reader = Reader(self._log, manifest.settings)
-            self._live = LiveScorer(self._log, self._shard.scorer, self._write)
-            self._thread = ScoringThread(self._live, self._deliver)
+        if open_log and self._outbox:
+            self._live = LiveScorer(self._log, self._shard.scorer, self._outbox.write)
+            self._thread = ScoringThread(self._live, self._outbox.flush)
         self._arrivals, self._delays = NO_ARRIVALS, delays_of([])
+        self._lease_used = 0.0
         self._span_rows = 0  # in the last round, on average; offers grow with them
         self._cpu = time.process_time()
 
@@ -75,7 +74,8 @@ class ShardWorker:
 
     def offer_leased(self, positions: Positions) -> list[Offer]:
         """The labels, and the examples that have been scored so far."""
-        labels = self.offer(self._log.of_labels(positions), _FETCH_SECONDS)
+        own = self._log.of_labels(positions)
+        labels = self.offer(own, _FETCH_SECONDS if own else 0)
         return self._live.scored(self._log.of_examples(positions), hold=False) + labels
 
     def hold(self, positions: Positions) -> list[Offer]:
@@ -90,7 +90,7 @@ class ShardWorker:
     ) -> Routed:
         """Take up the next model as soon as the round's examples are scored, and any `lease`."""
         own = [span for span in orders.spans if span.partition.topic != self._log.labels_topic]
-        steps: Sequence[ScoredStep] = self._live.collect()
+        steps, self._lease_used = self._live.collect()
         self._delays = delays_of(steps)
         if own and not steps:  # the round is being played again
             steps = [self._live.score_again(own, orders.skip)]
@@ -125,40 +125,31 @@ class ShardWorker:
             self._shard.begin(orders, change)
         report, proposal = self._shard.work(orders, parcels)
         self._arrivals, delays, self._delays = report.arrivals, self._delays, delays_of([])
-        if self._sink:
-            report = report.thinned(self._shard.model.settings.shard_count, orders.levels)
+        if self._outbox:
+            report = report.thinned(self._shard.model.settings, orders.levels)
         before, self._cpu = self._cpu, time.process_time()
-        return report._replace(seconds=self._cpu - before, delays=delays), proposal
+        used, self._lease_used = self._lease_used, 0.0
+        return report._replace(seconds=self._cpu - before, delays=delays, lease_used=used), proposal
 
     def publish(self, predictions: bool, *rejects: list[Reject]) -> None:
         """Send the last `work`'s output. Its `predictions` may have gone out under the lease."""
         arrivals = self._arrivals if predictions else NO_ARRIVALS
-        self._write(arrivals.select(PREDICTIONS.names), [it for some in rejects for it in some])
-
-    def _write(self, predictions: pa.RecordBatch, rejects: Sequence[Reject] = ()) -> None:
-        """First waits until all that was written before is acknowledged."""
-        assert self._sink
-        with self._writing:
-            self._sink.snapshot()
-            if len(predictions) or rejects:
-                self._sink.write(predictions, rejects)
-
-    def _deliver(self) -> None:
-        if self._sink:
-            with self._writing:
-                self._sink.snapshot()
+        assert self._outbox
+        self._outbox.write(arrivals.select(PREDICTIONS.names), [*chain.from_iterable(rejects)])
 
     def checkpoint(self, saved_round: int) -> list[Segment]:
         segments = self._shard.window.checkpoint(saved_round)
-        self._deliver()
+        if self._outbox:
+            self._outbox.flush()
         return segments
 
     def leader_epochs(self) -> LeaderEpochs:
-        return self._log.leader_epochs() if self._thread else {}
+        return self._log.leader_epochs() if self._reads else {}
 
     def close(self) -> None:
         if self._thread:
             self._thread.stop()
+        if self._reads:
             self._log.close()
-        if self._sink:
-            self._sink.close()
+        if self._outbox:
+            self._outbox.close()

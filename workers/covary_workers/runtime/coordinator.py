@@ -9,7 +9,7 @@ from covary.settings.pipeline import PipelineSettings
 from covary.settings.snapshots import SnapshotSettings
 from covary.snapshots.formats import Plan
 from covary.snapshots.plans import log_plan
-from covary.stream.planner import round_size
+from covary.stream.progress import lead_of
 from covary_workers.actors.pool import STALL_SECONDS, CrashError
 from covary_workers.runtime.commands import Commands
 from covary_workers.runtime.epoch import Epoch, Run
@@ -20,8 +20,9 @@ from covary_workers.telemetry.replies import Phase
 
 _LINGER = 0.04  # seconds between rounds that drain the source: a tiny one is nearly all overhead
 _LEASED_LINGER = 0.25  # the same under a lease, where it delays learning but no prediction
-_MOST_LINGERS = 4  # that a leased round waits for its records, on a slow feed
-_SLOW_FEED = 1000  # records a second; a young model's small lease must last through such a burst
+_MOST_LINGERS = 4  # that a round may wait, if the lease is far from spent
+_HEADROOM = 4  # the feed may grow so many times faster before a lease is spent
+_SLOW_FEED = 1000  # records a second in a partition, which are allowed for at any time
 _SLICE = 0.05  # seconds for which a command may wait unnoticed
 _LONGEST_WAIT = 0.25  # on an idle source, and so the delay of the record that ends the idleness
 
@@ -113,14 +114,15 @@ class Coordinator:
         self._end_lease()
 
     def _linger(self, plan: Plan | None, seconds: float) -> float:
-        """Under a lease, the time in which a round's worth comes, if the `plan` shows the rate."""
-        progress = self.epoch.progress
-        if not progress.lease:
+        """The time to the next round. This one's `plan` took the records of so many `seconds`."""
+        if not (lease := self.epoch.progress.lease):
             return _LINGER
-        records = sum(span.end - span.start for span in plan.spans) if plan else 0
-        rate = max(records / max(seconds, _SLICE), _SLOW_FEED)
-        filling = round_size(progress, self.epoch.settings) / rate
-        return min(max(filling, _LEASED_LINGER), _MOST_LINGERS * _LEASED_LINGER)
+        if not plan:
+            return _LEASED_LINGER
+        lasts = min(lease.rows / _SLOW_FEED, lead_of(self.epoch.settings.join) / 1000)
+        if used := self._rounds.lease_used:
+            lasts = min(lasts, seconds / used)
+        return min(max(lasts / _HEADROOM, _LEASED_LINGER), _MOST_LINGERS * _LEASED_LINGER)
 
     def _sleep_until(self, end: float) -> None:
         while (left := end - time.monotonic()) > 0:

@@ -1,5 +1,6 @@
 """One round, from top to bottom: plan it, play it, and book it."""
 
+import math
 import time
 from typing import NamedTuple
 
@@ -56,6 +57,8 @@ class Rounds:
         self.loaded = False
         self._leases = leases and run.source.read_by_shards and run.sink.written_by_shards
         self._unbooked: _Unbooked | None = None
+        # From the shards' last reports. They steer only what is planned, and when.
+        self.lease_used, self._example_bytes = 0.0, math.inf
 
     def load(self, manifest: Manifest) -> None:
         """Start a new epoch from a snapshot."""
@@ -112,7 +115,7 @@ class Rounds:
         return self._next(self._choose(scored)._replace(timestamps=()), lease)
 
     def _choose(self, offers: list[Offer]) -> Cut:
-        chosen = choose(self.epoch.progress, offers, self.epoch.settings)
+        chosen = choose(self.epoch.progress, offers, self.epoch.settings, self._example_bytes)
         if self.run.source.trusted_timestamps:
             return chosen
         return chosen.until(round(1000 * (time.time() + _CLOCK_SKEW)))
@@ -188,6 +191,8 @@ class Rounds:
         # 5. The coordinator takes in the shards' reports, which is all that the next plan needs.
         rejects = epoch.readers.rejects(routed)
         reports = self.run.pool.get(report for report, _ in work)
+        self.lease_used = max(report.lease_used for report in reports)
+        self._example_bytes = max(report.example_bytes for report in reports)
         outcomes = pa.concat_batches([report.outcomes for report in reports])
         arrivals = gather([report.arrivals for report in reports])
         counts = RoundCounts.sum([report.counts for report in reports])

@@ -266,7 +266,7 @@ class Producer(_PythonClient):
 
     def flush(self) -> None:
         if self._unacknowledged:
-            with contextlib.suppress(errors.KafkaTimeoutError):
+            with self._covary_errors(), contextlib.suppress(errors.KafkaTimeoutError):
                 self._client.flush(_HURRY_SECONDS)
         self._await_acks(0)
 
