@@ -183,6 +183,7 @@ class ErraticLog(MemoryLog):
 @mock.patch("covary.stream.progress._FIRST_GOOD", 1)  # or no warm-up would end
 @mock.patch("covary.stream.thinning.LARGE_ROUND", 6)
 @mock.patch("covary.settings.pipeline.RoundSettings.automatic", True)  # which are then thinned
+@mock.patch("covary.join.window.MOST_AT_ONCE", 4)
 @without_threads()
 def run(stream, schedule, *, erratic=None, live=None, plans=None):
     """How a run ends, and the plans that it logged. Given `plans`, it follows those.

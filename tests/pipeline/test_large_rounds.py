@@ -5,13 +5,14 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from covary.commands import Rollback
 from covary.features.featuriser import Featuriser
 from covary.join.ledger import ACCEPTED, LEARNED
 from covary.partitions import Partition
 from covary.settings.pipeline import PipelineSettings, RoundSettings
-from covary.snapshots.formats import Plan
 from covary.state import state_hash
 from covary.stream import recent_views, thinning
+from covary.stream.learning import ToLearn
 from covary.stream.planner import choose
 from covary.stream.progress import Progress
 from covary.stream.source import Offer
@@ -49,11 +50,25 @@ def test_shards_say_how_large_their_examples_are_across_a_restart(tmp_path, monk
     assert sizes[0] < 500 and min(sizes[1:]) > 5000
 
 
-@pytest.mark.parametrize(("largest", "taken"), [(4096, 8), (32_768, 2)])
-def test_fewer_old_rounds_are_learned_again_at_once_if_they_are_large(largest, taken):
-    progress = Progress.new(settings := PipelineSettings())
-    progress.largest_round, progress.relearning.due = largest, 100
-    assert progress.begin(Plan(101, 0.0), settings).relearn == (0, taken)
+def test_old_rounds_are_learned_again_a_bounded_number_of_examples_at_a_time(tmp_path):
+    def rollback(most):
+        topics, state, sizes, propose = MemoryTopics(), tmp_path / str(most), [], ToLearn.propose
+        send_labelled(topics, range(400))
+        drain(local_coordinator(topics, state, {"shards": 1}))
+
+        def noting(self, *arguments):
+            sizes.append(sum(map(len, self._joins)))
+            return propose(self, *arguments)
+
+        with (
+            mock.patch("covary.join.window.MOST_AT_ONCE", most),
+            mock.patch.object(ToLearn, "propose", noting),
+        ):
+            drain(local_coordinator(topics, state), Rollback(0, relearn=True))
+        assert sum(sizes) == 400
+        return max(sizes)
+
+    assert 25 < rollback(50) <= 50 < 100 < rollback(10_000)
 
 
 def test_rounds_of_a_stated_size_are_never_thinned():

@@ -372,6 +372,7 @@ def test_a_model_that_has_learned_elsewhere_starts_with_rounds_to_match(tmp_path
         ({}, 0.001, 1),
         ({}, 0.5, 0.5),
         ({}, 1, 0.25),
+        ({}, 0, 0.25),
         ({"rounds.size": 1000}, 0.001, 0.25),
         ({"join.window": "16s"}, 0.001, 0.5),
     ],
@@ -405,8 +406,15 @@ def test_a_delivery_that_fails_once_behind_a_step_is_repeated(topics, tmp_path, 
         sink.restore({})  # what was on its way is lost
         with mock.patch.object(sink, "snapshot", side_effect=error), pytest.raises(type(error)):
             shard._outbox.flush()
-        while coordinator.stats.lag:
-            yield
+        yield from range(3)
 
     run(topics, tmp_path, script, pool=pool)
     assert "e100" in by_id(topics)
+
+
+def test_a_lease_is_used_up_by_time_too():
+    allowance, times = Allowance(Lease(100, 100, 1000), {FEATURES: 0}), np.array([200, 600, 1200])
+    allowance.take([Offer(FEATURES, np.arange(2), times[:2], False, False)])
+    assert allowance.used == 0.5
+    allowance.take([Offer(FEATURES, np.array([2]), times[2:], False, False)])
+    assert allowance.used == 1

@@ -29,6 +29,8 @@ DECIDED_BY = pa.schema(
 )
 """The columns of a prediction that its example is kept with, but was not in format 1."""
 
+MOST_AT_ONCE = 2**15
+
 
 class Cutoff(NamedTuple):
     """The last round whose examples have left the window, and the last whose labels have."""
@@ -234,6 +236,12 @@ class JoinWindow:
         usable[doubted] = False
         usable[doubted[at >= 0]] = agrees & ~self.sources.excluded[verdicts["source"]]
         return examples["ordinal"][usable], joins[usable]
+
+    def reach(self, kind: str, after: int) -> int:
+        """The last round up to which a log has few enough records, after one, to take at once."""
+        chains = self._chains[kind]
+        beyond = chains.after(after) + MOST_AT_ONCE
+        return int(chains.facts["round"][beyond]) - 1 if beyond < chains.end else self._round
 
     def checkpoint(self, saved_round: int) -> list[Segment]:
         return [it for log in self.segments.values() for it in log.checkpoint(saved_round)]

@@ -1,6 +1,7 @@
 """The JSON files of a state, as they are stored. Live objects are copied to and from these.
 
-A change here, or a new setting, needs a matching step in `migrations`.
+A new field needs a default that keeps older states as they were. Any other change here, or a new
+setting, needs a matching step in `migrations`.
 """
 
 from typing import Literal
@@ -78,6 +79,7 @@ class StoredBacklog(_Stored, frozen=True):
     done: int
     due: int
     later: tuple[tuple[int, int], ...]
+    reach: int = 0
 
 
 class StoredPace(_Stored, frozen=True):
@@ -134,7 +136,6 @@ class StoredProgress(_Stored, frozen=True):
     rejected: int
     left_out: int
     labels_by_command: int = 0
-    largest_round: int = 0
     first_waits: tuple[int, ...] = ()
     leader_epochs: tuple[tuple[Partition, LeaderEpoch], ...] = ()
 

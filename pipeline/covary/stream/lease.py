@@ -55,9 +55,14 @@ class Allowance:
 
     @property
     def used(self) -> float:
-        """The largest share of its rows or of its bytes that any partition has taken."""
-        rows, size = np.max([(0, 0), *self._used.values()], axis=0)
-        return float(max(rows / self.lease.rows, size / self.lease.bytes))
+        """The largest share of its rows, bytes or time that any partition has taken."""
+        lease, shares = self.lease, [float(bool(self.spent))]
+        for partition, (rows, size) in self._used.items():
+            if taken := self._taken[partition]:
+                first, last = int(taken[0].timestamps[0]), int(taken[-1].timestamps[-1])
+                time = (last - first) / max(lease.until - first, 1)
+                shares += [rows / lease.rows, size / lease.bytes, time]
+        return max(shares)
 
     def taken(self, behind: bool) -> list[Offer]:
         """All that has been taken, as one offer for each partition."""

@@ -33,6 +33,7 @@ class RoundCounts(NamedTuple):
     """What one shard did in a round, or the sum for all."""
 
     ledger: Array
+    reaches: tuple[int, int]  # how far the next round could assume good, and learn again; the least
     newest_entries: int  # taken under each part of the quota
     oldest_entries: int
     good_learned: int
@@ -41,5 +42,6 @@ class RoundCounts(NamedTuple):
 
     @staticmethod
     def sum(counts: Sequence["RoundCounts"]) -> "RoundCounts":
-        ledgers, *others = zip(*counts, strict=True)
-        return RoundCounts(np.sum(ledgers, axis=0), *map(sum, others))
+        ledgers, reaches, *others = zip(*counts, strict=True)
+        assuming, relearning = map(min, zip(*reaches, strict=True))
+        return RoundCounts(np.sum(ledgers, axis=0), (assuming, relearning), *map(sum, others))

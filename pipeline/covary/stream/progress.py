@@ -30,7 +30,6 @@ from covary.stream.pacing import EntryPace
 from covary.stream.watermark import Horizon, Mark, Watermark
 
 _STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
-_STRIDE_EXAMPLES = 2**16  # fewer are taken on if they may hold more than this
 _LEAD, _LEADS_IN_A_WAIT = 600_000, 8
 _WARM_UP = 1000  # good labels, after which a model with no budget to keep may flag
 
@@ -47,6 +46,7 @@ class Backlog:
     done: int = 0
     due: int = 0
     later: tuple[tuple[int, int], ...] = ()  # more such pairs, each to be taken up in turn
+    reach: int = 0  # shards say that the rounds after `done`, up to this one, are not too large
 
     @property
     def spans(self) -> list[tuple[int, int]]:
@@ -56,18 +56,20 @@ class Backlog:
     def owed(self) -> int:
         return sum(due - done for done, due in self.spans)
 
-    def take(self, stride: int) -> tuple[int, int]:
+    def take(self, within_reach: bool) -> tuple[int, int]:
         while self.done >= self.due and self.later:
             (self.done, self.due), self.later = self.later[0], self.later[1:]
+            self.reach = 0
+        stride = min(max(self.reach - self.done, 1), _STRIDE) if within_reach else _STRIDE
         after, self.done = self.done, max(self.done, min(self.due, self.done + stride))
         return after, self.done
 
     def stored(self) -> StoredBacklog:
-        return StoredBacklog(self.done, self.due, self.later)
+        return StoredBacklog(self.done, self.due, self.later, self.reach)
 
     @classmethod
     def restore(cls, stored: StoredBacklog) -> Self:
-        return cls(stored.done, stored.due, stored.later)
+        return cls(stored.done, stored.due, stored.later, stored.reach)
 
 
 @dataclass
@@ -105,7 +107,6 @@ class Progress:
     rejected: int = 0
     left_out: int = 0
     labels_by_command: int = 0
-    largest_round: int = 0  # in examples
 
     @classmethod
     def new(cls, settings: PipelineSettings, head_start: int = 0) -> Self:
@@ -148,7 +149,6 @@ class Progress:
             rejected=stored.rejected,
             left_out=stored.left_out,
             labels_by_command=stored.labels_by_command,
-            largest_round=stored.largest_round,
         )
 
     def stored(self) -> StoredProgress:
@@ -183,7 +183,6 @@ class Progress:
             rejected=self.rejected,
             left_out=self.left_out,
             labels_by_command=self.labels_by_command,
-            largest_round=self.largest_round,
         )
 
     def copy(self) -> Self:
@@ -241,9 +240,6 @@ class Progress:
         for eviction, total in self._evictions():
             eviction.pass_before(total - join.max_examples)
         self._assume_and_evict(join)
-        stride = _STRIDE
-        if settings.rounds.automatic:
-            stride = min(max(_STRIDE_EXAMPLES // max(self.largest_round, 1), 2), _STRIDE)
 
         return Orders(
             plan.round,
@@ -251,8 +247,8 @@ class Progress:
             plan.skip,
             self.expiry.passed,
             self.cutoff,
-            self.assumptions.take(stride),
-            self.relearning.take(stride),
+            self.assumptions.take(settings.rounds.automatic),
+            self.relearning.take(settings.rounds.automatic),
             self.pace.quota(self.ledger[ENTRIES_WAITING], self.watermark.now, settings),
             self.threshold,
             self.controls if plan.command else None,
@@ -321,7 +317,7 @@ class Progress:
         if not ledger.balances(totals):
             raise AssertionError(f"the ledger does not balance after round {plan.round}: {totals}")
         self.ledger = totals.tolist()
-        self.largest_round = max(self.largest_round, int(entries[ACCEPTED]))
+        self.assumptions.reach, self.relearning.reach = counts.reaches
         self.rejected += rejected
         self.left_out += counts.left_out
         self.good_learned += 0 if self.controls.paused else counts.good_learned

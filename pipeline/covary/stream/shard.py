@@ -125,6 +125,10 @@ class Shard:
 
         counts = RoundCounts(
             window.ledger,
+            (
+                window.reach("examples", orders.assume_good[1]),
+                window.reach("joins", orders.relearn[1]),
+            ),
             newest,
             oldest,
             good_learned=int(np.count_nonzero(joined.joins["label"][new] == 0)),

@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Sequence
-from itertools import chain
+
+import pyarrow as pa
 
 from covary.batches import PREDICTIONS
 from covary.messages import Reject
@@ -48,8 +49,8 @@ class ShardWorker:
         if open_log:
             self._log = SplitLog(open_log)
             self._reader = Reader(self._log, manifest.settings)
+            self._live = LiveScorer(self._log, self._shard.scorer, self._write)
         if open_log and self._outbox:
-            self._live = LiveScorer(self._log, self._shard.scorer, self._outbox.write)
             self._thread = ScoringThread(self._live, self._outbox.flush)
         self._arrivals, self._delays = NO_ARRIVALS, delays_of([])
         self._lease_used = 0.0
@@ -134,8 +135,11 @@ class ShardWorker:
     def publish(self, predictions: bool, *rejects: list[Reject]) -> None:
         """Send the last `work`'s output. Its `predictions` may have gone out under the lease."""
         arrivals = self._arrivals if predictions else NO_ARRIVALS
+        self._write(arrivals.select(PREDICTIONS.names), [it for some in rejects for it in some])
+
+    def _write(self, predictions: pa.RecordBatch, rejects: Sequence[Reject] = ()) -> None:
         assert self._outbox
-        self._outbox.write(arrivals.select(PREDICTIONS.names), [*chain.from_iterable(rejects)])
+        self._outbox.write(predictions, rejects)
 
     def checkpoint(self, saved_round: int) -> list[Segment]:
         segments = self._shard.window.checkpoint(saved_round)

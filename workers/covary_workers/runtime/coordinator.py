@@ -117,11 +117,10 @@ class Coordinator:
         """The time to the next round. This one's `plan` took the records of so many `seconds`."""
         if not (lease := self.epoch.progress.lease):
             return _LINGER
-        if not plan:
+        if not plan or not (used := self._rounds.lease_used):
             return _LEASED_LINGER
-        lasts = min(lease.rows / _SLOW_FEED, lead_of(self.epoch.settings.join) / 1000)
-        if used := self._rounds.lease_used:
-            lasts = min(lasts, seconds / used)
+        lead = lead_of(self.epoch.settings.join) / 1000
+        lasts = min(seconds / used, lease.rows / _SLOW_FEED, lead)
         return min(max(lasts / _HEADROOM, _LEASED_LINGER), _MOST_LINGERS * _LEASED_LINGER)
 
     def _sleep_until(self, end: float) -> None:
