@@ -17,6 +17,7 @@ from tests.pipeline.live import Running, covary, environment_of
 SECONDS = 20
 _SETTLING = 3  # seconds
 _LEARNED = 140_000  # labels before anything is timed
+_HALF_LOAD = 5000  # examples a second, if there is no release to go by
 _STALL = 20  # seconds
 
 
@@ -37,10 +38,10 @@ def latency(bench):
 
 
 def _one_run(bench):
-    figures, state = _pipeline(bench, None)
-    run = {"covary": figures, "bare loop": _bare(bench, state)}
-    if bench.release:
-        run["release"] = _pipeline(bench, bench.release)[0]
+    """Both versions get the same half load: half the rate at which the release takes a backlog."""
+    run = {"release": _pipeline(bench, bench.release, None)[0]} if bench.release else {}
+    figures, state = _pipeline(bench, None, run["release"]["half load"] if run else _HALF_LOAD)
+    run |= {"covary": figures, "bare loop": _bare(bench, state)}
     flat = {f"{who}: {what}": it for who, some in run.items() for what, it in some.items()}
     say(", ".join(f"{name} {figure:.3g}" for name, figure in flat.items()))
     return flat
@@ -55,14 +56,14 @@ def stamped_topics(bench):
         yield settings
 
 
-def _pipeline(bench, release):
+def _pipeline(bench, release, half):
     with stamped_topics(bench) as settings:
         quick = environment_of(settings) | {"COVARY_KAFKA_CLIENT": "confluent-kafka"}
         covary("feed", inputs.csv_file(bench.inputs, _LEARNED), "--label-delay", 1000, env=quick)
         with Pipeline(bench, settings, release=release) as pipeline:
             first, last = (pipeline.joined(count) for count in (_LEARNED // 2, _LEARNED))
             highest = (last["examples"] - first["examples"]) / (last["time"] - first["time"])
-            feeds = _Feeds(bench, settings)
+            feeds, half = _Feeds(bench, settings), half or round(highest / 2)
             with feeds.at(500):
                 usual = _window()
                 stalled = _window(lambda: _stop_compaction(pipeline)) if not release else None
@@ -70,14 +71,14 @@ def _pipeline(bench, release):
                 before = pipeline.cpu_seconds()
                 slow = _window()
                 cores = (pipeline.cpu_seconds() - before) / (slow[1] - slow[0])
-            with feeds.at(round(highest / 2)):
+            with feeds.at(half):
                 loaded = _window()
             time.sleep(_SETTLING)
             pipeline.finish()
         came, answered = answers(settings)
     figures = _percentiles(came, answered, usual, "500") | {"cores at 100": cores}
     figures |= _percentiles(came, answered, slow, "100")
-    figures |= _percentiles(came, answered, loaded, "half load") | {"half load": highest / 2}
+    figures |= _percentiles(came, answered, loaded, "half load") | {"half load": half}
     if stalled:
         during = answered[(answered > stalled[0]) & (answered < stalled[1])]
         figures["gap s"] = np.diff(np.sort([*stalled, *during])).max()

@@ -45,7 +45,7 @@ class Load(threading.Thread):
                     label = encode({"id": f"s{late}", "label": self.labels[late % count]})
                     client.produce(self.settings.labels_topic, label, f"s{late}")
             client.poll(0)
-            time.sleep(max(0.004, 1 / self.rate))
+            time.sleep(max(0.004, 1 / self.rate) if self.rate < 1000 else 0.01)
         client.flush()
 
 

@@ -11,7 +11,7 @@ from covary.codec import decode_examples
 from covary.commands import Override
 from covary.errors import UnavailableError
 from covary.model.scorer import SnapshotScorer
-from covary.partitions import Partition
+from covary.partitions import Partition, Span
 from covary.snapshots.formats import Lease, Plan
 from covary.snapshots.manifest import open_manifest
 from covary.snapshots.plans import log_command
@@ -369,7 +369,7 @@ def test_a_model_that_has_learned_elsewhere_starts_with_rounds_to_match(tmp_path
 @pytest.mark.parametrize(
     ("settings", "used", "linger"),
     [
-        ({}, 0.001, 1),
+        ({}, 0.001, 2),
         ({}, 0.5, 0.5),
         ({}, 1, 0.25),
         ({}, 0, 0.25),
@@ -388,6 +388,7 @@ def test_rounds_are_rare_only_while_the_lease_lasts(topics, tmp_path, settings, 
         coordinator._rounds.lease_used = used
         with mock.patch("covary_workers.runtime.coordinator._LEASED_LINGER", 0.25):
             assert coordinator._linger(Plan(0, 0.0), 1) == linger
+            assert coordinator._linger(Plan(0, 0.0, (Span(FEATURES, 0, 10**5),)), 1) == 0.25
         coordinator.submit(Override("block", "domain", "a.example"))
         coordinator._sleep_until(math.inf)  # a command ends the wait
 
