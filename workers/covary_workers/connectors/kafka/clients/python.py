@@ -6,6 +6,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import kafka
@@ -258,8 +259,12 @@ class Producer(_PythonClient):
         for start in range(0, len(values), _SEND_RECORDS):
             self._await_acks(base.SEND_BYTES)
             some = values[start : start + _SEND_RECORDS]
+            own = list(islice(keys, len(some)))
             with self._covary_errors():
-                futures = [send(topic, v, key, headers) for v, key in zip(some, keys, strict=False)]
+                if None in own:
+                    futures = [send(topic, *it, headers) for it in zip(some, own, strict=True)]
+                else:
+                    futures = python_internals.send_keyed(self._client, topic, own, some, headers)
             size = sum(map(len, some)) + _FUTURE_BYTES * len(some)
             self._unacknowledged.append((futures, size))
             self._pending_bytes += size

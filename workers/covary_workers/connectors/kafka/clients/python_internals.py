@@ -2,12 +2,13 @@
 
 import contextlib
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kafka import TopicPartition, errors
 from kafka.consumer.fetcher import Fetcher
 from kafka.net.transport import KafkaSSLTransport, KafkaTCPTransport
+from kafka.partitioner import murmur2
 from kafka.protocol.consumer import OffsetForLeaderEpochRequest
 
 from covary.partitions import Partition
@@ -46,6 +47,26 @@ def buffered(consumer: Any, most: int) -> Any:
     """As `poll`, which would also begin the next fetch. On a live feed that fetch ends at once,
     so each poll would return what had come by the time of the poll before."""
     return consumer._fetcher.fetched_records(most)[0]
+
+
+def send_keyed(
+    producer: Any, topic: str, keys: list[Any], values: Sequence[bytes], headers: list[Any]
+) -> list[Any]:
+    """As `send` for each, which spends two thirds of its time on checks that one call can make.
+
+    The caller has bounded the records' sizes.
+    """
+    first = producer.send(topic, values[0], keys[0], headers)
+    if first.failed():  # the topic may be unknown
+        return [first]
+    places = [TopicPartition(topic, n) for n in sorted(producer.partitions_for(topic))]
+    append = producer._accumulator.append
+    rest = [
+        append(places[(murmur2(key) & 0x7FFFFFFF) % len(places)], None, key, value, headers)[0]
+        for key, value in zip(keys[1:], values[1:], strict=True)
+    ]
+    producer._sender.wakeup()
+    return [first, *rest]
 
 
 def forget_coordinators(network: Any) -> None:
