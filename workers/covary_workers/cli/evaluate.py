@@ -119,8 +119,8 @@ def run(arguments: argparse.Namespace) -> None:
     names = list(dict.fromkeys(filter(None, map(str.strip, given.split(",")))))
     if not names:
         raise ConfigError("--learner names no learner")
-    for name in names:
-        parse_name(name)
+    # Only a learner that is as fast as the reader gains from its larger chunks.
+    light = [it.rule != "blend" and it.form in (None, "diag") for it in map(parse_name, names)]
 
     with quick_start():
         import covary.evaluation.passes  # noqa: F401 (the heaviest import)
@@ -133,7 +133,7 @@ def run(arguments: argparse.Namespace) -> None:
         check_plot(arguments.plot)
     intake, late = _Intake(), bool(arguments.labels) or arguments.label_delay is not None
     keep_many_freed_pages()
-    options = replace(read_options(arguments, config), bulk=not late)
+    options = replace(read_options(arguments, config), bulk=all(light) and not late)
     chunks = intake.accepted(read_examples(arguments.files, options))
     chunks = _after_compiling(config, names, chunks, late)
     with progress() as show:
