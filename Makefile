@@ -4,7 +4,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --no-compile -c co
 # Compiling every module would double the install's time. Those that are used compile once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint schemas simulate bench clean
+.PHONY: demo test lint schemas simulate soak takeover bench clean
 
 demo: .venv/installed
 	$(BIN)/covary demo $(ARGS)
@@ -23,6 +23,12 @@ schemas: .venv/installed-dev
 
 simulate: .venv/installed-dev
 	$(BIN)/python -m tests.pipeline.simulation 10000
+
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.pipeline.soak $(ARGS)
+
+takeover: .venv/installed-dev
+	$(BIN)/python -m tests.pipeline.takeover $(ARGS)
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -3,11 +3,12 @@
 import contextlib
 import os
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from covary_workers.connectors.kafka.broker import Broker
-from covary_workers.connectors.kafka.jars import MissingToolError
+from covary_workers.connectors.kafka.broker import HOST, Broker, free_port
+from covary_workers.connectors.kafka.jars import MissingToolError, java_command
 from covary_workers.connectors.kafka.settings import KafkaSettings
 
 
@@ -33,6 +34,36 @@ def own_broker(folder, **options):
         yield broker
     finally:
         broker.kill()
+
+
+@contextlib.contextmanager
+def three_brokers(folder):
+    """A cluster whose topics have three replicas, and which goes on with any one broker down."""
+    cluster, nodes = uuid.uuid4(), {n: (free_port(), free_port()) for n in (1, 2, 3)}
+    shared = {
+        "controller.quorum.voters": ",".join(f"{n}@{HOST}:{it[1]}" for n, it in nodes.items()),
+        "default.replication.factor": 3,
+        "offsets.topic.replication.factor": 3,
+        "min.insync.replicas": 2,
+        "leader.imbalance.check.interval.seconds": 30,
+    }
+    brokers = []
+    for n, (port, controller) in nodes.items():
+        own = {
+            "node.id": n,
+            "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}",
+        }
+        brokers.append(
+            Broker(folder / f"broker-{n}", port, properties=shared | own, cluster=cluster)
+        )
+    try:
+        with needing_java(), ThreadPoolExecutor() as starting:  # none is ready without a quorum
+            java_command("kafka.Kafka")  # which may fetch the jars, and must do so only once
+            list(starting.map(Broker.start, brokers))
+        yield brokers
+    finally:
+        for broker in brokers:
+            broker.kill()
 
 
 def unique_settings(servers, **changes):

@@ -74,9 +74,6 @@ class Pipeline(Running):
 
         return self.until(reached, seconds=3600)
 
-    def actor(self, kind):
-        return next(p for p in self.processes() if p.cmdline()[0].startswith(f"ray::{kind}"))
-
     def cpu_seconds(self):
         return sum(sum(process.cpu_times()[:2]) for process in self.processes())
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import uuid
@@ -45,6 +46,9 @@ class Running(subprocess.Popen):
         living = (p for p in found if p.info["status"] != psutil.STATUS_ZOMBIE)
         return [p for p in living if (p.info["environ"] or {}).get("COVARY_TEST_MARK") == self.mark]
 
+    def actor(self, kind):
+        return next(p for p in self.processes() if p.cmdline()[0].startswith(f"ray::{kind}"))
+
     def until(self, condition, seconds=240):
         def met():
             assert self.poll() is None, self.log.read_text()
@@ -59,6 +63,41 @@ class Running(subprocess.Popen):
         self.wait()
         if error[0]:
             print(self.log.read_text())
+
+
+_TWO_NODES = """
+import time
+from covary_workers.actors.cluster import import_local_ray
+import_local_ray()
+from ray.cluster_utils import Cluster
+small = dict(num_cpus=1, object_store_memory=100 << 20)
+cluster = Cluster(True, head_node_args=dict(include_dashboard=False, **small))
+while True:
+    raylet = cluster.add_node(wait=False, **small).all_processes["raylet"][0].process
+    time.sleep(2)
+    print("ready", cluster.address, raylet.pid, flush=True)
+    raylet.wait()
+    time.sleep(20)
+"""
+
+
+class RayNodes(Running):
+    """A Ray cluster of two nodes on loopback. If the second is killed, a new one comes later."""
+
+    def __init__(self, log):
+        super().__init__(["-c", _TWO_NODES], log, command=[sys.executable])
+
+    @property
+    def address(self):
+        return self._ready()[0]
+
+    def second(self):
+        """The processes of the second node."""
+        raylet = psutil.Process(int(self._ready()[1]))
+        return [raylet, *raylet.children(recursive=True)]
+
+    def _ready(self):
+        return self.until(lambda: re.findall(r"ready (\S+) (\d+)", self.log.read_text()))[-1]
 
 
 def newest(state):

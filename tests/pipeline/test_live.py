@@ -4,29 +4,22 @@ import json
 import signal
 import subprocess
 import sys
-import threading
-import time
 
 import confluent_kafka as ck
-import psutil
 import pytest
 
 from covary.snapshots.manifest import manifests
 from covary.snapshots.store import Store
 from covary_workers.actors.build import build
-from covary_workers.connectors.generated import GeneratedFeed
 from covary_workers.connectors.kafka.sink import KafkaSink
 from covary_workers.connectors.kafka.source import KafkaSource
 from tests.brokers import unique_settings
 from tests.kafka.helpers import eventually, messages_of, producer
-from tests.pipeline.live import Running, count, covary, environment_of, newest
+from tests.pipeline.live import RayNodes, Running, count, covary, environment_of, newest
+from tests.pipeline.load import Load, generated, goes_on
 from tests.pipeline.local import drain, local_coordinator
 
 FAST = ["--set", "snapshots.interval=1s", "--set", "features.bits=18", "--http", "off"]
-
-
-def generated(size):
-    return [row for chunk in GeneratedFeed().chunks(size) for row in chunk.batch.to_pylist()]
 
 
 def write_csv(path, rows, *columns):
@@ -85,48 +78,6 @@ def test_urls_go_through_with_labels_from_another_client(kafka_settings, tmp_pat
     group.close()
 
 
-class Load(threading.Thread):
-    """Examples at a steady rate, each label 200 examples later. It waits out a broker's death."""
-
-    def __init__(self, settings):
-        super().__init__(daemon=True)
-        self.settings, self.rows, self.sent, self.stopping = settings, generated(100_000), 0, False
-        self.client = producer(settings, **{"enable.idempotence": True})
-        self.start()
-
-    def send(self, topic, row, field):
-        self.client.produce(topic, json.dumps({"id": row["id"], field: row[field]}))
-
-    def run(self):
-        while not self.stopping and self.sent < len(self.rows):
-            self.send(self.settings.features_topic, self.rows[self.sent], "url")
-            if self.sent >= 200:
-                self.send(self.settings.labels_topic, self.rows[self.sent - 200], "label")
-            self.sent += 1
-            time.sleep(0.003)
-
-    def finish(self):
-        self.stopping = True
-        self.join()
-        for row in self.rows[self.sent - 200 : self.sent]:
-            self.send(self.settings.labels_topic, row, "label")
-        assert self.client.flush(120) == 0
-        return self.sent
-
-
-def actor(run, role):
-    [pid, *_] = [p.pid for p in run.processes() if p.cmdline()[0].startswith(f"ray::{role}")]
-    return psutil.Process(pid)
-
-
-def goes_on(run, state):
-    """Returns once it has stored examples that came after this call."""
-    called = time.time()
-    run.until(lambda: (manifest := newest(state)) and manifest.time > called + 0.5)
-    before = count(state, "examples", "accepted")
-    run.until(lambda: count(state, "examples", "accepted") > max(before, 300))
-
-
 def assert_as_if_nothing_happened(settings, state, sent, folder):
     """The oracle is a clean run, in this process, of the plans that were logged."""
     last = newest(state)
@@ -171,7 +122,7 @@ def test_any_part_can_be_killed_and_shards_rescaled_under_load(private_broker, t
         load = Load(settings)
         for role in "Shard", "Compactor":
             goes_on(run, state)
-            actor(run, role).kill()
+            run.actor(role).kill()
         goes_on(run, state)
         run.kill()
         eventually(lambda: not run.processes())
@@ -196,19 +147,6 @@ def test_any_part_can_be_killed_and_shards_rescaled_under_load(private_broker, t
     assert_as_if_nothing_happened(settings, state, sent, tmp_path / "clean")
 
 
-TWO_NODES = """
-import os, sys, time
-from covary_workers.actors.cluster import import_local_ray
-import_local_ray()
-from ray.cluster_utils import Cluster
-small = dict(num_cpus=1, object_store_memory=100 << 20)
-cluster = Cluster(True, head_node_args=dict(include_dashboard=False, **small))
-second = cluster.add_node(**small)
-print("ready", cluster.address, second.all_processes["raylet"][0].process.pid, flush=True)
-time.sleep(900)
-"""
-
-
 IMPATIENT = """
 import sys
 from covary_workers.actors import pool
@@ -228,11 +166,10 @@ with ray_cluster(sys.argv[1]):
 
 
 def test_a_ray_node_can_freeze_and_be_lost_under_load(kafka_settings, tmp_path):
-    state, nodes_log = tmp_path / "state", tmp_path / "nodes"
+    state = tmp_path / "state"
     env = environment_of(kafka_settings) | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    with Running(["-c", TWO_NODES], nodes_log, command=[sys.executable]) as nodes:
-        nodes.until(lambda: "ready" in nodes_log.read_text())
-        address, raylet = nodes_log.read_text().partition("ready")[2].split()[:2]
+    with RayNodes(tmp_path / "nodes") as nodes:
+        address = nodes.address
         command = ["run", "--ray", address, "--state", state, *FAST, "--set", "snapshots.keep=9999"]
         older = [sys.executable, "-c", ANOTHER_BUILD, address]
         refused = subprocess.run(older, env=env, capture_output=True, text=True).stderr
@@ -243,15 +180,14 @@ def test_a_ray_node_can_freeze_and_be_lost_under_load(kafka_settings, tmp_path):
             run.until(lambda: newest(state))
             load = Load(kafka_settings)
             goes_on(run, state)
-            node = psutil.Process(int(raylet))
-            doomed = node.children(recursive=True)
+            doomed = nodes.second()
             actors = [process for process in doomed if "Actor" in process.cmdline()[0]]
             assert actors
             before = len(log.read_text())
             for process in actors:
                 process.suspend()
             run.until(lambda: "unavailable: an actor has not answered" in log.read_text()[before:])
-            for process in node, *doomed:
+            for process in doomed:
                 process.kill()
             goes_on(run, state)
             sent = load.finish()

@@ -1,4 +1,4 @@
-"""A single-node Apache Kafka on loopback, as a child process."""
+"""An Apache Kafka broker on loopback, as a child process."""
 
 import base64
 import fcntl
@@ -52,6 +52,7 @@ class Broker:
     """A broker that keeps its data in `folder`. It can be stopped or killed, and started again.
 
     `listeners` gives further ports by security protocol, and `properties` further settings.
+    It is a whole cluster, unless those make it a node of the one that `cluster` names.
     """
 
     def __init__(
@@ -61,13 +62,14 @@ class Broker:
         *,
         listeners: Mapping[str, int] | None = None,
         properties: Mapping[str, object] | None = None,
+        cluster: uuid.UUID | None = None,
     ) -> None:
         self.folder = folder.absolute()
         self.port = port or free_port()
         self.address = f"{HOST}:{self.port}"
         self.log = self.folder / "broker.log"
         self._listeners = {"PLAINTEXT": self.port, **(listeners or {})}
-        self._properties = properties or {}
+        self._properties, self._cluster = properties or {}, cluster or uuid.uuid4()
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -85,7 +87,7 @@ class Broker:
                 self._check_port()
                 config = str(self._write_config())
                 if not (self.folder / "data" / "meta.properties").exists():
-                    cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+                    cluster = base64.urlsafe_b64encode(self._cluster.bytes).decode().rstrip("=")
                     tool = java_command("kafka.tools.StorageTool", *_LOGGING)
                     self._spawn(
                         [*tool, "format", f"--cluster-id={cluster}", "-c", config], lock, log
