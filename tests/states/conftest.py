@@ -1,1 +1,1 @@
-collect_ignore = ["make.py"]  # it imports release 1's modules
+collect_ignore = ["make_1.py", "make_2.py"]  # each imports its own release's modules

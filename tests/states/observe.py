@@ -1,4 +1,4 @@
-"""What a state gives when it is read or resumed. Release 1 ran these, and the tests run them again.
+"""What a state gives when it is read or resumed. Its release ran these, and the tests do again.
 
 An archive holds `state/`, `probes.jsonl`, `settings.json` and `expected.json`. Its input is either
 `topics.json`, or `examples.jsonl` with the `predictions.jsonl` that has been written so far.
@@ -43,6 +43,23 @@ def read(folder):
         "explain": printed("explain", probes, "--json", *state),
         "model": [it._asdict() for it in model.predict_many(_lines(probes))],
     }
+
+
+def query(folder):
+    """From release 2 on, as is `saved`."""
+    state = "--state", folder / "state"
+    flagged = printed("flagged", "--format=jsonl", *state)
+    urls = [row["url"] for row in flagged[:3]] + ["http://judged.example/"]
+    return {
+        "flagged": flagged,
+        "lookup": [printed("lookup", url, "--json", *state) for url in urls],
+        "overrides": printed("override", "list", "--details", "--json", *state),
+    }
+
+
+def saved(folder):
+    model = Model.load(folder / "saved.model")
+    return [it._asdict() for it in model.predict_many(_lines(folder / "probes.jsonl"))]
 
 
 def resume(folder):

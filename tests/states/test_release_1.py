@@ -1,12 +1,11 @@
-"""States that release 1 stored, against what release 1 itself made of them. See `make.py`."""
+"""States that release 1 stored, against what release 1 itself made of them. See `make_1.py`."""
 
 import json
-import tarfile
-from pathlib import Path
 
 import pytest
 
 from tests.states import observe
+from tests.states.compare import assert_resumed, assert_same, contents, unpack
 from tests.without_ray import without_ray
 
 STATES = [
@@ -17,8 +16,6 @@ STATES = [
     "replay-midway",
     "logged-plans",
 ]
-# A factored learner merges with a few steps of conjugate gradients, which magnify rounding:
-# without fused multiply-add, these states' scores move by up to 0.001 within three rounds.
 FACTORED = {"joined-by-domain", "blend-on-trial"}
 ONE_SIDED = (
     "error_rate",
@@ -37,9 +34,7 @@ def name(request):
 
 @pytest.fixture
 def folder(name, tmp_path):
-    with tarfile.open(Path(__file__).parent / f"release-1/{name}.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return unpack(f"release-1/{name}", tmp_path)
 
 
 def expected(name, folder):
@@ -66,26 +61,6 @@ def expected(name, folder):
     return then
 
 
-def assert_same(now, then, tolerance=1e-6, place=""):
-    """An object may have gained keys, and a float's last digits depend on the CPU."""
-    if isinstance(then, dict):
-        assert not then.keys() - now.keys(), place
-        for key in then:
-            assert_same(now[key], then[key], tolerance, f"{place}.{key}")
-    elif isinstance(then, list):
-        assert len(now) == len(then), place
-        for i, pair in enumerate(zip(now, then, strict=True)):
-            assert_same(*pair, tolerance, f"{place}[{i}]")
-    elif isinstance(then, float):
-        assert now == pytest.approx(then, rel=1e-5, abs=tolerance), place
-    else:
-        assert now == then, place
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
 def test_it_reads_and_scores_as_it_did(name, folder):
     now, then = observe.read(folder), expected(name, folder)["read"]
     assert_same(now, then)
@@ -108,18 +83,4 @@ def test_what_it_flagged_can_be_listed_and_looked_up(folder):
 
 def test_it_resumes_as_it_did(name, folder):
     with without_ray():
-        now, then = observe.resume(folder), expected(name, folder)["resumed"]
-    if name not in FACTORED:
-        assert_same(now, then)
-        return
-    for window in then["status"]["windows"].values():
-        del window["calibration"]  # an example at the edge of a bin may change bins
-    assert_same(now, then, tolerance=0.01)
-    stored = expected(name, folder)["read"]["status"]["model"]["version"]
-    assert_same(scored_by(stored, now), scored_by(stored, then))
-
-
-def scored_by(version, resumed):
-    found = [it for it in resumed["predictions"] if it["model_version"] == version]
-    assert found
-    return found
+        assert_resumed(observe.resume(folder), expected(name, folder), factored=name in FACTORED)

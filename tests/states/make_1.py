@@ -1,7 +1,7 @@
 """The record of how the archives in `release-1/` were made, from generated data.
 
 It runs only against commit cc9e11b: copy it and `observe.py` into `tests/states/` of that checkout,
-and run `python -m tests.states.make FOLDER` there. Never make the stored archives again.
+and run `python -m tests.states.make_1 FOLDER` there. Never make the stored archives again.
 """
 
 # isort: skip_file
