@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from covary.commands import Override, Rescale
+from covary.commands import GiveLabels, Override, Rescale, Subject
 from covary.join import segments
 from covary_workers.cli import main
 from tests.deploy.programs import program
@@ -100,6 +100,27 @@ def test_the_list_is_that_of_the_published_predictions(covary, tmp_path, monkeyp
         assert [it[name] for it in found["predictions"]] == [it.get(name) for it in own]
     assert covary("lookup", own[1]["id"], "--json")["predictions"] == found["predictions"][1:2]
     assert covary("explain", own[1]["id"], "--json")["url"] == own[1]["url"]
+
+
+@pytest.mark.parametrize("key", ["id", "url"])
+def test_what_passed_but_was_judged_bad_is_blocked_until_that_is_taken_back(covary, tmp_path, key):
+    topics, urls = MemoryTopics(), [f"http://{name}.example/a" for name in "abcd"]
+    topics.send("features", *({"id": url, "url": url} for url in urls))
+
+    def judge(action, *which):
+        subjects = tuple(Subject(url if key == "id" else None, url) for url in which)
+        command = GiveLabels(action, subjects, "analyst", topics.now / 1000, "model")
+        drain(local_coordinator(topics, tmp_path, {"join.key": key}), command)
+
+    drain(local_coordinator(topics, tmp_path, {"join.key": key}))
+    judge("bad", *urls[:3])
+    assert covary("flagged", "--format=domains").split() == ["a.example", "b.example", "c.example"]
+    assert "added 3 URLs that passed" in covary.err
+    assert covary("flagged", "--format=urls", "--search=B.EX").split() == [urls[1]]
+    judge("retract", urls[0])
+    judge("good", urls[1])
+    assert covary("flagged", "--format=domains") == "c.example\n"
+    assert covary("flagged", "--json")["total"] == 0
 
 
 def test_what_has_left_the_window_is_not_listed(covary, tmp_path):

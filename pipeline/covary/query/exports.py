@@ -25,7 +25,7 @@ _PIECE = 4096  # URLs that are Python objects at once
 
 class Export(NamedTuple):
     lines: Iterator[str]  # without their ends
-    notes: list[str]  # what was left out
+    notes: list[str]  # what was left out or added
 
 
 def export(flagged: Flagged, search: str, format: Format) -> Export:
@@ -39,6 +39,9 @@ def export(flagged: Flagged, search: str, format: Format) -> Export:
     standing, notes = urls.filter(pc.invert(urls["withdrawn"])), []
     if withdrawn := len(urls) - len(standing):
         notes.append(f"left out {withdrawn:,} URLs that a label or an override now passes")
+    if missed := flagged.missed(search):
+        standing = pa.concat_tables([standing.select(["url"]), missed.select(["url"])])
+        notes.append(f"added {len(missed):,} URLs that passed, but that a person has labelled bad")
     if format == "urls":
         return Export((_one_word(url) for url in standing["url"].to_pylist()), notes)
     hosts = hosts_of(flagged, standing)

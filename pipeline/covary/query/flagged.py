@@ -1,5 +1,7 @@
 """The distinct URLs that were flagged, of the examples that a snapshot holds."""
 
+from collections.abc import Callable
+
 import msgspec
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,7 @@ from covary.join.keys import URL, hashes_of
 from covary.query.shapes import FlaggedPage, FlaggedUrl
 from covary.query.window import (
     NO_TIME,
+    Members,
     StoredWindow,
     as_dicts,
     newest_first,
@@ -25,29 +28,48 @@ class Flagged:
 
     def __init__(self, window: StoredWindow, since: float | None = None) -> None:
         """`since` is in seconds before the stream's latest time."""
-        self.window = window
-        found = window.scan("examples", ["flagged", "verdict"], published_labels, READ)
-        examples = newest_first(pa.concat_tables(found), "timestamp", "round", "identity")
-        if since is not None:
-            times, now = times_of(examples), window.manifest.progress.watermark.now
-            latest = now / 1000 if now >= NO_TIME else np.nanmax(times, initial=0)
-            examples = examples.filter(~(times < latest - since))
+        self.window, self._since = window, since
+        examples = self._examples(["flagged", "verdict"], published_labels)
         self.without_url = examples["url"].null_count
         self.urls = distinct_urls(window, examples.filter(examples["url"].is_valid()))
 
+    def _examples(self, by: list[str], choose: Callable[[pa.Table], Array]) -> pa.Table:
+        found = self.window.scan("examples", by, choose, READ)
+        examples = newest_first(pa.concat_tables(found), "timestamp", "round", "identity")
+        if self._since is None:
+            return examples
+        times, now = times_of(examples), self.window.manifest.progress.watermark.now
+        latest = now / 1000 if now >= NO_TIME else np.nanmax(times, initial=0)
+        return examples.filter(~(times < latest - self._since))
+
     def matching(self, search: str) -> pa.Table:
-        """Those whose URL, source or context holds the text, in any case."""
-        if not search:
-            return self.urls
-        found = np.zeros(len(self.urls), np.bool_)
-        for name in "url", "source", "context":
-            holds = pc.match_substring(self.urls[name], search, ignore_case=True)
-            found |= holds.fill_null(False).to_numpy()
-        return self.urls.filter(found)
+        return _matching(self.urls, search)
+
+    def missed(self, search: str) -> pa.Table:
+        """As `matching`, the held URLs that are not flagged, but that a person has labelled bad."""
+        window, labelled = self.window, pa.array(self.window.labelled_bad(), pa.string())
+        hashes = url_hashes(window, pa.table({"url": labelled}))[:, URL]
+        if not len(hashes := np.setdiff1d(hashes, url_hashes(window, self.urls)[:, URL])):
+            return self.urls[:0]
+        wanted = Members(hashes)
+        examples = self._examples(["url"], lambda it: wanted.hold(url_hashes(window, it)[:, URL]))
+        urls = distinct_urls(window, examples)
+        return _matching(urls.filter(ruled_bad(urls["verdict"], urls["override"])), search)
 
     def page(self, search: str, offset: int, limit: int) -> FlaggedPage:
         urls = self.matching(search)
         return FlaggedPage(self.window.as_of, len(urls), as_structs(urls[offset : offset + limit]))
+
+
+def _matching(urls: pa.Table, search: str) -> pa.Table:
+    """Those whose URL, source or context holds the text, in any case."""
+    if not search:
+        return urls
+    found = np.zeros(len(urls), np.bool_)
+    for name in "url", "source", "context":
+        holds = pc.match_substring(urls[name], search, ignore_case=True)
+        found |= holds.fill_null(False).to_numpy()
+    return urls.filter(found)
 
 
 def distinct_urls(window: StoredWindow, examples: pa.Table) -> pa.Table:

@@ -41,7 +41,6 @@ class Hosts(NamedTuple):
 
 
 def hosts_of(flagged: Flagged, urls: pa.Table) -> Hosts:
-    """`urls` are some of `flagged.urls`."""
     text, marks, _ = parse(*string_buffers(urls["url"]))
     names = strings_at(text, marks[:, url_parser.HOST], marks[:, url_parser.PORT]).to_pylist()
     usable = [len(name) <= LONGEST_NAME and bool(_NAME.fullmatch(name)) for name in names]

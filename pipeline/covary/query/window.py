@@ -57,6 +57,12 @@ class StoredWindow:
     def controls(self) -> Controls:
         return Controls.restore(self.manifest.progress.controls).with_overrides(self.later)
 
+    def labelled_bad(self) -> list[str]:
+        """The URLs that people have called bad within the window, whatever has been said since."""
+        given = commands_after(self._store, self.manifest.progress.label_cutoff)
+        bad = (it for it in given if isinstance(it, GiveLabels) and it.action == "bad")
+        return [subject.url for it in bad for subject in it.subjects if subject.url]
+
     def commands(self, rounds: Iterable[int]) -> list[Command]:
         return commands_of(self._store, rounds)
 

@@ -98,7 +98,7 @@ class Poller:
         self._memory.forget_old(now)
         self._memory.commit()
         self._quiet = True
-        _log.info("%s: %s published", self._remote.host, f"{count:,}")
+        _log.info("%s: published %s", self._remote.host, f"{count:,}")
 
     def _identified(
         self, batch: pa.RecordBatch, numbered: re.Pattern[str]
