@@ -63,7 +63,7 @@ class Deployment(contextlib.ExitStack):
         self.settings = unique_settings(",".join(broker.address for broker in self.brokers))
         self.nodes = self.enter_context(RayNodes(self.folder / "ray.log"))
         self._start_coordinator()
-        self.run.until(lambda: newest(self.state), 600)
+        self.run.until(lambda: "reading" in self.run.log.read_text(), 900)  # it may compile first
         with admin(self.settings) as client:
             topics = client.describe_topics(list(self.settings.topics))
         assert {len(it["replica_nodes"]) for topic in topics for it in topic["partitions"]} == {3}

@@ -11,7 +11,7 @@ from covary.codec import decode_examples
 from covary.commands import Override
 from covary.errors import UnavailableError
 from covary.model.scorer import SnapshotScorer
-from covary.partitions import Partition, Span
+from covary.partitions import Partition
 from covary.snapshots.formats import Lease, Plan
 from covary.snapshots.manifest import open_manifest
 from covary.snapshots.plans import log_command
@@ -388,7 +388,9 @@ def test_rounds_are_rare_only_while_the_lease_lasts(topics, tmp_path, settings, 
         coordinator._rounds.lease_used = used
         with mock.patch("covary_workers.runtime.coordinator._LEASED_LINGER", 0.25):
             assert coordinator._linger(Plan(0, 0.0), 1) == linger
-            assert coordinator._linger(Plan(0, 0.0, (Span(FEATURES, 0, 10**5),)), 1) == 0.25
+            assert coordinator._rounds.rows == 1
+            coordinator._rounds.rows = 10**5
+            assert coordinator._linger(Plan(0, 0.0), 1) == 0.25
         coordinator.submit(Override("block", "domain", "a.example"))
         coordinator._sleep_until(math.inf)  # a command ends the wait
 

@@ -123,6 +123,16 @@ def test_what_passed_but_was_judged_bad_is_blocked_until_that_is_taken_back(cova
     assert covary("flagged", "--json")["total"] == 0
 
 
+def test_a_good_label_on_one_visit_keeps_a_url_that_passed_out_of_the_export(covary, tmp_path):
+    topics, url = MemoryTopics(), "http://a.example/"
+    topics.send("features", {"id": "first", "url": url}, {"id": "second", "url": url})
+    drain(local_coordinator(topics, tmp_path))
+    for action, id, exported in ("bad", "second", [url]), ("good", "first", []):
+        command = GiveLabels(action, (Subject(id, url),), "analyst", topics.now / 1000, "model")
+        drain(local_coordinator(topics, tmp_path), command)
+        assert covary("flagged", "--format=urls").split() == exported
+
+
 def test_what_has_left_the_window_is_not_listed(covary, tmp_path):
     topics = MemoryTopics()
     for name, wait in ("old", 0), ("new", 7_200_000):

@@ -15,7 +15,7 @@ from covary.join import logs, rules
 from covary.join.chains import Chains, find
 from covary.join.keys import DIRECT, event_marks, group_of, indirect_scopes, keyed_examples
 from covary.join.label_sources import LabelSources
-from covary.join.ledger import EVICTED, EXPIRED, new_ledger
+from covary.join.ledger import ACCEPTED, EVICTED, EXPIRED, new_ledger
 from covary.join.logs import Logs
 from covary.join.segments import DIRECT_DEFAULTS, SegmentLog, columns_of
 from covary.join.verdicts import VerdictTable
@@ -238,9 +238,12 @@ class JoinWindow:
         return examples["ordinal"][usable], joins[usable]
 
     def reach(self, kind: str, after: int) -> int:
-        """The last round up to which a log has few enough records, after one, to take at once."""
+        """The last round up to which a log has few enough records, after one, to take at once.
+
+        It allows twice what this round brought, so that old work gains on new however it is cut.
+        """
         chains = self._chains[kind]
-        beyond = chains.after(after) + MOST_AT_ONCE
+        beyond = chains.after(after) + max(MOST_AT_ONCE, 2 * int(self.ledger[ACCEPTED]))
         return int(chains.facts["round"][beyond]) - 1 if beyond < chains.end else self._round
 
     def checkpoint(self, saved_round: int) -> list[Segment]:

@@ -28,19 +28,22 @@ class Flagged:
 
     def __init__(self, window: StoredWindow, since: float | None = None) -> None:
         """`since` is in seconds before the stream's latest time."""
-        self.window, self._since = window, since
+        self.window, self._earliest = window, -np.inf
         examples = self._examples(["flagged", "verdict"], published_labels)
+        if since is not None:
+            now = window.manifest.progress.watermark.now
+            latest = now / 1000 if now >= NO_TIME else np.nanmax(times_of(examples), initial=0)
+            self._earliest = latest - since
+            examples = self._recent(examples)
         self.without_url = examples["url"].null_count
         self.urls = distinct_urls(window, examples.filter(examples["url"].is_valid()))
 
     def _examples(self, by: list[str], choose: Callable[[pa.Table], Array]) -> pa.Table:
         found = self.window.scan("examples", by, choose, READ)
-        examples = newest_first(pa.concat_tables(found), "timestamp", "round", "identity")
-        if self._since is None:
-            return examples
-        times, now = times_of(examples), self.window.manifest.progress.watermark.now
-        latest = now / 1000 if now >= NO_TIME else np.nanmax(times, initial=0)
-        return examples.filter(~(times < latest - self._since))
+        return newest_first(pa.concat_tables(found), "timestamp", "round", "identity")
+
+    def _recent(self, examples: pa.Table) -> pa.Table:
+        return examples.filter(~(times_of(examples) < self._earliest))
 
     def matching(self, search: str) -> pa.Table:
         return _matching(self.urls, search)
@@ -53,7 +56,11 @@ class Flagged:
             return self.urls[:0]
         wanted = Members(hashes)
         examples = self._examples(["url"], lambda it: wanted.hold(url_hashes(window, it)[:, URL]))
-        urls = distinct_urls(window, examples)
+        # Under a join by id, a URL's examples may have different labels. One good one spares it.
+        own = url_hashes(window, examples)[:, URL]
+        ruled = ruled_bad(window.verdicts(examples), window.overrides(examples["url"]))
+        spared = np.isin(own, own[~np.array(ruled.fill_null(True))])
+        urls = distinct_urls(window, self._recent(examples.filter(~spared)))
         return _matching(urls.filter(ruled_bad(urls["verdict"], urls["override"])), search)
 
     def page(self, search: str, offset: int, limit: int) -> FlaggedPage:

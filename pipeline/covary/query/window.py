@@ -59,7 +59,9 @@ class StoredWindow:
 
     def labelled_bad(self) -> list[str]:
         """The URLs that people have called bad within the window, whatever has been said since."""
-        given = commands_after(self._store, self.manifest.progress.label_cutoff)
+        progress = self.manifest.progress
+        cutoff = min(progress.label_cutoff, max(progress.expiry.passed, progress.evicted_through))
+        given = commands_after(self._store, cutoff)
         bad = (it for it in given if isinstance(it, GiveLabels) and it.action == "bad")
         return [subject.url for it in bad for subject in it.subjects if subject.url]
 

@@ -21,7 +21,7 @@ from covary_workers.telemetry.replies import Phase
 _LINGER = 0.04  # seconds between rounds that drain the source: a tiny one is nearly all overhead
 _LEASED_LINGER = 0.25  # the same under a lease, where it delays learning but no prediction
 _MOST_LINGERS = 8  # that a round may wait, if the lease is far from spent
-_LEASED_RECORDS = 4096  # a round is not put off for more, as its work would slow scoring for long
+_LEASED_ROWS = 4096  # a round is not put off for more, as its work would slow scoring for long
 _HEADROOM = 4  # the feed may grow so many times faster before a lease is spent
 _SLOW_FEED = 1000  # records a second in a partition, which are allowed for at any time
 _SLICE = 0.05  # seconds for which a command may wait unnoticed
@@ -122,7 +122,7 @@ class Coordinator:
             return _LEASED_LINGER
         lead = lead_of(self.epoch.settings.join) / 1000
         lasts = min(seconds / used, lease.rows / _SLOW_FEED, lead)
-        filling = seconds * _LEASED_RECORDS / max(sum(it.end - it.start for it in plan.spans), 1)
+        filling = seconds * _LEASED_ROWS / max(self._rounds.rows, 1)
         linger = min(lasts / _HEADROOM, filling, _MOST_LINGERS * _LEASED_LINGER)
         return max(linger, _LEASED_LINGER)
 

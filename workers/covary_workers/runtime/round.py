@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from covary.batches import PREDICTIONS
 from covary.commands import GiveLabels
+from covary.join.ledger import ACCEPTED, RECEIVED
 from covary.snapshots.formats import Lease, Manifest, Plan
 from covary.stream.judging import route_labels
 from covary.stream.orders import RoundCounts
@@ -58,7 +59,7 @@ class Rounds:
         self._leases = leases and run.source.read_by_shards and run.sink.written_by_shards
         self._unbooked: _Unbooked | None = None
         # From the shards' last reports. They steer only what is planned, and when.
-        self.lease_used, self._example_bytes = 0.0, math.inf
+        self.rows, self.lease_used, self._example_bytes = 0, 0.0, math.inf
 
     def load(self, manifest: Manifest) -> None:
         """Start a new epoch from a snapshot."""
@@ -196,6 +197,7 @@ class Rounds:
         outcomes = pa.concat_batches([report.outcomes for report in reports])
         arrivals = gather([report.arrivals for report in reports])
         counts = RoundCounts.sum([report.counts for report in reports])
+        self.rows = int(counts.ledger[ACCEPTED] + counts.ledger[RECEIVED])
         progress.end(plan, epoch.settings.join, counts, outcomes, len(rejects))
         new = epoch.first_seen.add(arrivals, outcomes, progress)
         progress.follow_budget(epoch.first_seen.threshold(progress, now=plan.command is not None))
