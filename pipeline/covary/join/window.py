@@ -240,7 +240,7 @@ class JoinWindow:
     def reach(self, kind: str, after: int) -> int:
         """The last round up to which a log has few enough records, after one, to take at once.
 
-        It allows twice what this round brought, so that old work gains on new however it is cut.
+        It allows twice what this round brought, so that old work can gain on new.
         """
         chains = self._chains[kind]
         beyond = chains.after(after) + max(MOST_AT_ONCE, 2 * int(self.ledger[ACCEPTED]))
