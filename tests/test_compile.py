@@ -63,7 +63,8 @@ def test_no_kernel_compiles_once_a_pipeline_is_ready(kafka_settings, tmp_path):
 
     with Running(["run", "--state", tmp_path / "state", "--http", 0, *flags], log, env) as run:
         address = run.until(lambda: re.search(r"http://\S+", log.read_text()))[0]
-        headers = {"authorization": "Bearer a"}
+        # A server that compiling starves may time a kept connection out just as it is used.
+        headers = {"authorization": "Bearer a", "connection": "close"}
         with httpx.Client(base_url=address, headers=headers, trust_env=False, timeout=120) as http:
             assert http.get("/healthz").status_code == 200
             run.until(lambda: http.get("/readyz").status_code == 200, 900)

@@ -72,16 +72,17 @@ def test_old_rounds_are_learned_again_a_bounded_number_of_examples_at_a_time(tmp
 
 
 @mock.patch("covary.join.window.MOST_AT_ONCE", 1)
+@mock.patch("covary.stream.progress._USUAL_ROUND", 20)
 def test_assuming_good_keeps_pace_with_rounds_that_grow(tmp_path):
     topics, held = MemoryTopics(), []
     topics.send("labels", {"id": "none", "label": 1})
-    topics.send("features", *({"id": str(i), "url": f"a.example/{i}"} for i in range(6000)))
+    topics.send("features", *({"id": str(i), "url": f"a.example/{i}"} for i in range(9000)))
     settings = {"shards": 1, "join.assume_good_after": "1h", "join.max_examples": 1000}
     coordinator = local_coordinator(topics, tmp_path, settings)
     coordinator.watchers.append(lambda it: held.extend(it.stats.held))
-    with mock.patch("covary.stream.planner._size", lambda at, *_: 20 if at.round < 60 else 100):
+    with mock.patch("covary.stream.planner._size", lambda at, *_: 10 if at.round < 120 else 200):
         drain(coordinator)
-    assert 1000 <= max(held) <= 1400
+    assert 1000 <= max(held) <= 1800
 
 
 def test_rounds_of_a_stated_size_are_never_thinned():

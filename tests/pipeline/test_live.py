@@ -17,7 +17,7 @@ from tests.brokers import unique_settings
 from tests.kafka.helpers import eventually, messages_of, producer
 from tests.pipeline.live import RayNodes, Running, count, covary, environment_of, newest
 from tests.pipeline.load import Load, generated, goes_on
-from tests.pipeline.local import drain, local_coordinator
+from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 
 FAST = ["--set", "snapshots.interval=1s", "--set", "features.bits=18", "--http", "off"]
 
@@ -226,3 +226,28 @@ def test_what_cannot_be_reached_is_named(kafka_settings, tmp_path, flag, words):
     assert done.returncode == 1
     assert words in done.stderr.splitlines()[-1]
     assert "127.0.0.1:1" in done.stderr.splitlines()[-1]
+
+
+RELOADED = """
+import gc, sys, weakref
+from covary_workers.actors.cluster import import_local_ray
+import_local_ray()
+from covary.snapshots.store import Store
+from covary_workers.actors.ray_pool import RayActor
+
+class Worker:
+    def __init__(self, store):
+        self.close = lambda: self  # a cycle, as between a shard and its scoring thread
+
+actor, store = RayActor(), Store(sys.argv[1])
+gc.disable()
+actor.run(1, Worker, store)
+old = weakref.ref(actor.worker)
+actor.run(2, Worker, store)
+assert old() is None
+"""
+
+
+def test_a_recovery_frees_what_an_actor_held_before(tmp_path):
+    drain(local_coordinator(MemoryTopics(), tmp_path))
+    subprocess.run([sys.executable, "-c", RELOADED, tmp_path], check=True)

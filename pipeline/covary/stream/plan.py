@@ -56,7 +56,7 @@ def cut(offers: Sequence[Offer], limits: Limits, latest: int) -> Cut:
     time = np.concatenate(times)[merged]
 
     labels = np.cumsum(counts * is_label)
-    burst = limits.burst * (time <= time[0] + _SECOND)
+    burst = limits.burst * (time - time[0] <= _SECOND)
     examples_fit = np.cumsum(counts * ~is_label) <= np.maximum(limits.examples, burst)
     examples_fit &= time <= max(latest, int(time[0])) + limits.reach
     labels_fit = labels <= np.maximum(limits.labels, 2 * burst)

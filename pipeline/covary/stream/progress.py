@@ -30,6 +30,7 @@ from covary.stream.pacing import EntryPace
 from covary.stream.watermark import Horizon, Mark, Watermark
 
 _STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
+_USUAL_ROUND = 4096  # examples; one that is so many times larger takes on so many times more
 _LEAD, _LEADS_IN_A_WAIT = 600_000, 8
 _WARM_UP = 1000  # good labels, after which a model with no budget to keep may flag
 
@@ -46,7 +47,7 @@ class Backlog:
     done: int = 0
     due: int = 0
     later: tuple[tuple[int, int], ...] = ()  # more such pairs, each to be taken up in turn
-    reach: int = 0  # shards say that the rounds after `done`, up to this one, are not too large
+    reach: int = 0  # the rounds after `done`, up to this one, fit in a new round
 
     @property
     def spans(self) -> list[tuple[int, int]]:
@@ -60,7 +61,7 @@ class Backlog:
         while self.done >= self.due and self.later:
             (self.done, self.due), self.later = self.later[0], self.later[1:]
             self.reach = 0
-        stride = min(max(self.reach - self.done, 1), _STRIDE) if within_reach else _STRIDE
+        stride = max(self.reach - self.done, 1) if within_reach else _STRIDE
         after, self.done = self.done, max(self.done, min(self.due, self.done + stride))
         return after, self.done
 
@@ -317,7 +318,9 @@ class Progress:
         if not ledger.balances(totals):
             raise AssertionError(f"the ledger does not balance after round {plan.round}: {totals}")
         self.ledger = totals.tolist()
-        self.assumptions.reach, self.relearning.reach = counts.reaches
+        stride = _STRIDE * max(1, int(entries[ACCEPTED]) // _USUAL_ROUND)
+        for backlog, reach in zip((self.assumptions, self.relearning), counts.reaches, strict=True):
+            backlog.reach = min(reach, backlog.done + stride)
         self.rejected += rejected
         self.left_out += counts.left_out
         self.good_learned += 0 if self.controls.paused else counts.good_learned

@@ -61,7 +61,11 @@ class Actor:
         if self.worker:
             self.worker.close()
         self._epoch, self.worker = epoch, None  # free the old state before the new one is read
+        self._collect()
         if not store.names("snapshots"):
             raise StateError(f"a Ray node cannot see {store}: use a shared disk, or s3://")
         self.worker = worker(store, *more)
         pa.default_memory_pool().release_unused()  # what reading the snapshot took
+
+    def _collect(self) -> None:
+        """Free the last worker, whose parts refer to each other. Only a long-lived process must."""

@@ -39,6 +39,9 @@ class RayActor(Actor):
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         keep_many_freed_pages()
 
+    def _collect(self) -> None:
+        gc.collect()
+
     def ping(self) -> None:
         pass
 
