@@ -127,7 +127,7 @@ class Shard:
             window.ledger,
             (
                 window.reach("examples", orders.assume_good[1]),
-                window.reach("joins", orders.relearn[1]),
+                min(window.reach(kind, orders.relearn[1]) for kind in ("joins", "entries")),
             ),
             newest,
             oldest,
