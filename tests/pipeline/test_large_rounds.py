@@ -72,7 +72,7 @@ def test_old_rounds_are_learned_again_a_bounded_number_of_examples_at_a_time(tmp
 
 
 @mock.patch("covary.join.window.MOST_AT_ONCE", 1)
-@mock.patch("covary.stream.progress._USUAL_ROUND", 20)
+@mock.patch("covary.stream.progress.USUAL_ROUND", 20)
 def test_assuming_good_keeps_pace_with_rounds_that_grow(tmp_path):
     topics, held = MemoryTopics(), []
     topics.send("labels", {"id": "none", "label": 1})

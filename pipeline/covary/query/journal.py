@@ -15,7 +15,7 @@ def relearning(window: StoredWindow, then: Manifest) -> Relearning:
     before, now = (ledger.from_names(it.progress.ledger) for it in (then, window.manifest))
     learned, entries = (now[at] - before[at] for at in (ledger.LEARNED, ledger.ENTRIES_LEARNED))
     joined, progress = learned - entries, window.manifest.progress
-    if not (joined and (progress.expiry.passed or progress.evicted_through)):
+    if not (joined and progress.example_cutoff):
         return Relearning(joined, 0)
 
     def since(joins: pa.Table) -> Array:

@@ -60,8 +60,7 @@ class StoredWindow:
     def labelled_bad(self) -> list[str]:
         """The URLs that people have called bad within the window, whatever has been said since."""
         progress = self.manifest.progress
-        cutoff = min(progress.label_cutoff, max(progress.expiry.passed, progress.evicted_through))
-        given = commands_after(self._store, cutoff)
+        given = commands_after(self._store, min(progress.label_cutoff, progress.example_cutoff))
         bad = (it for it in given if isinstance(it, GiveLabels) and it.action == "bad")
         return [subject.url for it in bad for subject in it.subjects if subject.url]
 
@@ -81,9 +80,8 @@ class StoredWindow:
         a segment lacks is null.
         """
         yield _conformed(pa.table({}), columns)
-        progress, cutoff = self.manifest.progress, self.manifest.progress.label_cutoff
-        if kind != "labels":
-            cutoff = max(progress.expiry.passed, progress.evicted_through)
+        progress = self.manifest.progress
+        cutoff = progress.label_cutoff if kind == "labels" else progress.example_cutoff
 
         def read(segment: Segment) -> pa.Table | None:
             with opened(self._store, segment.file) as file:

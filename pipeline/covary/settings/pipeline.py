@@ -12,6 +12,9 @@ from covary.settings.novelty import NoveltySettings
 KEY_GROUPS = 128
 """Join keys hash to this many groups, which is also the most shards that there can be."""
 
+USUAL_ROUND = 4096
+"""The examples to which rounds grow, unless the settings say otherwise."""
+
 Shards = Annotated[int, Meta(ge=1, le=KEY_GROUPS)]
 Share = Annotated[float, Meta(gt=0, lt=1)]
 _Weight = Annotated[float, Meta(ge=0, le=1e6)]
@@ -128,7 +131,7 @@ class RoundSettings(Settings, frozen=True):
 
     @property
     def grown_size(self) -> int:
-        return self.max_size or 4096
+        return self.max_size or USUAL_ROUND
 
     @property
     def automatic(self) -> bool:

@@ -144,6 +144,10 @@ class StoredProgress(_Stored, frozen=True):
         return Cursor(dict(self.positions), dict(self.identities), dict(self.leader_epochs))
 
     @property
+    def example_cutoff(self) -> int:
+        return max(self.expiry.passed, self.evicted_through)
+
+    @property
     def label_cutoff(self) -> int:
         return max(self.expiry.passed, self.label_eviction.passed)
 

@@ -23,14 +23,13 @@ from covary.join.window import Cutoff
 from covary.model.controls import Controls
 from covary.partitions import Cursor
 from covary.settings import milliseconds as ms
-from covary.settings.pipeline import JoinSettings, PipelineSettings
+from covary.settings.pipeline import USUAL_ROUND, JoinSettings, PipelineSettings
 from covary.snapshots.formats import Lease, Manifest, Plan, StoredBacklog, StoredProgress
 from covary.stream.orders import Orders, RoundCounts
 from covary.stream.pacing import EntryPace
 from covary.stream.watermark import Horizon, Mark, Watermark
 
 _STRIDE = 8  # old rounds that one new round takes on, to assume good or to learn again
-_USUAL_ROUND = 4096  # examples; one that is so many times larger takes on so many times more
 _LEAD, _LEADS_IN_A_WAIT = 600_000, 8
 _WARM_UP = 1000  # good labels, after which a model with no budget to keep may flag
 
@@ -318,7 +317,7 @@ class Progress:
         if not ledger.balances(totals):
             raise AssertionError(f"the ledger does not balance after round {plan.round}: {totals}")
         self.ledger = totals.tolist()
-        stride = _STRIDE * max(1, int(entries[ACCEPTED]) // _USUAL_ROUND)
+        stride = _STRIDE * max(1, int(entries[ACCEPTED]) // USUAL_ROUND)  # more in a large round
         for backlog, reach in zip((self.assumptions, self.relearning), counts.reaches, strict=True):
             backlog.reach = min(reach, backlog.done + stride)
         self.rejected += rejected

@@ -16,18 +16,15 @@ class RecentViews:
 
     def __init__(self) -> None:
         self._rounds: deque[tuple[int, Array, Views]] = deque()
-        self._cells = 0
 
     def add(self, first: int, kept: Array, views: Views) -> None:
         """The examples at the positions `kept` have been given the ordinals from `first` on."""
         self._rounds.append((first, kept, views))
-        self._cells += _cost(views)
-        while self._cells > MOST_CELLS and len(self._rounds) > 1:
-            self._cells -= _cost(self._rounds.popleft()[2])
+        while len(self._rounds) > 1 and sum(_cost(it) for *_, it in self._rounds) > MOST_CELLS:
+            self._rounds.popleft()
 
     def clear(self) -> None:
         self._rounds.clear()
-        self._cells = 0
 
     def find(self, ordinals: Array) -> Iterator[tuple[Array, Views]]:
         """The positions of some of these ordinals, with their views."""
