@@ -6,6 +6,10 @@ import pytest
 
 from covary.commands import Admit, Pause, Rescale, Resume, Rollback
 from covary.join.ledger import named
+from covary.query.journal import relearning
+from covary.query.shapes import Relearning
+from covary.query.window import StoredWindow
+from covary.snapshots.manifest import open_manifest
 from covary.snapshots.plans import logged_plans
 from covary.stream.learning import ToLearn
 from tests.pipeline.local import MemoryTopics, drain, local_coordinator
@@ -123,6 +127,37 @@ def test_a_rollback_learns_again_just_the_entries_that_a_kept_source_vouches_for
     assert times_taught(taught) == dict.fromkeys([0, 1, *range(20, 25)], 1)
     run(Rollback(0, relearn=True))
     assert times_taught(taught) == dict.fromkeys(range(40), 1)
+
+
+def test_a_rollback_counts_as_lost_the_entries_whose_good_labels_are_evicted(topics, run, taught):
+    good_traffic(topics, 100)
+    entries(topics, range(10))
+    run(join__max_examples=200)
+    topics.send("features", *({"id": f"u{i}", "url": f"u{i}.example/"} for i in range(1000)))
+    good_traffic(topics, 20)
+    entries(topics, range(15))
+    run(join__max_examples=200)
+    store, newest = run.coordinator.store, run.coordinator.epoch.manifest
+    told = relearning(StoredWindow(store, newest), open_manifest(store, 0))
+    assert told == Relearning(learned=135, lost=110)
+
+    taught.clear()
+    run(Rollback(0, relearn=True), join__max_examples=200)
+    assert sum(map(len, taught)) == 25
+    assert times_taught(taught) == dict.fromkeys(range(10, 15), 1)
+
+
+def test_a_rollback_learns_a_bounded_number_of_entries_a_round(topics, run, taught, monkeypatch):
+    good_traffic(topics, 400)
+    run(shards=1)
+    for start in range(0, 200, 10):
+        entries(topics, range(start, start + 10))
+        run(shards=1)
+    taught.clear()
+    monkeypatch.setattr("covary.join.window.MOST_AT_ONCE", 45)
+    run(Rollback(0, relearn=True), shards=1)
+    assert 10 < max(sum(label for _, label, _ in one) for one in taught) <= 30
+    assert times_taught(taught) == dict.fromkeys(range(200), 1)
 
 
 def test_entries_that_come_in_a_pause_go_only_to_the_journal(topics, run, taught):

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from covary.join import ledger
+from covary.join.logs import TAUGHT
 from covary.query.shapes import Relearning
 from covary.query.window import Members, StoredWindow
 from covary.rows import Array
@@ -11,20 +12,34 @@ from covary.snapshots.formats import Manifest
 
 
 def relearning(window: StoredWindow, then: Manifest) -> Relearning:
-    """A label is lost to a rollback once its example has left the window."""
-    before, now = (ledger.from_names(it.progress.ledger) for it in (then, window.manifest))
-    learned, entries = (now[at] - before[at] for at in (ledger.LEARNED, ledger.ENTRIES_LEARNED))
-    joined, progress = learned - entries, window.manifest.progress
-    if not (joined and progress.example_cutoff):
-        return Relearning(joined, 0)
+    """A label is lost to a rollback once its example has left the window.
 
+    A list entry goes with its round's examples: without their good labels, it would skew the model.
+    """
+    before, now = (ledger.from_names(it.progress.ledger) for it in (then, window.manifest))
+    learned = now[ledger.LEARNED] - before[ledger.LEARNED]
+    if not (learned and window.manifest.progress.example_cutoff):
+        return Relearning(learned, 0)
+    kept = _joins_held(window, then.round) + _entries_held(window, then.round)
+    return Relearning(learned, learned - kept)
+
+
+def _joins_held(window: StoredWindow, after: int) -> int:
     def since(joins: pa.Table) -> Array:
-        return (joins["round"].to_numpy() > then.round) & joins["learned"].to_numpy()
+        return (joins["round"].to_numpy() > after) & joins["learned"].to_numpy()
 
     joins = pa.concat_tables(window.scan("joins", ["round", "learned"], since, ["identity"]))
     wanted = Members(joins["identity"].to_numpy())
     held = window.scan(
         "examples", ["identity"], lambda it: wanted.hold(it["identity"]), ["identity"]
     )
-    kept = np.isin(joins["identity"], pa.concat_tables(held)["identity"])
-    return Relearning(joined, joined - int(kept.sum()))
+    return int(np.isin(joins["identity"], pa.concat_tables(held)["identity"]).sum())
+
+
+def _entries_held(window: StoredWindow, after: int) -> int:
+    after = max(after, window.manifest.progress.example_cutoff)
+
+    def since(entries: pa.Table) -> Array:
+        return (entries["round"].to_numpy() > after) & (entries["state"].to_numpy() == TAUGHT)
+
+    return sum(map(len, window.scan("entries", ["round", "state"], since, ["round"])))

@@ -109,7 +109,7 @@ class Review(Struct, frozen=True):
 
 
 class Relearning(Struct, frozen=True):
-    """Labels of examples since a snapshot, up to the newest. List entries are not counted."""
+    """Labels and list entries since a snapshot, up to the newest."""
 
     learned: int
-    lost: int  # those of them whose examples are no longer held
+    lost: int  # those of them whose examples, or an entry's round's, are no longer held

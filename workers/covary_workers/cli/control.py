@@ -109,7 +109,7 @@ def _tell_of_loss(pipeline: Client, snapshot: int, *, ask: bool) -> None:
         return
     warning = (
         f"{found.lost:,} of the {found.learned:,} labels since snapshot {snapshot} cannot be "
-        "learned again, since their examples have expired or been evicted"
+        "learned again, since the examples of their time have expired or been evicted"
     )
     if ask:
         confirm(warning)
