@@ -22,11 +22,11 @@ from tests.pipeline.local import MemoryTopics, drain, local_coordinator
 from tests.pipeline.streams import send_disordered, send_labelled
 
 
-def taken(per_second, learned=10**6, from_file=False, example_bytes=600, **rounds):
+def taken(per_second, learned=10**6, from_file=False, example_bytes=600, start=0, **rounds):
     settings = PipelineSettings(rounds=RoundSettings(**rounds))
     progress, offsets = Progress.new(settings), np.arange(100_000)
     progress.ledger[ACCEPTED] = progress.ledger[LEARNED] = learned
-    times, order = offsets * 1000 // per_second, offsets if from_file else None
+    times, order = start + offsets * 1000 // per_second, offsets if from_file else None
     offer = Offer(Partition("features", 0), offsets, times, False, False, order=order)
     return choose(progress, [offer], settings, example_bytes).spans[0].end
 
@@ -36,6 +36,7 @@ def test_a_round_passes_its_usual_size_only_within_a_second_of_a_topic():
     assert taken(10**6, learned=16_000) == 1000
     assert taken(10**6, from_file=True) == taken(10**6, max_size=4096) == 4096
     assert taken(10**6, size=100) == 100
+    assert taken(10**6, start=2**63 - 200) == 32_768  # a broken clock overflows nothing
     assert taken(10**6, example_bytes=20_000) == 4096
 
 
