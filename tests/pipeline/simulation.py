@@ -273,9 +273,11 @@ def check(seed):
         passes = passes + Counter({step: passes["after work"] for step, _ in LEASE_FAULTS})
     step, who = first[seed // 2 % len(first)]
     later = [(*every[i], rng.integers(1, 5)) for i in rng.integers(len(every), size=seed % 3)]
-    for strike_at in rng.integers(1, 1 + max(1, passes[step])), 1:  # this run may be shorter
+    # This run may be shorter, and its records may come so fast that it is all a backlog.
+    chosen = rng.integers(1, 1 + max(1, passes[step]))
+    for strike_at, arrivals in (chosen, live), (1, live), (1, live and live + 1):
         schedule = Schedule([(step, who, strike_at), *later])
-        ending, plans = run(stream, schedule, erratic=erratic, live=live)
+        ending, plans = run(stream, schedule, erratic=erratic, live=arrivals)
         if len(schedule.faults) <= len(later):
             break
     else:

@@ -3,6 +3,7 @@ import pytest
 from tests.pipeline.simulation import check
 
 
-@pytest.mark.parametrize("seed", [*range(200), 1452])  # the last has a request refused
+# 1452 has a request refused, and 2747 at first has no time for a lease.
+@pytest.mark.parametrize("seed", [*range(200), 1452, 2747])
 def test_a_run_with_crashes_ends_as_one_without(seed):
     check(seed)
