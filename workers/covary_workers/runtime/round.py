@@ -133,11 +133,12 @@ class Rounds:
 
         With `overlap` it returns while the merge still runs, and the next round books it. A crash
         in that merge is then blamed on the next round, until recovery plays them one at a time.
+        A round with a lease never overlaps: had its merge failed, the next would score without it.
         Shards take up the plan's lease only if it is `live`, and so is the last in the log.
         """
         try:
             self._unbooked = self._play(plan, publish, live)
-            if not overlap or (live and plan.lease):
+            if not overlap or plan.lease:
                 self.book()
         except CrashError as error:
             error.round = plan.round
