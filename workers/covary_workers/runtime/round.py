@@ -133,7 +133,7 @@ class Rounds:
 
         With `overlap` it returns while the merge still runs, and the next round books it. A crash
         in that merge is then blamed on the next round, until recovery plays them one at a time.
-        One that grants a lease never overlaps: if its merge fails, the next scores without it.
+        A round that grants a lease never overlaps, or the next could score without a failed merge.
         Shards take up the plan's lease only if it is `live`, and so is the last in the log.
         """
         try:
