@@ -74,6 +74,8 @@ def _pipeline(bench, release, half):
             with feeds.at(half):
                 loaded = _window()
             time.sleep(_SETTLING)
+            # It may have fallen behind, and the longest waits count most.
+            pipeline.until(lambda: pipeline.status()["examples"] >= _LEARNED + feeds.sent)
             pipeline.finish()
         came, answered = answers(settings)
     figures = _percentiles(came, answered, usual, "500") | {"cores at 100": cores}
@@ -101,13 +103,15 @@ class _Feeds:
 
     def __init__(self, bench, settings):
         self._bench, self._settings, self._next = bench, settings, 0
+        self.sent = 0
 
     @contextlib.contextmanager
     def at(self, rate):
         began = time.monotonic()
-        with Load(self._bench, self._settings, rate, self._next):
+        with Load(self._bench, self._settings, rate, self._next) as load:
             time.sleep(_SETTLING)
             yield
+        self.sent += load.sent
         self._next += int(rate * (time.monotonic() - began))
 
 
@@ -126,4 +130,5 @@ def _stop_compaction(pipeline):
 
 def _percentiles(came, answered, window, rate):
     waits = 1000 * (answered - came)[(came > window[0]) & (came < window[1])]
+    assert np.isfinite(waits).all(), f"at {rate}, some examples got no prediction"
     return {f"p{p} ms at {rate}": np.percentile(waits, p) for p in (50, 99)}

@@ -17,6 +17,7 @@ class Load(threading.Thread):
     def __init__(self, bench, settings, rate, first=0):
         super().__init__(daemon=True)
         self.settings, self.rate, self.first, self.stopping = settings, rate, first, False
+        self.sent = 0  # examples, once it has stopped
         table = pyarrow.csv.read_csv(inputs.csv_file(bench.inputs, bench.rows))
         self.urls, self.labels = table["url"].to_pylist(), table["label"].to_pylist()
 
@@ -47,6 +48,7 @@ class Load(threading.Thread):
             client.poll(0)
             time.sleep(max(0.004, 1 / self.rate) if self.rate < 1000 else 0.01)
         client.flush()
+        self.sent = sent - self.first
 
 
 def answers(settings):
