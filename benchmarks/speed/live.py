@@ -68,5 +68,7 @@ def _at_half_load(bench, settings, pipeline, rate):
     pipeline.finish()
 
     at, done = answers(settings)
-    gaps = ", ".join(f"{done[at > death + 1].min() - death:.1f}" for death in deaths)
-    say(f"=> new examples are scored again {gaps} s after a shard's death")
+    # Other shards may go on scoring, so the first prediction after a death shows nothing.
+    waits = (done[(at > death) & (at < death + 1)].max() - death for death in deaths)
+    each = ", ".join(f"{wait:.1f}" for wait in waits)
+    say(f"=> the second of examples after a shard's death is all scored in {each} s")
