@@ -102,17 +102,14 @@ class _Feeds:
     """One feed after another, with ids that never repeat."""
 
     def __init__(self, bench, settings):
-        self._bench, self._settings, self._next = bench, settings, 0
-        self.sent = 0
+        self._bench, self._settings, self.sent = bench, settings, 0
 
     @contextlib.contextmanager
     def at(self, rate):
-        began = time.monotonic()
-        with Load(self._bench, self._settings, rate, self._next) as load:
+        with Load(self._bench, self._settings, rate, self.sent) as load:
             time.sleep(_SETTLING)
             yield
         self.sent += load.sent
-        self._next += int(rate * (time.monotonic() - began))
 
 
 def _window(meanwhile=lambda: time.sleep(SECONDS)):
